@@ -1,0 +1,27 @@
+"""How Hornbeam refuses input and warns about it."""
+
+import sys
+import warnings
+from collections.abc import Iterable
+from difflib import get_close_matches
+from types import FrameType
+
+
+class HornbeamError(ValueError):
+    """Input that Hornbeam cannot use. The message names the cause."""
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the user's program that called into Hornbeam."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("hornbeam"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence offering the known name nearest to `name`, or nothing."""
+    by_lower_case = {option.lower(): option for option in known}
+    nearest = get_close_matches(name.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""

@@ -1,0 +1,126 @@
+"""From a `@compiled` function to a self-contained object file.
+
+Numba types and lowers each function. Left to itself it would also optimise and assemble every one, and
+again inside each caller; here the modules are only collected, then linked and optimised once.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from types import FunctionType
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+from numba import types
+from numba.core import codegen, compiler, registry
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.imputils import Registry as LoweringRegistry
+from numba.core.typing import templates
+
+from hornbeam.runtime.jit import machine, simd
+from hornbeam.runtime.jit.records import RecordPointer
+from hornbeam.runtime.kernel import COMPILED_FUNCTIONS
+from hornbeam.runtime.loader import FAULT, target_machine
+from hornbeam.runtime.record import RecordType
+
+TYPING, TARGET = registry.cpu_target.typing_context, registry.cpu_target.target_context
+_typings, _lowerings = templates.Registry(), LoweringRegistry("hornbeam")
+
+
+class CollectedModules(codegen.CodeLibrary):
+    """A function's LLVM text, and the libraries of the functions it calls."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(TARGET.codegen(), name)
+        self.module_text = ""
+        self.callees: list[Any] = []
+
+    def add_ir_module(self, ir_module: Any) -> None:
+        self.module_text = str(ir_module)
+
+    def add_linking_library(self, library: Any) -> None:
+        self.callees.append(library)
+
+    def get_llvm_str(self) -> str:
+        return self.module_text
+
+    def finalize(self) -> None:
+        raise NotImplementedError("collected modules are linked by object_code()")
+
+    get_function = get_asm_str = finalize
+
+
+@cache
+def _lowered(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
+    flags.forceinline = True
+    flags.error_model = "numpy"
+    library = CollectedModules(function.__name__)
+    names = function.__globals__ | {"min": simd.minimum, "max": simd.maximum}
+    source = FunctionType(function.__code__, names)
+    return compiler.compile_extra(TYPING, TARGET, source, argument_types, None, flags, {}, library)
+
+
+@cache
+def _make_callable(function: Callable[..., Any]) -> None:
+    """Teach Numba that a call to `function` compiles it for the types of the arguments."""
+
+    @_typings.register_global(function)
+    class Call(templates.AbstractTemplate):
+        def generic(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+            assert not keywords, "compiled functions take their arguments by position"
+            return _lowered(function, tuple(map(types.unliteral, arguments))).signature
+
+    @_lowerings.lower(function, types.VarArg(types.Any))
+    def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        callee = _lowered(function, signature.args)
+        context.add_linking_libs([callee.library])
+        return context.call_internal(builder, callee.fndesc, signature, arguments)
+
+
+def _entry_module(body: Any, symbol: str) -> str:
+    """`int64 symbol(record, int64...)` in the C calling convention, around the lowered `body`."""
+    module, word = TARGET.create_module(symbol), ir.IntType(64)
+    argument_types = [TARGET.get_value_type(argument) for argument in body.signature.args]
+    entry = ir.Function(module, ir.FunctionType(word, argument_types), symbol)
+    builder = ir.IRBuilder(entry.append_basic_block())
+    status, result = TARGET.call_internal_no_propagate(builder, body.fndesc, body.signature, entry.args)
+    returned = body.signature.return_type
+    result = word(0) if returned == types.none else TARGET.cast(builder, result, returned, types.int64)
+    builder.ret(builder.select(status.is_error, word(FAULT), result))
+    return str(module)
+
+
+def _link(entry_text: str, library: Any, symbol: str) -> Any:
+    module, libraries = llvm.parse_assembly(entry_text), [library]
+    for each in libraries:
+        part = llvm.parse_assembly(each.get_llvm_str())
+        for function in part.functions:
+            if not function.is_declaration and function.linkage == llvm.Linkage.external:
+                function.linkage = "weak_odr"  # Numba's own libraries repeat their helpers
+        module.link_in(part)
+        libraries += [callee for callee in dict.fromkeys(getattr(each, "callees", ())) if callee not in libraries]
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name != symbol:
+            value.linkage = "internal"
+    return module
+
+
+@global_compiler_lock
+def object_code(function: Callable[..., Any], record_type: RecordType, symbol: str) -> bytes:
+    """An object file that defines `symbol` as `function`, specialised to the record's type."""
+    machine.FAULT, simd.Vector  # noqa: B018 - the first access to these lazy modules registers their intrinsics
+    for each in COMPILED_FUNCTIONS:
+        _make_callable(each)
+    TYPING.install_registry(_typings)
+    TARGET.install_registry(_lowerings)
+    integers = [types.int64] * (function.__code__.co_argcount - 1)
+    body = _lowered(function, (RecordPointer(record_type), *integers))
+    module = _link(_entry_module(body, symbol), body.library, symbol)
+    target = target_machine()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization, tuning.loop_unrolling = True, False
+    passes = llvm.create_pass_builder(target, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return bytes(target.emit_object(module))

@@ -1,0 +1,52 @@
+"""Marking functions for compilation, and calling them once compiled."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from hornbeam.runtime.loader import FAULT, machine_code
+from hornbeam.runtime.record import Record
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+COMPILED_FUNCTIONS: list[Callable[..., Any]] = []
+
+
+def compiled(function: Function) -> Function:
+    """Let kernels call `function`, or a `Kernel` start at it. It stays an ordinary Python function.
+
+    Compiled code holds no GIL, allocates nothing, does not wrap negative indices, and never fuses or
+    reorders floating-point operations, so its results are the same on every processor.
+    """
+    COMPILED_FUNCTIONS.append(function)
+    return function
+
+
+class Kernel:
+    """Machine code for `function(record, *integers)`, bound to one record. It may return an integer."""
+
+    def __init__(self, function: Callable[..., int | None], record: Record) -> None:
+        self.record = record
+        self._entry, entry_address = machine_code(function, record.record_type)
+        self._closure = (ctypes.c_int64 * 2)(entry_address, record.address)
+
+    def __call__(self, *integers: Any) -> int:
+        result: int = self._entry(self.record.address, *integers)
+        if result == FAULT:
+            raise IndexError(f"a kernel over {type(self.record).__name__} went out of bounds")
+        return result
+
+    def __index__(self) -> int:
+        """Compiled code knows a kernel by this address."""
+        return ctypes.addressof(self._closure)
+
+
+def invoke(kernel: Any, *integers: Any) -> int:
+    """Call a kernel. In compiled code the call is indirect, so the two compile and cache apart."""
+    result: int = kernel(*integers)
+    return result
+
+
+def select(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """A conditional expression that compiles without a branch, and works lane by lane on vectors."""
+    return if_true if condition else if_false

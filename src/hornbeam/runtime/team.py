@@ -1,0 +1,147 @@
+"""A team of threads that share the tasks of a step without leaving compiled code.
+
+The calling thread leads. It deals a step's tasks into one queue per thread, empties its own, and then
+takes whatever the others have not started. It therefore waits only for tasks in progress: a helper that
+is asleep, descheduled or lost in a fork costs parallelism and nothing else.
+"""
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, invoke, machine
+from hornbeam.runtime.loader import FAULT
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+
+# Each thread has a row of the board to itself, and row 0 also holds what the team shares.
+QUEUE, DISMISSED = 0, 1  # a queue is (end << 32) + next
+STEP, FINISHED, FAILED = 8, 16, 17
+BOARD_WIDTH = 32
+
+SPINS_BEFORE_YIELDING = 4_000
+SPINS_BEFORE_LEAVING = 14_000  # a few milliseconds, nearly all of them spent yielding
+
+
+class Board(Record):
+    rows: Array  # (threads, BOARD_WIDTH) int64
+
+
+@compiled
+def _has_tasks(queue: int) -> bool:
+    return queue & 0xFFFFFFFF < queue >> 32
+
+
+@compiled
+def _work(board: Board, thread: int) -> None:
+    """Run tasks from this thread's queue and then from the others', until none is left."""
+    shared, threads, done = board.rows[0], len(board.rows), 0
+    for turn in range(threads):
+        row = board.rows[thread + turn if thread + turn < threads else thread + turn - threads]
+        while _has_tasks(queue := machine.atomic_load(row, QUEUE)):
+            if machine.compare_and_swap(row, QUEUE, queue, queue + 1):
+                # The step cannot end while this task is unfinished, so what is read here belongs to it.
+                if not machine.attempt(machine.atomic_load(shared, STEP), queue & 0xFFFFFFFF, thread):
+                    machine.atomic_store(shared, FAILED, 1)
+                done += 1
+    if done:
+        machine.atomic_add(shared, FINISHED, done)
+
+
+@compiled
+def _lead(board: Board, step: int, tasks: int) -> int:
+    shared, threads = board.rows[0], min(len(board.rows), tasks)
+    if threads <= 1:
+        for task in range(tasks):
+            invoke(step, task, 0)
+        return 0
+    goal = machine.atomic_load(shared, FINISHED) + tasks
+    machine.atomic_store(shared, STEP, step)
+    for thread in range(threads):
+        first, end = tasks * thread // threads, tasks * (thread + 1) // threads
+        machine.atomic_store(board.rows[thread], QUEUE, (end << 32) + first)
+    _work(board, 0)
+    spins = 0
+    while machine.atomic_load(shared, FINISHED) < goal:
+        spins += 1
+        if spins > 50 * SPINS_BEFORE_YIELDING:
+            machine.yield_processor()
+    return FAULT if machine.atomic_load(shared, FAILED) else 0
+
+
+@compiled
+def _serve(board: Board, thread: int) -> None:
+    own, spins = board.rows[thread], 0
+    while spins < SPINS_BEFORE_LEAVING and not machine.atomic_load(own, DISMISSED):
+        spins += 1
+        if _has_tasks(machine.atomic_load(own, QUEUE)):
+            _work(board, thread)
+            spins = 0
+        elif spins > SPINS_BEFORE_YIELDING:
+            machine.yield_processor()
+
+
+@compiled
+def parallel(team: Kernel, step: Kernel | None, tasks: int) -> None:
+    """Run `step(task, thread)` for each task below `tasks`. `team` is a `Team.lead`."""
+    invoke(team, step, tasks)
+
+
+class Team:
+    """Up to `size` threads, for one caller at a time. Helpers start on demand and leave when idle."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._board = Board(aligned((size, BOARD_WIDTH), np.int64, zeroed=True))
+        self.lead = Kernel(_lead, self._board)
+        self._helpers: list[threading.Thread | None] = [None] * (size - 1)
+
+    def wake(self) -> None:
+        """Start any missing helper. Call this before a kernel that uses `parallel`."""
+        for index, helper in enumerate(self._helpers):
+            if helper is None or not helper.is_alive():
+                self._board.rows[index + 1, DISMISSED] = 0
+                serve = Kernel(_serve, self._board)
+                self._helpers[index] = helper = threading.Thread(target=serve, args=(index + 1,), name="hornbeam")
+                helper.start()
+
+    def run(self, step: Kernel, tasks: int) -> None:
+        """Run `step(task, thread)` for each task below `tasks`."""
+        if tasks > 1:
+            self.wake()
+        self.lead(step, tasks)
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """`function` of each item, for work that NumPy does with the GIL released."""
+        items = list(items)
+        if self.size == 1 or len(items) <= 1:
+            return [function(item) for item in items]
+        self.dismiss()
+        pool = ThreadPoolExecutor(self.size, thread_name_prefix="hornbeam")
+        try:
+            return list(pool.map(function, items))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def dismiss(self) -> None:
+        self._board.rows[:, DISMISSED] = 1
+        for helper in self._helpers:
+            if helper is not None and helper.is_alive():
+                helper.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.dismiss()
+
+
+@compiled
+def share(size: int, part: int, parts: int) -> tuple[int, int]:
+    """The bounds of one of `parts` nearly equal pieces of `range(size)`. Inner bounds are multiples of 64."""
+    blocks = (size + 63) // 64
+    return min(size, blocks * part // parts * 64), min(size, blocks * (part + 1) // parts * 64)
