@@ -66,10 +66,11 @@ def _engine() -> Any:
 
 @cache
 def cache_folder() -> Path:
-    """Where kernels are kept. Any change to the sources or the processor gives another folder."""
+    """Where kernels are kept. Any change to a source that uses the runtime, or to the processor gives another folder."""
     digest = hashlib.sha256(repr((processor(), llvmlite.__version__, BOUNDS_CHECKED)).encode())
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(source.read_bytes())
+        if b"hornbeam.runtime" in (text := source.read_bytes()):
+            digest.update(text)
     root = os.environ.get("HORNBEAM_CACHE_DIR") or platformdirs.user_cache_dir("hornbeam")
     return Path(root) / digest.hexdigest()[:20]
 

@@ -42,12 +42,14 @@ def _work(board: Board, thread: int) -> None:
     shared, threads, done = board.rows[0], len(board.rows), 0
     for turn in range(threads):
         row = board.rows[thread + turn if thread + turn < threads else thread + turn - threads]
-        while _has_tasks(queue := machine.atomic_load(row, QUEUE)):
+        queue = machine.atomic_load(row, QUEUE)
+        while _has_tasks(queue):
             if machine.compare_and_swap(row, QUEUE, queue, queue + 1):
                 # The step cannot end while this task is unfinished, so what is read here belongs to it.
                 if not machine.attempt(machine.atomic_load(shared, STEP), queue & 0xFFFFFFFF, thread):
                     machine.atomic_store(shared, FAILED, 1)
                 done += 1
+            queue = machine.atomic_load(row, QUEUE)
     if done:
         machine.atomic_add(shared, FINISHED, done)
 

@@ -113,6 +113,7 @@ def object_code(function: Callable[..., Any], record_type: RecordType, symbol: s
     machine.FAULT, simd.Vector  # noqa: B018 - the first access to these lazy modules registers their intrinsics
     for each in COMPILED_FUNCTIONS:
         _make_callable(each)
+    TARGET.refresh()  # intrinsics go to the first registry installed, which must be one that Numba refreshes
     TYPING.install_registry(_typings)
     TARGET.install_registry(_lowerings)
     integers = [types.int64] * (function.__code__.co_argcount - 1)

@@ -1,0 +1,16 @@
+"""Features with their schema and targets: what a DMatrix holds."""
+
+from dataclasses import dataclass
+
+from hornbeam.data.schema import Schema
+from hornbeam.data.table import Table
+from hornbeam.data.targets import Targets
+from hornbeam.runtime import Array
+
+
+@dataclass(frozen=True)
+class Dataset:
+    table: Table
+    schema: Schema
+    targets: Targets
+    feature_weights: Array | None = None  # (columns,) float64

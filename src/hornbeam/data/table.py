@@ -1,0 +1,42 @@
+"""The two forms in which kernels read features. In both, NaN is missing and a category is its code."""
+
+from typing import Self, TypeAlias
+
+from hornbeam.runtime import Array, Record
+
+
+class Dense(Record):
+    values: Array  # flat, float32 or float64
+    rows: int
+    columns: int
+    row_step: int  # the cell (row, column) is values[row * row_step + column * column_step]
+    column_step: int
+
+    @classmethod
+    def of(cls, matrix: Array) -> Self:
+        """A view of a float matrix that is contiguous by rows or by columns."""
+        rows, columns = matrix.shape
+        if matrix.flags.c_contiguous:
+            return cls(matrix.reshape(-1), rows, columns, columns, 1)
+        assert matrix.flags.f_contiguous
+        return cls(matrix.T.reshape(-1), rows, columns, 1, rows)
+
+    @property
+    def matrix(self) -> Array:
+        if self.column_step == 1 and self.row_step == self.columns:
+            return self.values.reshape(self.rows, self.columns)
+        return self.values.reshape(self.columns, self.rows).T
+
+
+class Sparse(Record):
+    """Compressed rows. Within a row, columns ascend and none repeats."""
+
+    values: Array  # float32 or float64
+    column_of: Array  # int32, one for each value
+    row_starts: Array  # (rows + 1,) int64
+    rows: int
+    columns: int
+    absent: float  # what a cell that is not stored holds: 0.0 or NaN
+
+
+Table: TypeAlias = Dense | Sparse

@@ -1,0 +1,50 @@
+"""Trees, and the sequence of them that boosting builds."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from hornbeam.runtime import Array
+
+NODE = np.dtype(
+    [
+        ("threshold", np.float64),  # lesser values go left; see data/thresholds.py
+        ("feature", np.int32),
+        ("left", np.int32),  # 0 at a leaf; the right child is left + 1
+        ("gain", np.float32),
+        ("cover", np.float32),
+        ("first_category", np.int32),  # the split's codes start here in `Tree.categories`
+        ("category_count", np.int32),  # 0 unless the split is categorical
+        ("default_left", np.uint8),
+    ],
+    align=True,
+)
+
+
+class Tree(NamedTuple):
+    """One tree, never changed once made. Node 0 is the root; pruned nodes stay, unreachable."""
+
+    nodes: Array  # (nodes,) NODE
+    values: Array  # (nodes, width) float32: what a leaf adds to the margin; 0 at a split
+    weights: Array  # (nodes, width) float32: each node's weight before the learning rate
+    categories: Array  # int32: for each categorical split, the ascending codes that go right
+    output: int  # the first of the `width` outputs that the tree adds to
+
+
+@dataclass
+class Forest:
+    """A margin is the intercept plus, in float64 and in order, `float64(leaf value) * scale` of each tree."""
+
+    trees: list[Tree] = field(default_factory=list)
+    round_starts: list[int] = field(default_factory=lambda: [0])  # (rounds + 1,) positions in `trees`
+    scales: list[float] = field(default_factory=list)  # float32 values; 1 unless dropout changed them
+
+    @property
+    def rounds(self) -> int:
+        return len(self.round_starts) - 1
+
+    def add_round(self, trees: list[Tree], scale: float = 1.0) -> None:
+        self.trees += trees
+        self.scales += [scale] * len(trees)
+        self.round_starts.append(len(self.trees))

@@ -1,0 +1,1 @@
+"""Growing trees from gradients. Nothing here knows the loss."""

@@ -1,0 +1,26 @@
+"""The closed forms that every tree method shares. docs/mathematics.md derives them.
+
+They take scalars, or in kernels vectors. `score` is XGBoost's: minus twice the structure score of one leaf.
+"""
+
+from typing import Any
+
+from hornbeam.runtime import compiled, select
+
+
+@compiled
+def best_weight(grad: Any, hess: Any, reg_lambda: float, reg_alpha: float) -> Any:
+    """The weight w that minimises G·w + ½(H + λ)·w² + α·|w|."""
+    shrunk = grad - min(max(grad, -reg_alpha), reg_alpha)
+    return select(hess > 0, -shrunk / select(hess > 0, hess + reg_lambda, 1.0), 0.0)
+
+
+@compiled
+def clip(weight: Any, lower: float, upper: float) -> Any:
+    return min(max(weight, lower), upper)
+
+
+@compiled
+def score(grad: Any, hess: Any, weight: Any, reg_lambda: float, reg_alpha: float) -> Any:
+    """Twice the loss that a leaf of this weight saves. At the best weight with α = 0 it is G² / (H + λ)."""
+    return -(2 * grad * weight + (hess + reg_lambda) * weight * weight + 2 * reg_alpha * abs(weight))
