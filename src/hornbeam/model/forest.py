@@ -1,5 +1,6 @@
 """Trees, and the sequence of them that boosting builds."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -32,19 +33,50 @@ class Tree(NamedTuple):
     output: int  # the first of the `width` outputs that the tree adds to
 
 
-@dataclass
+@dataclass(eq=False)
 class Forest:
-    """A margin is the intercept plus, in float64 and in order, `float64(leaf value) * scale` of each tree."""
+    """A margin is the intercept plus, in float64 and in order, `float64(leaf value) * scale` of each tree.
+
+    Change a forest only through its methods. Then whatever was derived from its first trees stays true for
+    as long as `edition` is the same object: adding rounds keeps it, and every other change replaces it.
+    """
 
     trees: list[Tree] = field(default_factory=list)
     round_starts: list[int] = field(default_factory=lambda: [0])  # (rounds + 1,) positions in `trees`
     scales: list[float] = field(default_factory=list)  # float32 values; 1 unless dropout changed them
+    edition: object = field(default_factory=object, init=False, repr=False)
 
     @property
     def rounds(self) -> int:
         return len(self.round_starts) - 1
 
+    def positions(self, round: int) -> range:
+        """Where a round's trees are in `trees` and `scales`."""
+        return range(self.round_starts[round], self.round_starts[round + 1])
+
     def add_round(self, trees: list[Tree], scale: float = 1.0) -> None:
         self.trees += trees
         self.scales += [scale] * len(trees)
         self.round_starts.append(len(self.trees))
+
+    def replace_tree(self, position: int, tree: Tree) -> None:
+        self.trees[position] = tree
+        self.edition = object()
+
+    def rescale(self, positions: Iterable[int], factor: float) -> None:
+        for position in positions:
+            self.scales[position] = float(np.float32(self.scales[position] * factor))
+        self.edition = object()
+
+    def take(self, rounds: Iterable[int]) -> "Forest":
+        """A forest of the given rounds, each of which must exist. The trees are shared."""
+        taken = Forest()
+        for round in rounds:
+            span = slice(self.round_starts[round], self.round_starts[round + 1])
+            taken.trees += self.trees[span]
+            taken.scales += self.scales[span]
+            taken.round_starts.append(len(taken.trees))
+        return taken
+
+    def copy(self) -> "Forest":
+        return Forest(self.trees.copy(), self.round_starts.copy(), self.scales.copy())

@@ -1,14 +1,17 @@
 """Everything that a model file holds."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from hornbeam.data.schema import Schema
 from hornbeam.model.forest import Forest
 from hornbeam.params import Params
 from hornbeam.runtime import Array
 
+STOPPING_ATTRIBUTES = ("best_iteration", "best_score")
 
-@dataclass
+
+@dataclass(eq=False)
 class Model:
     schema: Schema
     params: Params
@@ -21,3 +24,17 @@ class Model:
     @property
     def outputs(self) -> int:
         return len(self.intercept)
+
+    def copy(self) -> "Model":
+        """A model that can be changed without changing this one."""
+        return self._with(self.forest.copy(), self.attributes.copy())
+
+    def take(self, rounds: Iterable[int]) -> "Model":
+        """A copy with only the given rounds, and without the results of early stopping, which count rounds."""
+        kept = {name: value for name, value in self.attributes.items() if name not in STOPPING_ATTRIBUTES}
+        return self._with(self.forest.take(rounds), kept)
+
+    def _with(self, forest: Forest, attributes: dict[str, str]) -> "Model":
+        state = {name: array.copy() for name, array in self.objective_state.items()}
+        intercept = self.intercept.copy()
+        return replace(self, intercept=intercept, forest=forest, attributes=attributes, objective_state=state)
