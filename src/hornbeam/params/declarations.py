@@ -1,61 +1,200 @@
 """Every training parameter, declared once."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+from hornbeam.params.kinds import Choice, Directions, Flag, Groups, Kind, Name, Names, Real, Reals, Whole
+
+GROWERS = {"grow_quantile_histmaker": "hist", "grow_histmaker": "approx", "grow_colmaker": "exact"}
+MOST_OUTPUTS = 1 << 20
+
+FLAG = Flag()
+FRACTION = Real(0, 1)
+POSITIVE = Real(0, ends="(]")
+LEVELS = Reals(FRACTION, ascending=True)
+INT64 = Whole(-(2**63), 2**63 - 1)
+
+
+class Declaration(NamedTuple):
+    default: Any
+    kind: Kind
+    doc: str
+    alias: str | None
+    heading: str | None  # starts a section of the reference page
+
+
+def param(default: Any, kind: Kind, doc: str, *, alias: str | None = None, heading: str | None = None) -> Any:
+    return field(default=default, metadata={"declaration": Declaration(default, kind, doc, alias, heading)})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Params:
-    objective: str = "reg:squarederror"
-    eval_metric: tuple[str, ...] = ()
-    base_score: tuple[float, ...] | None = None
-    num_class: int = 0
-    multi_strategy: str = "one_output_per_tree"
-    seed: int = 0
-    nthread: int = 0
-    tree_method: str = "hist"
-    sparse_absent: str = "zero"
-    learning_rate: float = 0.3
-    gamma: float = 0.0
-    leaf_penalty: float | None = None
-    reg_lambda: float = 1.0
-    reg_alpha: float = 0.0
-    max_depth: int = 6
-    max_leaves: int = 0
-    min_child_weight: float = 1.0
-    min_child_samples: int = 0
-    max_delta_step: float = 0.0  # reading the user's parameters gives 0.7 for count:poisson
-    max_bin: int = 256
-    grow_policy: str = "depthwise"
-    subsample: float = 1.0
-    sampling_method: str = "uniform"
-    colsample_bytree: float = 1.0
-    colsample_bylevel: float = 1.0
-    colsample_bynode: float = 1.0
-    monotone_constraints: tuple[int, ...] = ()  # by position, one a feature, by the time a tree is grown
-    interaction_constraints: tuple[tuple[int, ...], ...] = ()  # likewise by position
-    max_cat_to_onehot: int = 4
-    max_cat_threshold: int = 64
-    num_parallel_tree: int = 1
-    default_direction: str = "learn"
-    process_type: str = "default"
-    updater: tuple[str, ...] = ()
-    refresh_leaf: bool = True
-    rate_drop: float = 0.0
-    skip_drop: float = 0.0
-    one_drop: bool = False
-    sample_type: str = "uniform"
-    normalize_type: str = "tree"
-    scale_pos_weight: float = 1.0
-    huber_slope: float = 1.0
-    tweedie_variance_power: float = 1.5
-    quantile_alpha: tuple[float, ...] = ()
-    expectile_alpha: tuple[float, ...] = ()
-    aft_loss_distribution: str = "normal"
-    aft_loss_distribution_scale: float = 1.0
-    lambdarank_pair_method: str = "topk"
-    lambdarank_num_pair_per_sample: int | None = None
-    lambdarank_normalization: bool = True
-    lambdarank_score_normalization: bool = True
-    lambdarank_unbiased: bool = False
-    lambdarank_bias_norm: float = 1.0
-    ndcg_exp_gain: bool = True
+    objective: str = param(
+        "reg:squarederror",
+        Name(),
+        "The loss to minimise; `multi:softmax` if only `num_class` is given.",
+        heading="The task",
+    )
+    eval_metric: tuple[str, ...] = param(
+        (), Names(Name()), "Metrics for evaluation sets; the objective's own if none is given."
+    )
+    disable_default_eval_metric: bool = param(False, FLAG, "Leave out the objective's own metric.")
+    base_score: tuple[float, ...] | None = param(
+        None,
+        Reals(Real(-math.inf, math.inf, "()")),
+        "The prediction before any tree, for all outputs or for each; estimated if not given.",
+    )
+    boost_from_average: bool = param(True, FLAG, "Estimate `base_score`; otherwise it is 0.5 unless given.")
+    num_class: int = param(0, Whole(0, MOST_OUTPUTS), "The number of classes, for `multi:` objectives.")
+    num_target: int = param(0, Whole(0, MOST_OUTPUTS), "The number of label columns; 0 counts them.")
+    multi_strategy: str = param(
+        "one_output_per_tree",
+        Choice("one_output_per_tree", "multi_output_tree"),
+        "Whether each output has its own trees, or one tree has a vector in each leaf.",
+    )
+    sparse_absent: str = param(
+        "zero", Choice("zero", "missing"), "What a cell that a sparse matrix does not store holds."
+    )
+
+    seed: int = param(0, INT64, "Seed of every random draw.", alias="random_state", heading="Running")
+    nthread: int = param(0, INT64, "Most threads to use; 0 or less allows one a processor.", alias="n_jobs")
+    verbosity: int = param(1, Whole(0, 3), "0 silences warnings about parameters that have no effect.")
+    validate_parameters: bool = param(True, FLAG, "Refuse unknown names; otherwise they only warn.")
+    booster: str = param(
+        "gbtree", Choice("gbtree", dart="gbtree"), "Both mean trees; dropout is set by its own parameters."
+    )
+    device: str = param("cpu", Choice("cpu"), "Where to train and predict.")
+
+    tree_method: str = param(
+        "hist",
+        Choice("hist", "exact", "approx", auto="hist"),
+        "Candidate thresholds: quantiles found once, every value, or quantiles found for each tree.",
+        heading="Growing a tree",
+    )
+    max_bin: int = param(256, Whole(2, 65_535), "Most bins a feature has, under `hist` and `approx`.")
+    grow_policy: str = param(
+        "depthwise", Choice("depthwise", "lossguide"), "Split level by level, or the largest gain first."
+    )
+    max_depth: int = param(6, Whole(), "Most splits from root to leaf; 0 lifts the cap.")
+    max_leaves: int = param(0, Whole(), "Most leaves in a tree; 0 lifts the cap.")
+    max_cat_to_onehot: int = param(
+        4, Whole(1), "A categorical feature with fewer levels than this splits one level from the rest."
+    )
+    max_cat_threshold: int = param(
+        64, Whole(1), "One side of a categorical split has fewer levels than this."
+    )
+    num_parallel_tree: int = param(
+        1, Whole(1, 1 << 20), "Trees grown on the same gradients and averaged, for each output and round."
+    )
+    default_direction: str = param(
+        "learn", Choice("learn", "left", "right"), "The side that missing values take, under `exact`."
+    )
+
+    learning_rate: float = param(
+        0.3, Real(), "Factor on each new leaf.", alias="eta", heading="Regularisation"
+    )
+    gamma: float = param(
+        0.0, Real(), "Least gain that splits, in XGBoost's units: without the ½.", alias="min_split_loss"
+    )
+    leaf_penalty: float | None = param(
+        None, Real(), "The cost γ of a leaf in the textbook gain, which must exceed it. Replaces `gamma`."
+    )
+    reg_lambda: float = param(1.0, Real(), "L2 penalty on leaf weights.", alias="lambda")
+    reg_alpha: float = param(0.0, Real(), "L1 penalty on leaf weights.", alias="alpha")
+    min_child_weight: float = param(1.0, Real(), "Least sum of hessians in each child of a split.")
+    min_child_samples: int = param(0, Whole(), "Least number of rows in each child of a split.")
+    max_delta_step: float = param(
+        0.0, Real(), "Largest size of a leaf weight; 0 lifts the cap. The default is 0.7 for `count:poisson`."
+    )
+    # `for_columns` turns both constraints into positions, before any tree is grown.
+    monotone_constraints: tuple[int, ...] = param(
+        (), Directions(), "Make predictions fall (-1) or rise (1) with a feature."
+    )
+    interaction_constraints: tuple[tuple[int, ...], ...] = param(
+        (), Groups(), "Groups of features that may share a path from root to leaf."
+    )
+
+    subsample: float = param(1.0, Real(0, 1, "(]"), "Share of rows that each tree sees.", heading="Sampling")
+    sampling_method: str = param(
+        "uniform", Choice("uniform", "gradient_based"), "Draw rows evenly, or favour large gradients."
+    )
+    colsample_bytree: float = param(1.0, FRACTION, "Share of features that each tree sees.")
+    colsample_bylevel: float = param(1.0, FRACTION, "Share of the tree's features that each level sees.")
+    colsample_bynode: float = param(1.0, FRACTION, "Share of the level's features that each node sees.")
+
+    rate_drop: float = param(
+        0.0, FRACTION, "Chance that a round leaves out an earlier tree.", heading="Dropout"
+    )
+    skip_drop: float = param(0.0, FRACTION, "Chance that a round drops nothing.")
+    one_drop: bool = param(False, FLAG, "Drop at least one tree in each round that is not skipped.")
+    sample_type: str = param(
+        "uniform", Choice("uniform", "weighted"), "Drop trees evenly, or in proportion to their weight."
+    )
+    normalize_type: str = param(
+        "tree", Choice("tree", "forest"), "A new tree weighs as much as one dropped tree, or as all of them."
+    )
+
+    process_type: str = param(
+        "default",
+        Choice("default", "update"),
+        "Grow new trees, or revisit those of a given model.",
+        heading="Updating a model",
+    )
+    updater: tuple[str, ...] = param(
+        (),
+        Names(Choice("refresh", "prune", *GROWERS)),
+        "What `update` does to each tree. A `grow_` name is another way to set `tree_method`.",
+    )
+    refresh_leaf: bool = param(True, FLAG, "Let `refresh` change leaf values as well as statistics.")
+
+    scale_pos_weight: float = param(
+        1.0, Real(), "Factor on the weight of rows whose label is 1.", heading="Settings of single objectives"
+    )
+    huber_slope: float = param(1.0, POSITIVE, "The residual at which the pseudo-Huber loss turns linear.")
+    tweedie_variance_power: float = param(1.5, Real(1, 2, "[)"), "From Poisson (1) towards gamma (2).")
+    quantile_alpha: tuple[float, ...] = param((), LEVELS, "The quantiles that `reg:quantileerror` fits.")
+    expectile_alpha: tuple[float, ...] = param((), LEVELS, "The expectiles that `reg:expectileerror` fits.")
+    aft_loss_distribution: str = param(
+        "normal", Choice("normal", "logistic", "extreme"), "Noise in the logarithm of survival time."
+    )
+    aft_loss_distribution_scale: float = param(1.0, POSITIVE, "The scale of that noise.")
+
+    lambdarank_pair_method: str = param(
+        "topk",
+        Choice("topk", "mean"),
+        "Pair the top documents with all below them, or draw partners at random.",
+        heading="Ranking",
+    )
+    lambdarank_num_pair_per_sample: int | None = param(
+        None, Whole(1, 2**32 - 1), "Top documents for `topk` (32), or partners of each for `mean` (1)."
+    )
+    lambdarank_normalization: bool = param(True, FLAG, "Damp the gradients of queries with many pairs.")
+    lambdarank_score_normalization: bool = param(True, FLAG, "Divide a pair's weight by its gap in score.")
+    lambdarank_unbiased: bool = param(False, FLAG, "Learn and remove the position bias of click data.")
+    lambdarank_bias_norm: float = param(1.0, Real(), "Regularisation of that bias.")
+    ndcg_exp_gain: bool = param(True, FLAG, "Take a label's gain as 2^label − 1, not the label itself.")
+
+
+DECLARATIONS: dict[str, Declaration] = {each.name: each.metadata["declaration"] for each in fields(Params)}
+
+# Names that XGBoost takes, or once took, and that change nothing here.
+WITHOUT_EFFECT = {
+    "silent": "use verbosity",
+    "predictor": "there is one predictor",
+    "use_label_encoder": "class labels need no encoder",
+    "sketch_eps": "use max_bin",
+    "num_feature": "the data sets the number of features",
+    "seed_per_iteration": "draws always depend on the seed and the round alone",
+    **dict.fromkeys(("fail_on_invalid_gpu_id", "use_rmm", "deterministic_histogram"), "it concerns GPUs"),
+    **dict.fromkeys(
+        (
+            "sparse_threshold",
+            "opt_dense_col",
+            "max_cached_hist_node",
+            "single_precision_histogram",
+            "debug_synchronize",
+        ),
+        "it tunes XGBoost's implementation",
+    ),
+}

@@ -1,0 +1,178 @@
+"""From the names and values that users write to `Params`, and back."""
+
+import reprlib
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from hornbeam.errors import HornbeamError, suggestion, warn
+from hornbeam.params.declarations import DECLARATIONS, GROWERS, WITHOUT_EFFECT, Params
+from hornbeam.params.kinds import Choice
+
+UserParams: TypeAlias = Mapping[str, Any] | Iterable[tuple[str, Any]] | None
+
+FIELD_OF = {name: name for name in DECLARATIONS} | {
+    declaration.alias: name for name, declaration in DECLARATIONS.items() if declaration.alias
+}
+
+_DEFAULTS = {name: declaration.default for name, declaration in DECLARATIONS.items()}
+_UNSET_PAIR_COUNT = 2**32 - 1  # as XGBoost's files spell it
+
+_ADVICE_ON_NAMES = {
+    **dict.fromkeys(("n_estimators", "num_round", "num_boost_round"), "Pass num_boost_round to train()."),
+    **dict.fromkeys(
+        ("early_stopping_rounds", "verbose_eval", "callbacks", "maximize"), "Pass it to train()."
+    ),
+    **dict.fromkeys(
+        ("missing", "enable_categorical", "feature_types", "feature_weights"), "Pass it to DMatrix()."
+    ),
+    **dict.fromkeys(
+        ("feature_selector", "top_k", "tolerance"), "It belongs to gblinear; Hornbeam has only trees."
+    ),
+    **dict.fromkeys(("gpu_id", "n_gpus"), "Hornbeam runs on the CPU."),
+}
+_ADVICE_ON_VALUES = {
+    "booster": "Hornbeam has only trees.",
+    "device": "Hornbeam runs on the CPU.",
+    "objective": "Pass a function as train(obj=...).",
+    "eval_metric": "Pass a function as train(custom_metric=...).",
+}
+
+
+def read_params(user: UserParams = None, base: Params | None = None) -> Params:
+    """Check what the user wrote and lay it over `base`. A value of None counts as not given.
+
+    Settings that only conflict with each other are refused by `for_columns`, when training starts, so that
+    they can be changed one at a time.
+    """
+    given, unknown = _read_pairs(_pairs(user))
+    _resolve_synonyms(given)
+    values = (_inherited(base, given) if base else {}) | given
+    params = Params(**_implied_defaults(values) | values)
+    for name in unknown:
+        _report_unknown(name, params)
+    return params
+
+
+def as_dict(params: Params) -> dict[str, Any]:
+    """What differs from the defaults, as JSON types. `read_params` turns it back into `params`."""
+    return {name: _as_lists(value) for name, value in _changes(params).items()}
+
+
+def _pairs(user: Any) -> Iterable[tuple[Any, Any]]:
+    if user is None:
+        return ()
+    try:
+        return user.items() if hasattr(user, "items") else [(name, value) for name, value in user]
+    except (TypeError, ValueError):
+        raise HornbeamError(
+            f"Parameters must be a dict or a list of (name, value) pairs, not {reprlib.repr(user)}."
+        ) from None
+
+
+def _read_pairs(pairs: Iterable[tuple[Any, Any]]) -> tuple[dict[str, Any], list[str]]:
+    given: dict[str, Any] = {}
+    spelling: dict[str, str] = {}
+    unknown = []
+    for written, raw in pairs:
+        if raw is None:
+            continue
+        name = FIELD_OF.get(str(written))
+        if name is None:
+            unknown.append(str(written))
+            continue
+        value = _read_value(name, written, raw)
+        if name == "eval_metric":
+            value = tuple(dict.fromkeys(given.get(name, ()) + value))
+        elif spelling.setdefault(name, written) != written and given[name] != value:
+            raise HornbeamError(
+                f"{spelling[name]}={given[name]!r} and {written}={value!r} set the same parameter. Give one."
+            )
+        given[name] = value
+    return given, unknown
+
+
+def _read_value(name: str, written: str, raw: Any) -> Any:
+    kind = DECLARATIONS[name].kind
+    try:
+        return kind(raw)
+    except (ValueError, TypeError, OverflowError):
+        nearest = suggestion(raw, kind.meanings) if isinstance(kind, Choice) and isinstance(raw, str) else ""
+        advice = f" {_ADVICE_ON_VALUES[name]}" if name in _ADVICE_ON_VALUES else nearest
+        raise HornbeamError(f"{written} must be {kind}, not {reprlib.repr(raw)}.{advice}") from None
+
+
+def _resolve_synonyms(given: dict[str, Any]) -> None:
+    """Leave one spelling of each setting that has several."""
+    if "gamma" in given and "leaf_penalty" in given:
+        raise HornbeamError(
+            "gamma and leaf_penalty set the same penalty (gamma = 2 · leaf_penalty). Give one."
+        )
+    if given.get("objective") == "reg:linear":
+        warn("The objective reg:linear is now called reg:squarederror.")
+        given["objective"] = "reg:squarederror"
+    if given.get("nthread", 0) < 0:
+        given["nthread"] = 0
+    if given.get("lambdarank_num_pair_per_sample") == _UNSET_PAIR_COUNT:
+        given["lambdarank_num_pair_per_sample"] = None
+    if not GROWERS.keys().isdisjoint(given.get("updater", ())):
+        given.update(tree_method=_method_of(given["updater"], given.get("tree_method")), updater=())
+
+
+def _method_of(updater: tuple[str, ...], tree_method: str | None) -> str:
+    # Every tree method already removes the splits that "prune" would.
+    if updater[0] not in GROWERS or updater[1:] not in ((), ("prune",)):
+        raise HornbeamError(
+            f"In updater={','.join(updater)!r}, a grow_ name must be alone or before 'prune'."
+        )
+    method = GROWERS[updater[0]]
+    if tree_method not in (None, method):
+        raise HornbeamError(
+            f"updater={updater[0]!r} means tree_method={method!r}, not {tree_method!r}. Give one."
+        )
+    return method
+
+
+def _inherited(base: Params, given: dict[str, Any]) -> dict[str, Any]:
+    """The settings of `base`, less those that a given one stands in for."""
+    kept = _changes(base)
+    if "gamma" in given or "leaf_penalty" in given:
+        kept.pop("gamma", None)
+        kept.pop("leaf_penalty", None)
+    if given.get("process_type") == "default":
+        kept.pop("updater", None)
+    return kept
+
+
+def _implied_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
+    implied: dict[str, Any] = {}
+    if values.get("num_class", 0) > 1:
+        implied["objective"] = "multi:softmax"
+    if values.get("objective") == "count:poisson":
+        implied["max_delta_step"] = 0.7
+    return implied
+
+
+def _changes(params: Params) -> dict[str, Any]:
+    values = vars(params)
+    defaults = _DEFAULTS | _implied_defaults(values)
+    return {
+        name: values[name]
+        for name, default in defaults.items()
+        if values[name] != default or (name == "objective" and params.num_class > 1)
+    }
+
+
+def _as_lists(value: Any) -> Any:
+    return [_as_lists(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _report_unknown(name: str, params: Params) -> None:
+    if name in WITHOUT_EFFECT:
+        message = f"The parameter {name} has no effect: {WITHOUT_EFFECT[name]}."
+    else:
+        advice = f" {_ADVICE_ON_NAMES[name]}" if name in _ADVICE_ON_NAMES else suggestion(name, FIELD_OF)
+        message = f"Unknown parameter {name!r}.{advice}"
+        if params.validate_parameters:
+            raise HornbeamError(message)
+    if params.verbosity:
+        warn(message)

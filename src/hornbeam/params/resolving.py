@@ -1,0 +1,94 @@
+"""The checks that wait until training starts, when the columns and all the settings are known."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Protocol
+
+from hornbeam.errors import HornbeamError, suggestion
+from hornbeam.params.declarations import Params
+
+
+class Columns(Protocol):
+    """As much of a `Schema` as parameters need."""
+
+    @property
+    def columns(self) -> int: ...
+    @property
+    def names(self) -> tuple[str, ...] | None: ...
+    @property
+    def categorical(self) -> list[int]: ...
+
+
+def for_columns(params: Params, schema: Columns) -> Params:
+    """Refuse settings that conflict, and give the constraints by position."""
+    _check_combination(params)
+    if not params.monotone_constraints and not params.interaction_constraints:
+        return params
+    position = _locator(schema, "interaction_constraints")
+    groups = tuple(tuple(sorted(set(map(position, group)))) for group in params.interaction_constraints)
+    signs = _signs(params.monotone_constraints, schema)
+    return replace(params, monotone_constraints=signs, interaction_constraints=groups)
+
+
+def _check_combination(params: Params) -> None:
+    exact, updating = params.tree_method == "exact", params.process_type == "update"
+    conflicts = {
+        "num_class and num_target cannot both be above 1.": params.num_class > 1 and params.num_target > 1,
+        "tree_method='exact' needs max_depth above 0.": exact and params.max_depth == 0,
+        "colsample_bynode needs tree_method 'hist' or 'approx'.": exact and params.colsample_bynode < 1,
+        "sampling_method='gradient_based' needs tree_method 'hist' or 'approx'.": (
+            exact and params.sampling_method == "gradient_based"
+        ),
+        "default_direction needs tree_method='exact'.": not exact and params.default_direction != "learn",
+        "multi_strategy='multi_output_tree' needs tree_method='hist'.": (
+            params.multi_strategy == "multi_output_tree" and params.tree_method != "hist"
+        ),
+        "process_type='update' needs updater 'refresh', 'prune' or both.": updating and not params.updater,
+        "The updaters 'refresh' and 'prune' need process_type='update'.": params.updater and not updating,
+        "The updater 'refresh' cannot keep monotone_constraints.": (
+            "refresh" in params.updater and params.refresh_leaf and any(params.monotone_constraints)
+        ),
+    }
+    for message, found in conflicts.items():
+        if found:
+            raise HornbeamError(message)
+
+
+def _signs(constraints: tuple[Any, ...], schema: Columns) -> tuple[int, ...]:
+    if not constraints:
+        return ()
+    signs = list(constraints)
+    if isinstance(constraints[0], tuple):
+        position = _locator(schema, "monotone_constraints")
+        by_column = {position(feature): sign for feature, sign in constraints}
+        if len(by_column) < len(constraints):
+            raise HornbeamError("monotone_constraints gives one feature twice.")
+        signs = [by_column.get(column, 0) for column in range(schema.columns)]
+    if len(signs) != schema.columns:
+        raise HornbeamError(f"monotone_constraints has {len(signs)} entries for {schema.columns} features.")
+    for column in schema.categorical:
+        if signs[column]:
+            feature = schema.names[column] if schema.names else column
+            raise HornbeamError(
+                f"monotone_constraints orders the categorical feature {feature!r}, which has no order."
+            )
+    return tuple(signs) if any(signs) else ()
+
+
+def _locator(schema: Columns, parameter: str) -> Callable[[int | str], int]:
+    names = schema.names or (f"f{column}" for column in range(schema.columns))
+    by_name = {name: column for column, name in enumerate(names)}
+
+    def position(feature: int | str) -> int:
+        if isinstance(feature, int):
+            if feature >= schema.columns:
+                raise HornbeamError(
+                    f"{parameter} has position {feature}, but there are {schema.columns} features."
+                )
+            return feature
+        if feature not in by_name:
+            advice = suggestion(feature, by_name) if schema.names else " The data has no feature names."
+            raise HornbeamError(f"{parameter} has the unknown feature {feature!r}.{advice}")
+        return by_name[feature]
+
+    return position
