@@ -4,6 +4,8 @@ import ctypes
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from hornbeam.runtime.loader import FAULT, machine_code
 from hornbeam.runtime.record import Record
 
@@ -49,4 +51,6 @@ def invoke(kernel: Any, *integers: Any) -> int:
 
 def select(condition: Any, if_true: Any, if_false: Any) -> Any:
     """A conditional expression that compiles without a branch, and works lane by lane on vectors."""
+    if isinstance(condition, np.ndarray):
+        return np.where(condition, if_true, if_false)
     return if_true if condition else if_false

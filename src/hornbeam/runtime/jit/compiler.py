@@ -17,7 +17,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.imputils import Registry as LoweringRegistry
 from numba.core.typing import templates
 
-from hornbeam.runtime.jit import machine, simd
+from hornbeam.runtime.jit import floats, machine, simd  # noqa: F401 - importing registers intrinsics
 from hornbeam.runtime.jit.records import RecordPointer
 from hornbeam.runtime.kernel import COMPILED_FUNCTIONS
 from hornbeam.runtime.loader import FAULT, target_machine
@@ -66,11 +66,14 @@ def _lowered(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> A
 def _make_callable(function: Callable[..., Any]) -> None:
     """Teach Numba that a call to `function` compiles it for the types of the arguments."""
 
-    @_typings.register_global(function)
     class Call(templates.AbstractTemplate):
+        key = staticmethod(function)
+
         def generic(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
             assert not keywords, "compiled functions take their arguments by position"
             return _lowered(function, tuple(map(types.unliteral, arguments))).signature
+
+    _typings.register_global(function, types.Function(Call))
 
     @_lowerings.lower(function, types.VarArg(types.Any))
     def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -100,7 +103,9 @@ def _link(entry_text: str, library: Any, symbol: str) -> Any:
             if not function.is_declaration and function.linkage == llvm.Linkage.external:
                 function.linkage = "weak_odr"  # Numba's own libraries repeat their helpers
         module.link_in(part)
-        libraries += [callee for callee in dict.fromkeys(getattr(each, "callees", ())) if callee not in libraries]
+        libraries += [
+            callee for callee in dict.fromkeys(getattr(each, "callees", ())) if callee not in libraries
+        ]
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != symbol:
             value.linkage = "internal"

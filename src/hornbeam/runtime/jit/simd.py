@@ -214,6 +214,54 @@ def store(_: Any, span: Any, index: Any, vector: Any) -> Any:
     return types.void(span, types.int64, Vector(span.dtype, vector.lanes)), emit
 
 
+def _at_edge(builder: Any, span: Any, index: Any, lanes: int) -> tuple[Any, Any]:
+    """Whether `span[index : index + lanes]` runs past the span's end, and a mask of the lanes that do not."""
+    left = builder.sub(builder.extract_value(span, 1), index)
+    numbers = ir.Constant(ir.VectorType(index.type, lanes), list(range(lanes)))
+    one = builder.insert_element(numbers, left, INT32(0))
+    inside = builder.icmp_signed("<", numbers, _shuffle(builder, one, one, [0] * lanes))
+    return builder.icmp_signed("<", left, left.type(lanes)), inside
+
+
+@intrinsic(prefer_literal=True)
+def load_inside(_: Any, span: Any, index: Any, lanes: Any) -> Any:
+    """Like `load`, but lanes past the end of the span are not read, and hold 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = context.get_value_type(signature.return_type)
+        pointer = pointer_to(context, builder, span, arguments[0], [arguments[1]], 0)
+        pointer, result = builder.bitcast(pointer, kind.as_pointer()), cgutils.alloca_once(builder, kind)
+        crosses, inside = _at_edge(builder, *arguments[:2], kind.count)
+        with builder.if_else(crosses, likely=False) as (partly, wholly):
+            with partly:
+                name = f"llvm.masked.load.{_suffix(kind)}.p0"
+                builder.store(call_llvm(builder, name, kind, pointer, INT32(1), inside, kind(None)), result)
+            with wholly:
+                builder.store(builder.load(pointer, align=1), result)
+        return builder.load(result)
+
+    return Vector(span.dtype, lanes.literal_value)(span, types.int64, lanes), emit
+
+
+@intrinsic
+def store_inside(_: Any, span: Any, index: Any, vector: Any) -> Any:
+    """Like `store`, but lanes past the end of the span are not written."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        value = arguments[2]
+        pointer = pointer_to(context, builder, span, arguments[0], [arguments[1]], 0)
+        pointer = builder.bitcast(pointer, value.type.as_pointer())
+        crosses, inside = _at_edge(builder, *arguments[:2], vector.lanes)
+        with builder.if_else(crosses, likely=False) as (partly, wholly):
+            with partly:
+                name = f"llvm.masked.store.{_suffix(value.type)}.p0"
+                call_llvm(builder, name, ir.VoidType(), value, pointer, INT32(1), inside)
+            with wholly:
+                builder.store(value, pointer, align=1)
+
+    return types.void(span, types.int64, Vector(span.dtype, vector.lanes)), emit
+
+
 @intrinsic(prefer_literal=True)
 def splat(_: Any, value: Any, lanes: Any) -> Any:
     """`value` in every lane."""

@@ -1,0 +1,168 @@
+"""How margins become predictions, and how a model file's `base_score` becomes a margin."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hornbeam.errors import HornbeamError
+from hornbeam.params import Params
+from hornbeam.runtime import Array, Kernel, Record, compiled, select, simd
+from hornbeam.runtime.elementary import exp, expm1, log, sigmoid, softplus
+
+LANES = 8
+EPSILON = 1e-6  # how far probabilities start from 0 and 1, and expectiles stay from each other
+SCRATCH_CELLS = 2048
+
+
+@compiled
+def unchanged(value: Any) -> Any:
+    return value
+
+
+@compiled
+def is_positive(margin: Any) -> Any:
+    return select(margin > 0.0, 1.0, 0.0)
+
+
+class Cells(Record):
+    values: Array  # flat float64, changed in place
+    function: Any
+
+
+@compiled
+def _map_cells(job: Cells, count: int, width: int) -> None:
+    values = job.values[0:count]
+    for index in range(0, count, LANES):
+        simd.store_inside(values, index, job.function(simd.load_inside(values, index, LANES)))
+
+
+@compiled
+def _normalise_rows(job: Cells, count: int, width: int) -> None:
+    """With `exp` as the function, this is the softmax of each row."""
+    for first in range(0, count, width):
+        row = job.values[first : first + width]
+        largest = row[0]
+        for value in row:
+            largest = max(largest, value)
+        for column in range(width):
+            row[column] -= largest
+    _map_cells(job, count, width)
+    for first in range(0, count, width):
+        row, total = job.values[first : first + width], 0.0
+        for value in row:
+            total += value
+        for column in range(width):
+            row[column] /= total
+
+
+_bound = threading.local()
+
+
+def _transformed(step: Callable[..., None], function: Any, margins: Array) -> Array:
+    """A copy of `margins` after a step. Few cells go through a kernel that this thread has already bound."""
+    if margins.size > SCRATCH_CELLS:
+        result = np.array(margins, np.float64, order="C")
+        Kernel(step, Cells(result.reshape(-1), function))(result.size, result.shape[-1])
+        return result
+    if (kernel := vars(_bound).get((step, function))) is None:
+        kernel = vars(_bound)[step, function] = Kernel(step, Cells(np.empty(SCRATCH_CELLS), function))
+    scratch: Array = kernel.record.values[: margins.size].reshape(margins.shape)
+    scratch[...] = margins
+    kernel(margins.size, max(1, margins.shape[-1]))
+    return scratch.copy()
+
+
+def mapped(function: Any, values: Array) -> Array:
+    """A compiled function of each of `values`."""
+    return _transformed(_map_cells, function, values)
+
+
+softmax = partial(_transformed, _normalise_rows, exp)
+
+
+def _best_class(margins: Array) -> Array:
+    best: Array = margins.argmax(axis=1)
+    return best[:, None].astype(np.float64)
+
+
+def _in_order(margins: Array) -> Array:
+    crossed = np.flatnonzero((margins[:, 1:] < margins[:, :-1]).any(axis=1))
+    if len(crossed):
+        margins = margins.copy(order="K")
+        margins[crossed] = np.sort(margins[crossed], axis=1)
+    return margins
+
+
+def _expectiles(margins: Array) -> Array:
+    """The first margin is an expectile. Each later one stands for the gap to the next."""
+    expectiles = np.array(margins, np.float64, order="K")
+    for output in range(1, margins.shape[1]):
+        expectiles[:, output] = expectiles[:, output - 1] + (EPSILON + mapped(softplus, margins[:, output]))
+    return expectiles
+
+
+def _expectile_margins(expectiles: Array) -> Array:
+    gaps = np.maximum(np.diff(expectiles) - EPSILON, EPSILON)
+    return np.append(expectiles[0], gaps + log(-expm1(-gaps)))
+
+
+def _logit(scores: Array) -> Array:
+    if scores.min() < 0 or scores.max() > 1:
+        raise HornbeamError(f"base_score is {scores.tolist()}, but a logistic loss needs it between 0 and 1.")
+    clipped = scores.clip(EPSILON, 1 - EPSILON)
+    return np.asarray(log(clipped / (1 - clipped)))
+
+
+def _logarithm(scores: Array) -> Array:
+    if scores.min() <= 0:
+        raise HornbeamError(f"base_score is {scores.tolist()}, but this objective needs it above 0.")
+    return np.asarray(log(scores))
+
+
+@dataclass(frozen=True)
+class Link:
+    predictions: Callable[[Array], Array]  # from margins (rows, outputs), which it may return; float64
+    of_margin: Any = None  # the same as a compiled function, where a prediction needs only its own margin
+    _to_margin: Callable[[Array], Array] = unchanged
+    _to_base_score: Callable[[Array], Array] = unchanged
+
+    def to_margin(self, base_score: ArrayLike) -> Array:
+        """The intercept, one for each output, that a `base_score` stands for."""
+        return self._to_margin(np.array(base_score, np.float64, ndmin=1))
+
+    def to_base_score(self, margins: ArrayLike) -> Array:
+        return self._to_base_score(np.array(margins, np.float64, ndmin=1))
+
+
+IDENTITY = Link(unchanged, unchanged)
+LOGIT = Link(partial(mapped, sigmoid), sigmoid, _logit, sigmoid)
+LOG = Link(partial(mapped, exp), exp, _logarithm, exp)
+SIGN = Link(lambda margins: (margins > 0).astype(np.float64), is_positive)
+SOFTMAX = Link(softmax)
+BEST_CLASS = Link(_best_class)
+QUANTILES = Link(_in_order)
+EXPECTILES = Link(_expectiles, None, _expectile_margins, lambda margins: _expectiles(margins[None])[0])
+
+LINKS = {
+    "reg:logistic": LOGIT,
+    "binary:logistic": LOGIT,
+    "binary:hinge": SIGN,
+    "count:poisson": LOG,
+    "reg:gamma": LOG,
+    "reg:tweedie": LOG,
+    "survival:cox": LOG,
+    "survival:aft": LOG,
+    "multi:softprob": SOFTMAX,
+    "multi:softmax": BEST_CLASS,
+    "reg:quantileerror": QUANTILES,
+    "reg:expectileerror": EXPECTILES,
+}
+
+
+def link_of(params: Params) -> Link:
+    return LINKS.get(params.objective, IDENTITY)

@@ -1,0 +1,56 @@
+"""What the training loop asks of a loss."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from hornbeam.data.gradients import Gradients
+from hornbeam.data.targets import Targets
+from hornbeam.errors import HornbeamError
+from hornbeam.model.links import link_of
+from hornbeam.objectives.labels import row_weights
+from hornbeam.params import Params
+from hornbeam.runtime import Array, sums
+from hornbeam.runtime.team import Team
+
+LEAST_GAIN = 1e-6
+
+
+class Objective(ABC):
+    """A loss on one set of targets. Making one checks the labels."""
+
+    default_metric: str
+    outputs = 1
+
+    def __init__(self, params: Params, targets: Targets) -> None:
+        self.name, self.params, self.targets = params.objective, params, targets
+        self.weights = row_weights(targets)  # for the grower to apply: gradients come unweighted
+        self.state: dict[str, Array] = {}  # what the loss learns; to resume, update it before `bind`
+
+    @property
+    def least_gain(self) -> float:
+        """A split must gain more than this."""
+        return LEAST_GAIN
+
+    def intercept(self, team: Team) -> Array:
+        """The margins, one for each output, that a row without a base margin starts from."""
+        if (scores := self.params.base_score) is not None:
+            if len(scores) not in (1, self.outputs):
+                raise HornbeamError(f"base_score has {len(scores)} values for {self.outputs} outputs.")
+            return link_of(self.params).to_margin(np.broadcast_to(scores, self.outputs))
+        if self.targets.base_margin is not None:
+            # The trees learn what base margins leave over, so a typical one must stand in where none is given.
+            return self.means(self.targets.base_margin)
+        return self.estimate_intercept(team)
+
+    def means(self, values: Array) -> Array:
+        """The weighted mean of each of `values` (outputs, rows)."""
+        return np.array([sums.mean(each, self.weights) for each in values])
+
+    @abstractmethod
+    def estimate_intercept(self, team: Team) -> Array: ...
+
+    @abstractmethod
+    def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
+        """A call that takes the round's number and fills `gradients` from their margins."""

@@ -1,0 +1,177 @@
+"""Losses that are a sum over cells. A subclass gives the mathematics and a few facts; the rest is here."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.gradients import Gradients
+from hornbeam.data.targets import Targets
+from hornbeam.errors import HornbeamError
+from hornbeam.model.links import link_of
+from hornbeam.objectives.base import LEAST_GAIN, Objective
+from hornbeam.objectives.labels import ANY, Domain, checked_labels, variance
+from hornbeam.objectives.rows import LANES, RowMeans, load, narrow, part_count, runner, store32
+from hornbeam.params import Params
+from hornbeam.runtime import Array, Record, compiled, sums
+from hornbeam.runtime.elementary import sqrt
+from hornbeam.runtime.team import Team, share
+
+LARGEST_ROOT_GAIN = 1e19  # gains are float32, and reach the total weight times the square of a label
+LEAST_HESSIAN = 1e-16
+SMALL_HESSIAN = 0.01
+
+
+class Cells(Record):
+    """A function of `(margin, label, settings)` and what it is applied to. Margins and labels are vectors."""
+
+    function: Any
+    margins: Array  # (outputs, rows)
+    labels: Array  # (outputs, rows), or (1, rows) if the outputs share them
+    settings: Array  # (outputs, any) float64
+
+
+@compiled
+def apply_to_cells(cells: Cells, output: int, row: int) -> Any:
+    labels = cells.labels[min(output, len(cells.labels) - 1)]
+    return cells.function(load(cells.margins[output], row), load(labels, row), cells.settings[output])
+
+
+def settings_table(outputs: int, values: tuple[Any, ...]) -> Array:
+    """A column for each of `values`, which is one number or one for each output."""
+    table = np.empty((outputs, len(values)))
+    for column, value in enumerate(values):
+        table[:, column] = value
+    return table
+
+
+class Differentiation(Record):
+    cells: Cells
+    gradients: Gradients
+    parts: int
+
+
+@compiled
+def _differentiate(job: Differentiation, part: int, thread: int) -> None:
+    gradients = job.gradients
+    first, end = share(len(gradients.grad[0]), part, job.parts)
+    for output in range(len(gradients.grad)):
+        for row in range(first, end, LANES):
+            grad, hess = apply_to_cells(job.cells, output, row)
+            store32(gradients.grad[output], row, grad)
+            store32(gradients.hess[output], row, hess)
+
+
+class Pointwise(Objective):
+    derivatives: Any  # compiled: (margin, label, settings) -> (grad, hess)
+    domain = ANY
+    one_column = False
+    in_label_units = False  # whether gains grow with the square of the labels
+    scales_positives = False  # whether scale_pos_weight applies
+
+    def __init__(self, params: Params, targets: Targets) -> None:
+        super().__init__(params, targets)
+        self.labels = checked_labels(targets, self.name, self.domain, one_column=self.one_column)
+        self.outputs = len(self.labels)
+        self._cell_weights: Array | None = None
+        if self.scales_positives and params.scale_pos_weight != 1:
+            self._weigh_positives()
+        self._check_size()
+
+    def _weigh_positives(self) -> None:
+        factors = np.where(self.labels == 1, self.params.scale_pos_weight, 1.0)
+        weights = factors if self.weights is None else factors * self.weights
+        if not weights.any(axis=1).all():
+            raise HornbeamError("scale_pos_weight is 0 and every label is 1, so no row has any weight.")
+        if self.outputs == 1:
+            self.weights = weights[0]
+        else:
+            self._cell_weights = factors.astype(np.float32)
+
+    def _check_size(self) -> None:
+        weight = self.targets.rows if self.weights is None else sums.total(self.weights)
+        limit = LARGEST_ROOT_GAIN / math.sqrt(max(weight, 100))
+        if max(self.labels.max(), -self.labels.min()) > limit:
+            description = f"within ±{limit:.3g} at a total weight of {weight:.6g}, or gains overflow float32"
+            Domain(description, lambda labels: abs(labels) <= limit).check(self.labels, self.name)
+
+    @cached_property
+    def label_means(self) -> Array:
+        if self._cell_weights is None:
+            return self.means(self.labels)
+        return self.means(self.labels * self._cell_weights) / self.means(self._cell_weights)
+
+    @cached_property
+    def label_variances(self) -> Array:
+        return np.array([variance(labels, self.weights) for labels in self.labels])
+
+    @property
+    def least_gain(self) -> float:
+        return LEAST_GAIN * min(1.0, *(unit for unit in (*self.gain_units(), 1.0) if unit > 0))
+
+    def gain_units(self) -> Array:
+        """For each output, about what a row gains when the model goes from the intercept to its label."""
+        return self.label_variances if self.in_label_units else np.ones(1)
+
+    def settings(self) -> tuple[Any, ...]:
+        """The numbers that `derivatives` needs."""
+        return ()
+
+    def estimate_intercept(self, team: Team) -> Array:
+        return link_of(self.params).to_margin(self.label_means)
+
+    def newton_step(self, start: Array, team: Team) -> Array:
+        """The margins one Newton step from `start`."""
+        gradients = Gradients.empty(self.outputs, self.targets.rows)
+        gradients.margins[:] = start[:, None]
+        self.bind(gradients, team)(0)
+        grad, hess = self.means(gradients.grad), self.means(gradients.hess)
+        return np.asarray(start - grad / np.maximum(hess, 1e-300))
+
+    def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
+        table = settings_table(self.outputs, self.settings())
+        cells = Cells(type(self).derivatives, gradients.margins, self.labels, table)
+        job = Differentiation(cells, gradients, part_count(gradients.grad.size, team))
+        run, prepare = runner(_differentiate, job, team), self.bind_settings(cells, team)
+
+        def fill(round_number: int) -> None:
+            if prepare is not None:
+                prepare()
+            run()
+            if self._cell_weights is not None:
+                gradients.grad[:] *= self._cell_weights
+                gradients.hess[:] *= self._cell_weights
+
+        return fill
+
+    def bind_settings(self, cells: Cells, team: Team) -> Callable[[], None] | None:
+        """A call that brings `cells.settings` up to date, if they change from round to round."""
+        return None
+
+
+@compiled
+def _root_residual(margin: Any, label: Any, settings: Any) -> Any:
+    return sqrt(narrow(abs(margin - label)))
+
+
+class FollowsResiduals(Pointwise):
+    """A loss whose first setting is each round's typical residual, (mean √|margin − label|)²."""
+
+    in_label_units = True
+
+    def bind_settings(self, cells: Cells, team: Team) -> Callable[[], None]:
+        residuals = Cells(_root_residual, cells.margins, cells.labels, cells.settings)
+        roots = RowMeans(apply_to_cells, residuals, cells.margins.shape, self.weights, team)
+        typical = cells.settings[:, 0]
+
+        def measure() -> None:
+            typical[:] = [root * root for root in roots.by_output()]
+
+        return measure
+
+
+def restoring_factor(typical_hessians: Array) -> Array:
+    """What to multiply a loss by when the labels' unit makes its hessians so small that nothing would split."""
+    return np.where(typical_hessians < SMALL_HESSIAN, 1 / np.maximum(typical_hessians, 1e-100), 1.0)

@@ -1,0 +1,91 @@
+"""Likelihoods of counts and amounts, whose margin is the logarithm of the mean μ."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hornbeam.objectives.labels import NOT_NEGATIVE, POSITIVE
+from hornbeam.objectives.pointwise import Pointwise, restoring_factor
+from hornbeam.runtime import Array, compiled
+from hornbeam.runtime.elementary import exp, log
+from hornbeam.runtime.team import Team
+
+MEAN_OF_ZEROS = 1e-6  # where the model starts if every label is 0
+
+
+class LogMean(Pointwise):
+    """The labels' variance goes as μ to some power, and the hessian as μ^(2 − power)."""
+
+    domain = NOT_NEGATIVE
+    power: float
+
+    @cached_property
+    def means_above_zero(self) -> Array:
+        return np.where(self.label_means > 0, self.label_means, MEAN_OF_ZEROS)
+
+    @cached_property
+    def factor(self) -> Array:
+        # Σy²/Σy is at least 1 for counts, however rare, so it is small only when the labels' unit is.
+        means = self.means_above_zero
+        return restoring_factor(exp((2 - self.power) * log(means + self.label_variances / means)))
+
+    def gain_units(self) -> Array:
+        return np.asarray(self.factor * self.label_variances * exp(-self.power * log(self.means_above_zero)))
+
+    def estimate_intercept(self, team: Team) -> Array:
+        return np.asarray(log(self.means_above_zero))
+
+
+class Poisson(LogMean):
+    default_metric = "poisson-nloglik"
+    power = 1.0
+
+    @staticmethod
+    @compiled
+    def derivatives(margin: Any, label: Any, settings: Any) -> tuple[Any, Any]:
+        mean = exp(margin)
+        return (mean - label) * settings[0], mean * settings[1]
+
+    def settings(self) -> tuple[Any, ...]:
+        # The hessian is taken a whole step further up, so that it bounds the curvature along any step.
+        return self.factor, self.factor * exp(self.params.max_delta_step)
+
+
+class Gamma(LogMean):
+    default_metric = "gamma-deviance"
+    domain = POSITIVE
+    scales_positives = True
+    power = 2.0
+
+    @staticmethod
+    @compiled
+    def derivatives(margin: Any, label: Any, settings: Any) -> tuple[Any, Any]:
+        ratio = label * exp(-margin)
+        return 1.0 - ratio, max(ratio, settings[0])
+
+    def settings(self) -> tuple[Any, ...]:
+        # A leaf of labels at 1/50 of μ would step by −49 where −4 is right. If a tenth of the labels
+        # start so far down, the hessian gets a floor of half its expected value.
+        far_below = self.means(self.labels < self.label_means[:, None] / 50)
+        return (np.where(far_below > 0.1, 0.5, 0.0),)
+
+
+class Tweedie(LogMean):
+    @property
+    def power(self) -> float:  # type: ignore[override]
+        return self.params.tweedie_variance_power
+
+    @property
+    def default_metric(self) -> str:  # type: ignore[override]
+        return f"tweedie-nloglik@{self.power:g}"
+
+    @staticmethod
+    @compiled
+    def derivatives(margin: Any, label: Any, settings: Any) -> tuple[Any, Any]:
+        power, mean = settings[0], exp(margin)
+        weight = exp((1.0 - power) * margin) * settings[1]
+        return (mean - label) * weight, ((2.0 - power) * mean + (power - 1.0) * label) * weight
+
+    def settings(self) -> tuple[Any, ...]:
+        return self.power, self.factor

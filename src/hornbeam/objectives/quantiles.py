@@ -1,0 +1,122 @@
+"""Quantiles and expectiles: an output for each level α, all of one label."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.gradients import Gradients
+from hornbeam.data.targets import Targets
+from hornbeam.errors import HornbeamError
+from hornbeam.model.links import EPSILON, EXPECTILES
+from hornbeam.objectives.labels import quantiles
+from hornbeam.objectives.pointwise import SMALL_HESSIAN, FollowsResiduals, Pointwise, restoring_factor
+from hornbeam.objectives.rows import LANES, load, narrow, part_count, runner, store32
+from hornbeam.params import Params
+from hornbeam.runtime import Array, Record, aligned, compiled, select, simd
+from hornbeam.runtime.elementary import sigmoid, softplus, tanh32
+from hornbeam.runtime.team import Team, share
+
+WIDTH = 0.04  # the pinball's corner is rounded off within this share of the typical residual
+
+
+def levels_of(params: Params, parameter: str, user: str) -> Array:
+    if not (levels := getattr(params, parameter)):
+        raise HornbeamError(f"{user} needs {parameter}, one level or a list of them.")
+    return np.array(levels, np.float64)
+
+
+class Quantile(FollowsResiduals):
+    default_metric = "quantile"
+    one_column = True
+
+    def __init__(self, params: Params, targets: Targets) -> None:
+        super().__init__(params, targets)
+        self.levels = levels_of(params, "quantile_alpha", self.name)
+        self.outputs = len(self.levels)
+
+    @staticmethod
+    @compiled
+    def derivatives(margin: Any, label: Any, settings: Any) -> tuple[Any, Any]:
+        typical, level = settings[0], settings[1]
+        relative = narrow((margin - label) * (1.0 / max(WIDTH * typical, 1e-100)))
+        distance = max(abs(relative), 1e-6)
+        side = tanh32(distance)
+        grad = (
+            select(relative == 0.0, 0.0, select(relative < 0.0, -side, side)) + (1.0 - 2.0 * level)
+        ) * typical
+        return 0.5 * grad, max(side / distance, 3e-4) * (0.5 / WIDTH)
+
+    def settings(self) -> tuple[Any, ...]:
+        return 0.0, self.levels
+
+    def estimate_intercept(self, team: Team) -> Array:
+        return quantiles(self.labels[0], self.weights, self.levels)
+
+
+@compiled
+def asymmetry(residual: Any, level: float) -> Any:
+    return select(residual >= 0.0, 1.0 - level, level)
+
+
+class Chain(Record):
+    gradients: Gradients
+    labels: Array
+    levels: Array
+    factors: Array
+    residuals: Array  # (threads, outputs, LANES)
+    parts: int
+
+
+@compiled
+def _differentiate_chain(job: Chain, part: int, thread: int) -> None:
+    gradients, residuals = job.gradients, job.residuals[thread]
+    first, end = share(len(job.labels), part, job.parts)
+    for row in range(first, end, LANES):
+        residual = load(gradients.margins[0], row) - load(job.labels, row)
+        simd.store(residuals[0], 0, residual)
+        for output in range(1, len(residuals)):
+            residual += EPSILON + softplus(load(gradients.margins[output], row))
+            simd.store(residuals[output], 0, residual)
+        grad = hess = simd.splat(0.0, LANES)
+        for output in range(len(residuals) - 1, -1, -1):
+            residual = simd.load(residuals[output], 0, LANES)
+            weight = asymmetry(residual, job.levels[output])
+            grad, hess = grad + weight * residual, hess + weight
+            slope = sigmoid(load(gradients.margins[output], row)) if output else simd.splat(1.0, LANES)
+            store32(gradients.grad[output], row, grad * slope * job.factors[output])
+            store32(gradients.hess[output], row, hess * slope * slope * job.factors[output])
+
+
+class Expectile(Pointwise):
+    """Later margins stand for gaps (see `model.links`), so each moves its own expectile and all above it."""
+
+    default_metric = "expectile"
+    one_column = in_label_units = True
+
+    def __init__(self, params: Params, targets: Targets) -> None:
+        super().__init__(params, targets)
+        self.levels = levels_of(params, "expectile_alpha", self.name)
+        self.outputs = len(self.levels)
+
+    def _first_expectiles(self) -> Array:
+        """One Newton step from the mean for each level."""
+        residuals = self.label_means - self.labels[0]
+        weights = (asymmetry(residuals, level) for level in self.levels)
+        sums = np.array([self.means(np.array([each * residuals, each])) for each in weights])
+        return np.maximum.accumulate(self.label_means - sums[:, 0] / np.maximum(sums[:, 1], 1e-300))
+
+    def estimate_intercept(self, team: Team) -> Array:
+        return EXPECTILES.to_margin(self._first_expectiles())
+
+    def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
+        # A small gap is about exp(margin), so labels in a small unit leave a gap's margin almost no hessian.
+        factors = np.ones(self.outputs)
+        if self.outputs > 1 and 0 < self.label_variances[0] < SMALL_HESSIAN:
+            factors[1:] = restoring_factor(np.square(sigmoid(self.estimate_intercept(team)[1:])))
+        residuals = aligned((team.size, self.outputs, LANES), np.float64)
+        job = Chain(
+            gradients, self.labels[0], self.levels, factors, residuals, part_count(gradients.grad.size, team)
+        )
+        run = runner(_differentiate_chain, job, team)
+        return lambda round_number: run()

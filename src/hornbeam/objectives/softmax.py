@@ -1,0 +1,83 @@
+"""Cross-entropy over several classes, with an output for each."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.gradients import Gradients
+from hornbeam.data.targets import Targets
+from hornbeam.errors import HornbeamError
+from hornbeam.model.links import EPSILON
+from hornbeam.objectives.base import Objective
+from hornbeam.objectives.labels import checked_labels, whole_numbers_below
+from hornbeam.objectives.pointwise import LEAST_HESSIAN
+from hornbeam.objectives.rows import LANES, load, narrow, part_count, runner, store32
+from hornbeam.params import Params
+from hornbeam.runtime import Array, Record, aligned, compiled, select, simd, sums
+from hornbeam.runtime.elementary import exp32, log
+from hornbeam.runtime.team import Team, share
+
+
+def class_labels(targets: Targets, user: str, classes: int) -> Array:
+    """The labels as (rows,) float32."""
+    domain = whole_numbers_below(classes, f"there are {classes} classes")
+    return np.asarray(checked_labels(targets, user, domain, one_column=True)[0], np.float32)
+
+
+@compiled
+def largest_margin(margins: Any, row: int) -> Any:
+    largest = load(margins[0], row)
+    for output in range(1, len(margins)):
+        largest = max(largest, load(margins[output], row))
+    return largest
+
+
+class Classes(Record):
+    gradients: Gradients
+    labels: Array
+    odds: Array  # (threads, classes, LANES) float32
+    parts: int
+
+
+@compiled
+def _differentiate(job: Classes, part: int, thread: int) -> None:
+    gradients, odds = job.gradients, job.odds[thread]
+    first, end = share(len(job.labels), part, job.parts)
+    for row in range(first, end, LANES):
+        largest, total = largest_margin(gradients.margins, row), simd.splat(np.float32(0), LANES)
+        for output in range(len(odds)):
+            relative = exp32(narrow(load(gradients.margins[output], row) - largest))
+            simd.store(odds[output], 0, relative)
+            total += relative
+        labels, scale = load(job.labels, row), 1.0 / total
+        for output in range(len(odds)):
+            chance = simd.load(odds[output], 0, LANES) * scale
+            store32(gradients.grad[output], row, select(labels == output, chance - 1.0, chance))
+            # Twice the diagonal bounds the whole hessian, so every class may step at once.
+            store32(gradients.hess[output], row, max(2.0 * chance * (1.0 - chance), LEAST_HESSIAN))
+
+
+class Softmax(Objective):
+    default_metric = "mlogloss"
+
+    def __init__(self, params: Params, targets: Targets) -> None:
+        super().__init__(params, targets)
+        if params.num_class < 1:
+            raise HornbeamError(f"{self.name} needs num_class, the number of classes.")
+        self.outputs = params.num_class
+        self.labels = class_labels(targets, self.name, self.outputs)
+
+    def estimate_intercept(self, team: Team) -> Array:
+        if self.weights is None:
+            counts = np.bincount(self.labels.astype(np.intp), minlength=self.outputs)
+        else:
+            counts = np.array([sums.total(self.weights[self.labels == each]) for each in range(self.outputs)])
+        margins: Array = log(counts / sums.total(counts) + EPSILON)
+        return margins - sums.mean(margins)
+
+    def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
+        odds = aligned((team.size, self.outputs, LANES), np.float32)
+        job = Classes(gradients, self.labels, odds, part_count(gradients.grad.size, team))
+        run = runner(_differentiate, job, team)
+        return lambda round_number: run()
