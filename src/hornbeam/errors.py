@@ -11,6 +11,10 @@ class HornbeamError(ValueError):
     """Input that Hornbeam cannot use. The message names the cause."""
 
 
+class UnreadableType(HornbeamError, TypeError):
+    """Input of a type that Hornbeam cannot read at all."""
+
+
 def warn(message: str) -> None:
     """Warn at the line of the user's program that called into Hornbeam."""
     level = 1

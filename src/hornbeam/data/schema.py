@@ -1,12 +1,24 @@
 """What a table's columns are called and what their values mean."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
 
+import numpy as np
+
+from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
 
+TYPES = ("float", "int", "i", "q", "c")
+TIMES = ("datetime", "duration", "time")
+MOST_LEVELS = 2**24  # float32 holds every code below this
+MOST_CELLS_ALONG_AXIS = 2**31 - 1
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Schema:
     columns: int
     names: tuple[str, ...] | None = None
@@ -14,8 +26,131 @@ class Schema:
     levels: dict[int, Array] = field(default_factory=dict)  # column -> the value behind each code
     missing: float = math.nan
     sparse_absent: str = "zero"
+    times: dict[int, str] = field(default_factory=dict)  # column -> one of TIMES; the table holds seconds
+    open_ended: bool = False  # a LIBSVM file does not show the empty columns after its last entry
 
-    @property
+    @cached_property
     def categorical(self) -> list[int]:
         """The categorical columns. One without `levels` holds codes as the user gave them."""
         return [column for column, kind in enumerate(self.types or ()) if kind == "c"]
+
+    @cached_property
+    def codes(self) -> dict[int, dict[Any, int]]:
+        """For each column with levels, the code of each level."""
+        return {
+            column: {level: code for code, level in enumerate(levels.tolist())}
+            for column, levels in self.levels.items()
+        }
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether any matrix of floats of the right width can be used as it is."""
+        return not self.categorical and not self.times and math.isnan(self.missing)
+
+    def meaning(self, column: int) -> str:
+        """What the column's numbers stand for: "levels", "codes", "number" or one of TIMES."""
+        if self.types and self.types[column] == "c":
+            return "levels" if column in self.levels else "codes"
+        return self.times.get(column, "number")
+
+    def label(self, column: int) -> str:
+        return column_label(self.names, column)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Schema) and self.to_json() == other.to_json()
+
+    def to_json(self) -> dict[str, Any]:
+        """Strict JSON: floats are written as text, since they need not be finite."""
+        return {
+            "columns": self.columns,
+            "names": None if self.names is None else list(self.names),
+            "types": None if self.types is None else list(self.types),
+            "levels": {str(column): levels_to_json(levels) for column, levels in self.levels.items()},
+            "missing": repr(float(self.missing)),
+            "sparse_absent": self.sparse_absent,
+            "times": {str(column): kind for column, kind in self.times.items()},
+        }
+
+    @classmethod
+    def from_json(cls, document: Any) -> Self:
+        try:
+            columns = document["columns"]
+            schema = cls(
+                columns,
+                checked_names(document["names"], columns),
+                checked_types(document["types"], columns),
+                {int(column): levels_from_json(levels) for column, levels in document["levels"].items()},
+                float(document["missing"]),
+                document["sparse_absent"],
+                {int(column): kind for column, kind in document["times"].items()},
+            )
+            schema._check()
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            raise HornbeamError(f"The description of the columns is damaged: {error}") from error
+        return schema
+
+    def _check(self) -> None:
+        if type(self.columns) is not int or not 0 <= self.columns <= MOST_CELLS_ALONG_AXIS:
+            raise ValueError(f"there cannot be {self.columns!r} columns")
+        if self.sparse_absent not in ("zero", "missing"):
+            raise ValueError(f"sparse_absent is {self.sparse_absent!r}")
+        if not self.levels.keys() <= set(self.categorical):
+            raise ValueError("a column has levels but is not categorical")
+        for column, kind in self.times.items():
+            if not 0 <= column < self.columns or kind not in TIMES or self.meaning(column) != kind:
+                raise ValueError(f"column {column} cannot hold a {kind!r}")
+
+
+def column_label(names: Sequence[str] | None, column: int) -> str:
+    return f"Column {names[column]!r}" if names else f"Column {column}"
+
+
+def checked_names(names: Iterable[str] | None, columns: int) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    listed = tuple(names) if np.iterable(names) and not isinstance(names, str) else (None,)
+    if not all(isinstance(name, str) for name in listed):
+        raise HornbeamError("feature_names must be a list of strings.")
+    if len(listed) != columns:
+        raise HornbeamError(f"feature_names has {len(listed)} names for {columns} columns.")
+    if len(set(listed)) < columns:
+        raise HornbeamError(f"More than one column is called {Counter(listed).most_common(1)[0][0]!r}.")
+    return tuple(map(str, listed))
+
+
+def checked_types(types: Iterable[str] | None, columns: int) -> tuple[str, ...] | None:
+    if types is None:
+        return None
+    listed = tuple(types) if np.iterable(types) and not isinstance(types, str) else (types,) * columns
+    if len(listed) != columns:
+        raise HornbeamError(f"feature_types has {len(listed)} types for {columns} columns.")
+    for kind in listed:
+        if not isinstance(kind, str) or kind not in TYPES:
+            raise HornbeamError(f"feature_types holds {kind!r}; the types are {', '.join(map(repr, TYPES))}.")
+    return tuple(map(str, listed))
+
+
+def level_array(levels: list[Any]) -> Array:
+    """Levels are all text, all booleans or all numbers. Text is kept as objects, which take any length."""
+    kinds = set(map(type, levels))
+    if kinds <= {str}:
+        return np.array(levels, dtype=object)
+    if kinds == {int}:
+        return np.array(levels, dtype=np.int64 if max(levels) < 2**63 else np.uint64)
+    return np.array(levels, dtype=bool if kinds == {bool} else np.float64)
+
+
+def levels_to_json(levels: Array) -> dict[str, Any]:
+    if levels.dtype.kind == "f":
+        return {"floats": list(map(repr, levels.tolist()))}
+    return {"values": levels.tolist()}
+
+
+def levels_from_json(document: Any) -> Array:
+    levels = list(map(float, document["floats"])) if "floats" in document else document["values"]
+    kinds = set(map(type, levels))
+    if not isinstance(levels, list) or len(kinds) > 1 or not kinds <= {str, int, bool, float}:
+        raise ValueError("levels must be a list of text, of numbers or of booleans")
+    if len(set(levels)) < len(levels) or len(levels) > MOST_LEVELS:
+        raise ValueError("levels repeat, or are too many")
+    return level_array(levels)

@@ -1,8 +1,16 @@
 """What is known about each row besides its features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
+
+from hornbeam.data.columns import factorise
+from hornbeam.data.vectors import read_ids, read_numbers, read_vector, refuse_rows
+from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
+
+LARGEST_WEIGHT = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,3 +25,146 @@ class Targets:
     query_rows: Array | None = None  # (rows,) int32: the rows of each query in turn, in the caller's order
     lower_bound: Array | None = None  # (rows,) survival times
     upper_bound: Array | None = None
+
+    def query_of_row(self) -> Array:
+        assert self.query_starts is not None
+        sizes = np.diff(self.query_starts)
+        queries = np.empty(self.rows, np.int64)
+        queries[self.query_rows] = np.repeat(np.arange(len(sizes)), sizes)
+        return queries
+
+    def row_weights(self) -> Array | None:
+        """A weight for each row, which is its query's when there are queries."""
+        if self.weights is None or self.query_starts is None:
+            return self.weights
+        return self.weights[self.query_of_row()]
+
+
+def read_targets(
+    rows: int,
+    *,
+    label: Any = None,
+    weight: Any = None,
+    base_margin: Any = None,
+    group: Any = None,
+    qid: Any = None,
+    label_lower_bound: Any = None,
+    label_upper_bound: Any = None,
+) -> Targets:
+    """Check and copy what the user gave. Queries are numbered in order of first appearance."""
+    starts, query_rows = _read_queries(rows, group, qid)
+    lower, upper = _read_bounds(rows, label_lower_bound, label_upper_bound)
+    targets = Targets(
+        rows=rows,
+        labels=None if label is None else _read_matrix("label", read_numbers("label", label), rows),
+        base_margin=None if base_margin is None else read_base_margin(base_margin, rows),
+        query_starts=starts,
+        query_rows=query_rows,
+        lower_bound=lower,
+        upper_bound=upper,
+    )
+    return targets if weight is None else replace(targets, weights=_read_row_weights(weight, targets))
+
+
+def read_base_margin(base_margin: Any, rows: int) -> Array:
+    """(outputs, rows). A flat vector may hold the margins of each row in turn."""
+    values = read_numbers("base_margin", base_margin)
+    if values.ndim == 1 and len(values) > rows > 0 and len(values) % rows == 0:
+        values = values.reshape(rows, -1)
+    return _read_matrix("base_margin", values, rows)
+
+
+def read_feature_weights(feature_weights: Any, columns: int) -> Array | None:
+    if feature_weights is None:
+        return None
+    weights = _read_weights("feature_weights", feature_weights, "column")
+    _check_length("feature_weights", weights, columns, "columns")
+    return weights
+
+
+def _read_matrix(name: str, values: Array, rows: int) -> Array:
+    if values.ndim not in (1, 2) or values.shape[1:] == (0,):
+        raise HornbeamError(
+            f"{name} must be a vector, or a matrix with a row for each row, not of shape {values.shape}."
+        )
+    _check_length(name, values, rows)
+    refuse_rows(name, values, ~np.isfinite(values), "finite")
+    return np.ascontiguousarray(values.T if values.ndim == 2 else values[np.newaxis])
+
+
+def _check_length(name: str, values: Array, count: int, things: str = "rows") -> None:
+    if len(values) != count:
+        raise HornbeamError(f"{name} has length {len(values)}, but the data has {count} {things}.")
+
+
+def _read_weights(name: str, given: Any, place: str = "row") -> Array:
+    weights = read_vector(name, given)
+    refuse_rows(
+        name, weights, ~((weights >= 0) & (weights <= LARGEST_WEIGHT)), "finite and not negative", place
+    )
+    if len(weights) and not weights.any():
+        raise HornbeamError(f"{name} is zero everywhere. At least one weight must be above zero.")
+    return weights
+
+
+def _read_row_weights(given: Any, targets: Targets) -> Array:
+    weights = _read_weights("weight", given)
+    if targets.query_starts is None or targets.query_rows is None:
+        _check_length("weight", weights, targets.rows)
+        return weights
+    queries = len(targets.query_starts) - 1
+    if len(weights) == queries:
+        return weights
+    if len(weights) != targets.rows:
+        raise HornbeamError(f"weight has length {len(weights)}, but the data has {queries} queries.")
+    by_query: Array = weights[targets.query_rows[targets.query_starts[:-1]]]
+    refuse_rows("weight", weights, weights != by_query[targets.query_of_row()], "the same throughout a query")
+    return by_query
+
+
+def _read_queries(rows: int, group: Any, qid: Any) -> tuple[Array | None, Array | None]:
+    if group is not None and qid is not None:
+        raise HornbeamError("group and qid both say which rows form a query. Give one.")
+    if group is not None:
+        sizes, query_rows = _read_sizes(group, rows), np.arange(rows)
+    elif qid is not None:
+        queries = _number_queries(qid, rows)
+        sizes, query_rows = np.bincount(queries), np.argsort(queries, kind="stable")
+    else:
+        return None, None
+    return np.concatenate(([0], sizes.cumsum())).astype(np.int64), query_rows.astype(np.int32)
+
+
+def _read_sizes(group: Any, rows: int) -> Array:
+    sizes = read_vector("group", group)
+    refuse_rows(
+        "group", sizes, ~(sizes >= 1) | (np.floor(sizes) != sizes), "a whole number above 0", "position"
+    )
+    if sizes.sum() != rows:
+        raise HornbeamError(f"The sizes in group sum to {sizes.sum():.0f}, but the data has {rows} rows.")
+    return sizes.astype(np.int64)
+
+
+def _number_queries(qid: Any, rows: int) -> Array:
+    ids = read_ids("qid", qid)
+    _check_length("qid", ids, rows)
+    if ids.dtype.kind == "O":
+        return factorise(ids.tolist())[0]
+    _, first_rows, queries = np.unique(ids, return_index=True, return_inverse=True)
+    return first_rows.argsort().argsort()[queries]
+
+
+def _read_bounds(rows: int, given_lower: Any, given_upper: Any) -> tuple[Array | None, Array | None]:
+    lower = None if given_lower is None else read_vector("label_lower_bound", given_lower)
+    upper = None if given_upper is None else read_vector("label_upper_bound", given_upper)
+    if lower is not None:
+        _check_length("label_lower_bound", lower, rows)
+        refuse_rows("label_lower_bound", lower, ~(lower < np.inf), "a number below infinity")
+    if upper is not None:
+        _check_length("label_upper_bound", upper, rows)
+        refuse_rows(
+            "label_upper_bound", upper, np.isnan(upper), "a number, or infinity if the row is censored"
+        )
+    if lower is not None and upper is not None:
+        refuse_rows("label_upper_bound", upper, upper < lower, "at least label_lower_bound")
+    return lower, upper

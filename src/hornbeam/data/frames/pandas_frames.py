@@ -1,0 +1,87 @@
+"""pandas frames, read block by block: fetching one column as a Series costs more than predicting a row."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hornbeam.data.columns import Column, categorical, from_array, from_distinct, from_objects
+from hornbeam.data.floats import FEATURE_TYPE, float_type
+from hornbeam.data.frames import Frame, read_columns
+from hornbeam.runtime import Array
+
+FEW_ROWS = 8  # up to here, looking at each value beats setting up a hash table
+
+
+def read(frame: Any) -> Frame:
+    if not isinstance(frame, pd.DataFrame):
+        frame = pd.DataFrame(frame)
+    names = _names(frame.columns)
+    blocks = [(block.mgr_locs.as_array, block.values) for block in frame._mgr.blocks]
+    if blocks and all(
+        isinstance(values, np.ndarray) and values.dtype.kind in FEATURE_TYPE for _, values in blocks
+    ):
+        return Frame(names, _matrix(blocks, frame.shape), _types(blocks, len(names)))
+    arrays: list[Any] = [None] * len(names)
+    for positions, values in blocks:
+        for index, position in enumerate(positions.tolist()):
+            arrays[position] = values[index] if values.ndim == 2 else values
+    return read_columns(names, arrays, _column)
+
+
+def _names(labels: Any) -> tuple[str, ...]:
+    if isinstance(labels, pd.MultiIndex):
+        return tuple(" ".join(map(str, label)) for label in labels)
+    return tuple(map(str, np.asarray(labels).tolist() if labels.dtype.kind == "O" else labels))
+
+
+def _matrix(blocks: list[tuple[Array, Array]], shape: tuple[int, int]) -> Array:
+    if len(blocks) == 1 and blocks[0][0].tolist() == list(range(shape[1])):
+        return blocks[0][1].T
+    matrix = np.empty(shape, max((float_type(values) for _, values in blocks)), order="F")
+    for positions, values in blocks:
+        matrix.T[positions] = values
+    return matrix
+
+
+def _types(blocks: list[tuple[Array, Array]], columns: int) -> tuple[str, ...]:
+    types = np.empty(columns, object)
+    for positions, values in blocks:
+        types[positions] = FEATURE_TYPE[values.dtype.kind]
+    return tuple(types.tolist())
+
+
+def _column(array: Any) -> Column:
+    if isinstance(array, np.ndarray):
+        return _objects(array) if array.dtype.kind == "O" else from_array(array)
+    if isinstance(array, pd.Categorical):
+        return _categorical(array)
+    if isinstance(array, pd.arrays.ArrowExtensionArray):
+        from hornbeam.data.frames.arrow_frames import read_column
+
+        return read_column(array.__arrow_array__())
+    if isinstance(array, pd.arrays.IntegerArray | pd.arrays.FloatingArray | pd.arrays.BooleanArray):
+        return from_array(array.to_numpy(array.dtype.numpy_dtype, na_value=0), array.isna())
+    if isinstance(array, pd.arrays.PeriodArray):
+        array = array.to_timestamp()
+    if isinstance(array, pd.arrays.DatetimeArray | pd.arrays.TimedeltaArray):
+        return from_array(array.asi8.view(f"{array.dtype.kind}8[{array.unit}]"))
+    if isinstance(array, pd.arrays.IntervalArray):
+        return _categorical(pd.Categorical(array))
+    return _column(np.asarray(array))
+
+
+def _objects(values: Array) -> Column:
+    if len(values) <= FEW_ROWS or pd.api.types.infer_dtype(values) != "string":
+        return from_objects(values.tolist())
+    positions, distinct = pd.factorize(values)
+    return from_distinct(positions, distinct.tolist())
+
+
+def _categorical(array: Any) -> Column:
+    codes, levels = array.codes, array.categories
+    if len(codes) > FEW_ROWS:
+        return categorical(codes, levels.tolist())
+    return categorical(
+        np.arange(len(codes)), [levels[code] if code >= 0 else None for code in codes.tolist()]
+    )

@@ -1,0 +1,180 @@
+"""Matching data to the columns that a model was trained on: columns by name, levels by value."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hornbeam.data.columns import Column
+from hornbeam.data.encoding import code_table, encode, sorted_levels, warn_if_all_unknown
+from hornbeam.data.floats import check_codes, without_marker
+from hornbeam.data.schema import TIMES, Schema, checked_names
+from hornbeam.data.sparse import read_sparse, to_scipy, with_absent
+from hornbeam.data.table import Dense, Sparse, Table
+from hornbeam.errors import HornbeamError, suggestion
+from hornbeam.runtime import Array
+
+DESCRIPTIONS = {
+    "levels": "categories",
+    "codes": "category codes",
+    "number": "numbers",
+    "datetime": "dates",
+    "duration": "durations",
+    "time": "times of day",
+}
+ADVICE = {  # by what the column held in training and what it holds now
+    ("levels", "number"): (
+        " Numbers could be levels or their codes: pass levels as a categorical column of a frame,"
+        " or mark codes with 'c' in feature_types."
+    ),
+    ("codes", "levels"): " The model does not know the levels behind its codes, so pass the codes.",
+}
+INTERCHANGEABLE = {("levels", "codes"), ("codes", "number"), ("number", "codes")}
+
+
+def conform(
+    table: Table, its_schema: Schema, model_schema: Schema, *, validate_features: bool = True
+) -> Table:
+    """`table` with the model's column order, codes and meaning of missing. It is copied only if it changes."""
+    if its_schema is model_schema:
+        return table
+    if its_schema.open_ended and isinstance(table, Sparse) and table.columns < model_schema.columns:
+        table = replace(table, columns=model_schema.columns)
+        its_schema = Schema(table.columns, missing=its_schema.missing)
+    order = column_order(its_schema.names, table.columns, model_schema, validate_features)
+    table = _reordered(table, order)
+    missing = its_schema.missing
+    if math.isnan(missing):
+        missing = model_schema.missing
+        table = mark_missing(
+            table, missing, kept=[order.index(c) for c in (*its_schema.levels, *its_schema.times)]
+        )
+    if not (its_schema.is_plain and model_schema.is_plain):
+        table = _recoded(table, its_schema, model_schema, order)
+    return with_absent(table, model_schema.sparse_absent, missing)
+
+
+def conform_columns(columns: list[Column], schema: Schema, missing: float, marked: Sequence[int]) -> Dense:
+    """A table of columns that are in the schema's order. The user has `marked` some as holding codes."""
+    columns, given_codes = list(columns), []
+    for index, column in enumerate(columns):
+        trained = schema.meaning(index)
+        found = "levels" if column.kind == "c" else column.kind if column.kind in TIMES else "number"
+        if found == "number" and (trained == "codes" or index in marked):
+            found = "codes"
+            given_codes.append(index)
+        if found != trained and (trained, found) not in INTERCHANGEABLE:
+            if not column.is_empty():
+                raise _mismatch(schema, index, found)
+            columns[index] = Column("float", np.full(len(column.values), np.nan, np.float32))
+    table = encode(columns, schema, missing)
+    cells = table.matrix.T
+    for index in given_codes:
+        check_codes(cells[index], schema.label(index))
+    for index in schema.levels:
+        warn_if_all_unknown(columns[index], cells[index], schema, index)
+    return table
+
+
+def extend_schema(model_schema: Schema, new_schema: Schema) -> Schema:
+    """For continued training: old levels keep their codes, and those that are new come after them."""
+    if not model_schema.levels or not new_schema.levels:
+        return model_schema
+    levels = dict(model_schema.levels)
+    for column, source in enumerate(column_order(new_schema.names, new_schema.columns, model_schema, False)):
+        if column in levels and source in new_schema.levels:
+            if unseen := new_schema.codes[source].keys() - model_schema.codes[column].keys():
+                levels[column] = sorted_levels(
+                    unseen, model_schema.label(column), after=levels[column].tolist()
+                )
+    return replace(model_schema, levels=levels)
+
+
+def column_order(
+    names: tuple[str, ...] | None, columns: int, schema: Schema, validate: bool
+) -> Sequence[int]:
+    """Where each of the schema's columns is in the data: by name if both have names, else by position."""
+    if names and schema.names and names != schema.names:
+        position = {name: column for column, name in enumerate(checked_names(names, columns) or ())}
+        if position.keys() == set(schema.names):
+            return [position[name] for name in schema.names]
+        if validate:
+            raise _other_names(names, schema.names)
+    if columns != schema.columns:
+        raise HornbeamError(
+            f"X has {columns} features, but Hornbeam is expecting {schema.columns} features as input."
+        )
+    return range(columns)
+
+
+def mark_missing(table: Table, missing: float, kept: Sequence[int] = ()) -> Table:
+    """NaN in place of the missing marker, except in the `kept` columns of a dense table."""
+    values = without_marker(table.values, missing)
+    if values is table.values:
+        return table
+    marked = replace(table, values=values)
+    if kept and isinstance(table, Dense) and isinstance(marked, Dense):
+        marked.matrix[:, kept] = table.matrix[:, kept]
+    return marked
+
+
+def stored_values(table: Table, column: int) -> Array:
+    return table.matrix[:, column] if isinstance(table, Dense) else table.values[table.column_of == column]
+
+
+def _reordered(table: Table, order: Sequence[int]) -> Table:
+    if isinstance(order, range):
+        return table
+    if isinstance(table, Dense):
+        return Dense.of(np.ascontiguousarray(table.matrix.T[order]).T)
+    return read_sparse(to_scipy(table)[:, order])
+
+
+def _recoded(table: Table, its_schema: Schema, schema: Schema, order: Sequence[int]) -> Table:
+    recoded = None
+    for column, source in enumerate(order):
+        trained, found = schema.meaning(column), its_schema.meaning(source)
+        if (trained, found) == ("codes", "number"):
+            check_codes(stored_values(table, column), schema.label(column))
+        elif trained == found == "levels":
+            levels = its_schema.levels[source].tolist()
+            if levels != schema.levels[column][: len(levels)].tolist():
+                assert isinstance(table, Dense)
+                recoded = table.matrix.copy(order="K") if recoded is None else recoded
+                _recode_column(recoded[:, column], levels, schema, column)
+        elif trained != found and (trained, found) not in INTERCHANGEABLE:
+            if isinstance(table, Sparse) or not np.isnan(table.matrix[:, column]).all():
+                raise _mismatch(schema, column, found)
+    return table if recoded is None else Dense.of(recoded)
+
+
+def _recode_column(codes: Array, levels: list[object], schema: Schema, column: int) -> None:
+    positions = np.where(np.isnan(codes), -1, codes).astype(np.intp)
+    codes[:] = np.array(code_table(levels, schema, column), codes.dtype)[positions]
+    warn_if_all_unknown(Column("c", positions, levels), codes, schema, column)
+
+
+def _mismatch(schema: Schema, column: int, found: str) -> HornbeamError:
+    trained = schema.meaning(column)
+    return HornbeamError(
+        f"{schema.label(column)} held {DESCRIPTIONS[trained]} in training, but now holds {DESCRIPTIONS[found]}."
+        + ADVICE.get((trained, found), "")
+    )
+
+
+def _other_names(names: tuple[str, ...], expected: tuple[str, ...]) -> HornbeamError:
+    given, known = set(names), set(expected)
+    lacking = [name for name in expected if name not in given]
+    extra = [name for name in names if name not in known]
+    faults = [
+        f"{fault} {_some(found)}" for fault, found in (("lacks", lacking), ("also has", extra)) if found
+    ]
+    advice = suggestion(extra[0], lacking) if extra else ""
+    return HornbeamError(
+        f"The feature names differ from those in training: the data {' and '.join(faults)}.{advice}"
+    )
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -1,0 +1,204 @@
+"""Features, from whatever the user holds them in."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.columns import Column, from_array
+from hornbeam.data.encoding import encode, find_levels
+from hornbeam.data.floats import FEATURE_TYPE, FLOAT32, FLOAT64, as_floats, check_codes, read_marker
+from hornbeam.data.frames import Frame, read_columns, read_frame
+from hornbeam.data.matching import (
+    column_order,
+    conform,
+    conform_columns,
+    extend_schema,
+    mark_missing,
+    stored_values,
+)
+from hornbeam.data.schema import (
+    MOST_CELLS_ALONG_AXIS,
+    TIMES,
+    Schema,
+    checked_names,
+    checked_types,
+    column_label,
+)
+from hornbeam.data.sparse import is_sparse, read_sparse, with_absent, with_sparse_absent
+from hornbeam.data.table import Dense, Table
+from hornbeam.errors import HornbeamError, UnreadableType
+from hornbeam.runtime import Array
+
+__all__ = ["conform", "extend_schema", "read_like", "read_table", "relabel", "with_sparse_absent"]
+
+
+def read_table(
+    data: Any,
+    *,
+    missing: float | None = None,
+    feature_names: Iterable[str] | None = None,
+    feature_types: Iterable[str] | None = None,
+    enable_categorical: bool = True,
+    sparse_absent: str = "zero",
+    copy: bool = False,
+) -> tuple[Table, Schema]:
+    """Read features on their own terms. Unless `copy` is set, the table may share memory with `data`."""
+    missing = read_marker(missing)
+    found = _open(data, copy)
+    table: Table
+    if isinstance(found, Frame) and isinstance(found.body, list):
+        schema = _describe(found.names, found.body, missing)
+        table = encode(found.body, schema, missing)
+    else:
+        table, schema = _numbers(found)
+        table = mark_missing(table, missing)
+    names = schema.names if feature_names is None else feature_names
+    types = schema.types if feature_types is None else feature_types
+    schema = relabel(table, replace(schema, missing=missing, sparse_absent=sparse_absent), names, types)
+    if schema.categorical and not enable_categorical:
+        raise HornbeamError(
+            f"{schema.label(schema.categorical[0])} is categorical, but enable_categorical is off."
+        )
+    return with_absent(table, sparse_absent, missing), schema
+
+
+def read_like(
+    data: Any,
+    schema: Schema,
+    *,
+    validate_features: bool = True,
+    missing: float | None = None,
+    feature_types: Iterable[str] | None = None,
+) -> Table:
+    """Read features as the columns of `schema`.
+
+    A `missing` marker other than NaN replaces the schema's. A "c" in `feature_types` says that the numbers
+    in that column of `data` are codes.
+    """
+    if missing is not None and missing == missing and missing != schema.missing:
+        schema = replace(schema, missing=read_marker(missing))
+    if type(data) is np.ndarray and schema.is_plain and _is_ready(data, schema.columns):
+        return Dense.of(data)
+    found = _open(data, copy=False)
+    if isinstance(found, Frame) and isinstance(found.body, list):
+        columns = found.body
+        order = column_order(found.names, len(columns), schema, validate_features)
+        types = checked_types(feature_types, len(columns))
+        marked = [index for index, source in enumerate(order) if types[source] == "c"] if types else []
+        return conform_columns([columns[source] for source in order], schema, schema.missing, marked)
+    table, its_schema = _numbers(found)
+    if feature_types is not None:
+        table = mark_missing(table, schema.missing)
+        its_schema = relabel(table, its_schema, its_schema.names, feature_types)
+    return conform(table, its_schema, schema, validate_features=validate_features)
+
+
+def relabel(table: Table, schema: Schema, names: Iterable[str] | None, types: Iterable[str] | None) -> Schema:
+    """The table's schema under other names and types, once they are found to suit what the table holds."""
+    labelled = replace(
+        schema, names=checked_names(names, table.columns), types=checked_types(types, table.columns)
+    )
+    for column in schema.levels.keys() - labelled.categorical:
+        raise HornbeamError(f"{labelled.label(column)} holds categories, so its feature type must be 'c'.")
+    for column in labelled.categorical:
+        if column in schema.times:
+            raise HornbeamError(f"{labelled.label(column)} holds times, so its feature type cannot be 'c'.")
+        if column not in schema.levels:
+            check_codes(stored_values(table, column), labelled.label(column))
+    return labelled
+
+
+def _is_ready(matrix: Array, columns: int) -> bool:
+    dtype, flags = matrix.dtype, matrix.flags
+    return (
+        (dtype is FLOAT32 or dtype is FLOAT64)
+        and matrix.ndim == 2
+        and matrix.shape[1] == columns
+        and len(matrix) <= MOST_CELLS_ALONG_AXIS
+        and flags.forc
+        and flags.aligned
+    )
+
+
+def _open(data: Any, copy: bool) -> Frame | Table:
+    """Any matrix in the result is ready for kernels."""
+    if is_sparse(data):
+        _check_shape(data.shape)
+        return read_sparse(data, copy=copy)
+    frame = None if isinstance(data, np.ndarray) else read_frame(data)
+    if frame is None:
+        return _open_array(data, copy)
+    if isinstance(frame.body, list):
+        _check_shape((len(frame.body[0].values) if frame.body else 0, len(frame.body)))
+        return frame
+    _check_shape(frame.body.shape)
+    return Frame(frame.names, as_floats(frame.body, copy=copy and not frame.body.flags.owndata), frame.types)
+
+
+def _open_array(data: Any, copy: bool) -> Frame | Table:
+    matrix = data if isinstance(data, np.ma.MaskedArray) else _as_array(data)
+    if matrix.dtype.names and matrix.ndim == 1:
+        return _open({name: matrix[name] for name in matrix.dtype.names}, copy)
+    _check_shape(matrix.shape)
+    if matrix.dtype.kind in "US":
+        matrix = _parsed(matrix)
+    if matrix.dtype.kind in FEATURE_TYPE:
+        return Dense.of(as_floats(matrix, copy=copy and not isinstance(data, list | tuple)))
+    return read_columns(None, list(matrix.T), from_array)
+
+
+def _as_array(data: Any) -> Array:
+    try:
+        matrix = np.asarray(data)
+    except ValueError as error:
+        raise HornbeamError(f"The rows of the data must all have the same length: {error}") from None
+    if matrix.ndim == 0 and matrix.dtype.kind not in FEATURE_TYPE:
+        raise UnreadableType(
+            f"Features must be an array, a frame or a sparse matrix, not a {type(data).__name__}."
+        )
+    # NumPy turns all the values of a list into text if one is.
+    return np.array(data, object) if matrix.dtype.kind in "US" and isinstance(data, list | tuple) else matrix
+
+
+def _parsed(text: Array) -> Array:
+    """An array of text has lost which columns were numbers, so it cannot be taken as categorical."""
+    try:
+        return text.astype(np.float64)
+    except ValueError as error:
+        raise UnreadableType(
+            f"An array of strings must spell numbers ({error}). Pass categories in a frame or an object array."
+        ) from None
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise HornbeamError(
+            f"Features must have 2 dimensions, not the shape {shape}. Reshape your data with "
+            "X.reshape(-1, 1) if it is one feature, or X.reshape(1, -1) if it is one row."
+        )
+    if shape[1] == 0:
+        raise HornbeamError(f"The data has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
+    if max(shape) > MOST_CELLS_ALONG_AXIS:
+        raise HornbeamError(
+            f"The data has the shape {shape}; the limit is {MOST_CELLS_ALONG_AXIS:,} each way."
+        )
+
+
+def _numbers(found: Frame | Table) -> tuple[Table, Schema]:
+    if not isinstance(found, Frame):
+        return found, Schema(found.columns)
+    assert isinstance(found.body, np.ndarray)
+    return Dense.of(found.body), Schema(found.body.shape[1], found.names, found.types)
+
+
+def _describe(names: tuple[str, ...] | None, columns: list[Column], missing: float) -> Schema:
+    levels = {
+        index: find_levels(column, missing, column_label(names, index))
+        for index, column in enumerate(columns)
+        if column.kind == "c"
+    }
+    times = {index: column.kind for index, column in enumerate(columns) if column.kind in TIMES}
+    types = tuple("float" if column.kind in TIMES else column.kind for column in columns)
+    return Schema(len(columns), names, types, levels, times=times)
