@@ -4,6 +4,7 @@ import dataclasses
 import math
 import struct
 from collections.abc import Hashable
+from functools import cached_property
 from types import FunctionType
 from typing import Annotated, Any, NamedTuple, TypeAlias, dataclass_transform
 
@@ -35,14 +36,26 @@ class Record:
     function. In memory, an array is its address followed by its shape, and everything is 8 bytes wide.
     """
 
-    record_type: RecordType
-    address: int
-    _memory: bytes
-
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
 
-    def __post_init__(self) -> None:
+    @cached_property
+    def record_type(self) -> RecordType:
+        return self._packed[0]
+
+    @cached_property
+    def address(self) -> int:
+        return int(np.frombuffer(self._packed[1], np.uint8).ctypes.data)
+
+    @property
+    def _packed(self) -> tuple[RecordType, bytes]:
+        # Made on first use, since many records never meet a kernel. Threads that race agree on one copy.
+        packed: tuple[RecordType, bytes] = self.__dict__.get("_memory") or self.__dict__.setdefault(
+            "_memory", self._pack()
+        )
+        return packed
+
+    def _pack(self) -> tuple[RecordType, bytes]:
         types: list[FieldType] = []
         slots: list[Any] = []
         formats = ""
@@ -65,9 +78,7 @@ class Record:
                 types.append(FieldType(name, "float" if field.type is float else "int"))
                 slots.append(0 if value is None else value)
                 formats += "d" if field.type is float else "q"
-        memory = struct.pack(formats, *slots)
-        address = np.frombuffer(memory, np.uint8).ctypes.data
-        self.__dict__.update(record_type=tuple(types), address=address, _memory=memory)
+        return tuple(types), struct.pack(formats, *slots)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Addresses mean nothing to a copy, so it is built anew from the fields.

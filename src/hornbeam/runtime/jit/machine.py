@@ -10,7 +10,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin
 
 from hornbeam.runtime.jit.simd import INT32, call_llvm
-from hornbeam.runtime.jit.spans import WORD, pointer_to
+from hornbeam.runtime.jit.spans import WORD, Span, make_span, pointer_to
 from hornbeam.runtime.kernel import invoke
 from hornbeam.runtime.loader import BOUNDS_CHECKED, FAULT
 
@@ -137,3 +137,37 @@ def _invoke(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         with builder.if_then(builder.icmp_signed("==", result, WORD(FAULT)), likely=False):
             context.call_conv.return_user_exc(builder, IndexError, ())
     return result
+
+
+@intrinsic
+def borrow(_: Any, array_id: Any, like: Any) -> Any:
+    """The NumPy array whose `id` is given, so that a kernel can take new arrays without a new record.
+
+    The caller keeps the array alive. It is contiguous, with the type and axes of the span `like`, or with
+    one axis if `like` is a type such as `np.int64`.
+    """
+    span = like if isinstance(like, Span) else Span(like.instance_type)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def word(address: Any, offset: int) -> Any:
+            return builder.load(builder.inttoptr(builder.add(address, WORD(offset)), WORD.as_pointer()))
+
+        # NumPy's binary interface: after the object header come the data, the axis count and the shape.
+        data, shape = (word(arguments[0], object.__basicsize__ + offset) for offset in (0, 16))
+        sizes = [word(shape, 8 * axis) for axis in range(span.ndim)]
+        return make_span(builder, builder.inttoptr(data, cgutils.voidptr_t), sizes)
+
+    return span(types.int64, like), emit
+
+
+@intrinsic(prefer_literal=True)
+def on_stack(_: Any, dtype: Any, count: Any) -> Any:
+    """A span of `count` unset items that lasts until the calling function returns."""
+    span = Span(dtype.instance_type)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        items = cgutils.alloca_once(builder, ir.ArrayType(context.get_data_type(span.dtype), count.literal_value))
+        items.align = 64
+        return make_span(builder, items, [WORD(count.literal_value)])
+
+    return span(dtype, count), emit
