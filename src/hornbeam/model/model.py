@@ -19,7 +19,9 @@ class Model:
     forest: Forest = field(default_factory=Forest)
     attributes: dict[str, str] = field(default_factory=dict)
     classes: Array | None = None  # a classifier's labels
-    objective_state: dict[str, Array] = field(default_factory=dict)  # what a loss learns, such as position bias
+    objective_state: dict[str, Array] = field(
+        default_factory=dict
+    )  # what a loss learns, such as position bias
 
     @property
     def outputs(self) -> int:

@@ -1,0 +1,106 @@
+"""Model files: XGBoost's JSON and UBJSON. docs/model-files.md describes them."""
+
+import os
+import re
+import secrets
+import stat
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import orjson
+
+from hornbeam.errors import HornbeamError
+from hornbeam.model.files import json_text, reading, ubjson_in, ubjson_out, writing
+from hornbeam.model.files.limits import MOST_BYTES
+from hornbeam.model.model import Model
+
+__all__ = ["load", "save", "to_bytes", "write_atomically", "xgboost_obstacle"]
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+ENCODERS = {"json": json_text.encode, "ubj": ubjson_out.encode}
+JSON_START = re.compile(rb'\s*\{\s*("|\}|$)')
+UBJSON_START = re.compile(rb"\{[iUIlL]")
+
+
+def to_bytes(model: Model, format: str = "ubj") -> bytes:
+    if format not in ENCODERS:
+        raise HornbeamError(f"The format of a model must be 'json' or 'ubj', not {format!r}.")
+    try:
+        data = ENCODERS[format](writing.document(model))
+    except (UnicodeEncodeError, orjson.JSONEncodeError) as error:
+        raise HornbeamError(
+            f"The model cannot be saved: a name, label or attribute is unfit ({error})."
+        ) from None
+    _check_size(len(data))
+    return data
+
+
+def save(model: Model, path: PathLike) -> None:
+    """Write JSON if the name ends in .json, and otherwise UBJSON."""
+    write_atomically(path, to_bytes(model, "json" if os.fspath(path).lower().endswith(".json") else "ubj"))
+
+
+def xgboost_obstacle(model: Model) -> str | None:
+    """Why XGBoost would misread the model, as a clause, or None. It refuses the files of such a model."""
+    return writing.contents(model).obstacle
+
+
+def load(source: PathLike | bytes | bytearray | memoryview) -> Model:
+    """Read and check a file, or its bytes. The content tells the format."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        _check_size(len(source))
+        data = bytes(source)
+    else:
+        data = _read(Path(source).expanduser())
+    if not data:
+        raise HornbeamError("The model file is empty.")
+    if not (is_json := JSON_START.match(data)) and not UBJSON_START.match(data):
+        raise HornbeamError(
+            "The model file is neither JSON nor UBJSON. If it is a pickle, or in XGBoost's old binary format, "
+            "load it with the release that wrote it and call save_model('model.json')."
+        )
+    with np.errstate(all="ignore"):  # what overflows is refused by name
+        return reading.read_model(json_text.decode(data) if is_json else ubjson_in.decode(data))
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise HornbeamError(f"The model file has {size:,} bytes, more than the limit of {MOST_BYTES:,}.")
+
+
+def _read(path: Path) -> bytes:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise HornbeamError(f"The model cannot be loaded: {path} is not a regular file.")
+        _check_size(status.st_size)
+        return path.read_bytes()
+    except OSError as error:
+        raise HornbeamError(f"The model cannot be loaded from {path}: {error.strerror}.") from error
+
+
+def write_atomically(path: PathLike, data: bytes) -> None:
+    """Whatever stops this process, `path` holds either what it held or all of `data`."""
+    target = Path(path).expanduser()
+    try:
+        if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
+            target.write_bytes(data)
+        else:
+            _replace(target.resolve() if target.is_symlink() else target, data)
+    except OSError as error:
+        raise HornbeamError(f"{target} cannot be written: {error.strerror}.") from error
+
+
+def _replace(target: Path, data: bytes) -> None:
+    draft = target.with_name(f".hornbeam-{secrets.token_hex(8)}")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                draft.chmod(stat.S_IMODE(target.stat().st_mode))
+            file.write(data)
+        draft.replace(target)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise

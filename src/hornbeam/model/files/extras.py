@@ -1,0 +1,136 @@
+"""What XGBoost's format has no place for, kept as one attribute.
+
+XGBoost carries attributes along when it slices a model or trains it further, so each extra is taken only
+while the part of the file that it describes is still as it was written.
+"""
+
+from dataclasses import replace
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import orjson
+
+import hornbeam
+from hornbeam.data.schema import TIMES, Schema, levels_from_json, levels_to_json
+from hornbeam.errors import HornbeamError
+from hornbeam.model.files import task
+from hornbeam.model.files.arrays import pack, unpack
+from hornbeam.model.files.levels import as_text, is_plain
+from hornbeam.model.files.section import Section, as_whole, damaged
+from hornbeam.model.model import Model
+from hornbeam.params import as_dict, read_params
+from hornbeam.runtime import Array
+
+ATTRIBUTE = "hornbeam"
+FORMAT_VERSION = 1
+OF_THE_MACHINE = ("nthread", "device", "verbosity")  # not of the model, whose file is the same anywhere
+
+
+def write(model: Model, checksum: int) -> str:
+    schema = model.schema
+    extras: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "checksum": checksum,
+        "params": {
+            name: value for name, value in as_dict(model.params).items() if name not in OF_THE_MACHINE
+        },
+        "intercept": model.intercept.tolist(),
+        "missing": repr(float(schema.missing)),
+        "sparse_absent": schema.sparse_absent,
+    }
+    if model.classes is not None:
+        extras["classes"] = pack(model.classes, "its class labels")
+    if unusual := {column: levels for column, levels in schema.levels.items() if not is_plain(levels)}:
+        extras["levels"] = {str(column): levels_to_json(levels) for column, levels in unusual.items()}
+    if schema.times:
+        extras["times"] = {str(column): kind for column, kind in schema.times.items()}
+    if model.objective_state:
+        extras["objective_state"] = {name: pack(array, name) for name, array in model.objective_state.items()}
+    # XGBoost does not always write a backslash back as it read it.
+    return orjson.dumps(extras).decode().replace("%", "%25").replace("\\", "%5C")
+
+
+def parse(text: str) -> Section:
+    """The extras, if this release can read a file that has them."""
+    try:
+        content = orjson.loads(unquote(text))
+    except orjson.JSONDecodeError:
+        raise damaged(f"the attribute {ATTRIBUTE} is not JSON") from None
+    extras = Section({ATTRIBUTE: content}, "learner.attributes.").section(ATTRIBUTE)
+    version = extras.get("format_version", int)
+    if version > FORMAT_VERSION:
+        raise HornbeamError(
+            f"The model file has format version {version}, but Hornbeam {hornbeam.__version__} reads up to "
+            f"version {FORMAT_VERSION}. Upgrade Hornbeam."
+        )
+    return extras
+
+
+def apply(extras: Section, model: Model, checksum: int, scores: Array) -> None:
+    """Add to a model that was read as XGBoost reads it. `scores` is the file's `base_score`."""
+    params = read_params(extras.get("params", dict))
+    intercept = extras.finite("intercept", np.float64)
+    same_task = params.objective == model.params.objective and len(intercept) == model.outputs
+    same_intercept = same_task and (task.base_score(intercept, params) == scores).all()
+    same_objective = task.objective_section(params) == task.objective_section(model.params)
+    levels, times = _levels(extras.section("levels", {}), model.schema), _times(extras, model.schema)
+    model.schema = replace(model.schema, missing=_missing(extras), levels=levels, times=times)
+    if same_task and "classes" in extras:
+        model.classes = _classes(extras, model.outputs)
+    if same_intercept:
+        model.intercept = intercept
+    if same_intercept and same_objective and extras.get("checksum", int) == checksum:
+        model.params = params
+        model.schema = replace(model.schema, sparse_absent=_sparse_absent(extras))
+        model.objective_state = _objective_state(extras.section("objective_state", {}))
+
+
+def _missing(extras: Section) -> float:
+    text = extras.get("missing", str)
+    try:
+        return float(text)
+    except ValueError:
+        raise extras.refuse("missing", "is not a number") from None
+
+
+def _sparse_absent(extras: Section) -> str:
+    meaning: str = extras.get("sparse_absent", str)
+    if meaning not in ("zero", "missing"):
+        raise extras.refuse("sparse_absent", "is neither 'zero' nor 'missing'")
+    return meaning
+
+
+def _classes(extras: Section, outputs: int) -> Array:
+    classes = unpack(extras, "classes")
+    # A classifier that saw one class still has the outputs of two, and one of many labels has 0 and 1.
+    if len(classes) not in (1, 2, outputs):
+        raise extras.refuse("classes", f"has {len(classes)} labels for {outputs} outputs")
+    return classes
+
+
+def _levels(stored: Section, schema: Schema) -> dict[int, Array]:
+    levels = dict(schema.levels)
+    for name, content in stored.content.items():
+        try:
+            column, exact = as_whole(name), levels_from_json(content)
+        except (ValueError, TypeError, LookupError, OverflowError):
+            raise stored.refuse(name, "is not a list of distinct levels") from None
+        if column in schema.categorical and as_text(exact) == as_text(levels.get(column, exact[:0])):
+            levels[column] = exact
+    return levels
+
+
+def _times(extras: Section, schema: Schema) -> dict[int, str]:
+    times = {as_whole(name): kind for name, kind in extras.get("times", dict, {}).items()}
+    if not all(0 <= column < schema.columns and kind in TIMES for column, kind in times.items()):
+        raise extras.refuse("times", "does not give features a kind of time")
+    return {column: kind for column, kind in times.items() if schema.meaning(column) == "number"}
+
+
+def _objective_state(stored: Section) -> dict[str, Array]:
+    state = {name: unpack(stored, name) for name in stored.content}
+    for name, array in state.items():
+        if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+            raise stored.refuse(name, "is not an array of finite numbers")
+    return state

@@ -1,0 +1,122 @@
+"""From a decoded document, of any release of XGBoost since 1.0 or of Hornbeam, to a checked model."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.schema import TYPES, Schema
+from hornbeam.errors import HornbeamError
+from hornbeam.model.files import extras, task
+from hornbeam.model.files.columns import StoredTrees
+from hornbeam.model.files.levels import read_levels
+from hornbeam.model.files.section import Section, damaged
+from hornbeam.model.files.trees_in import INT32_MAX, Bounds, read_trees
+from hornbeam.model.files.writing import OUR_BOOSTER
+from hornbeam.model.forest import Forest
+from hornbeam.model.links import link_of
+from hornbeam.model.model import Model
+from hornbeam.params import Params, read_params
+from hornbeam.runtime import Array
+
+
+def read_model(document: dict[str, Any]) -> Model:
+    learner = Section(document).section("learner")
+    attributes = _attributes(learner.section("attributes", {}))
+    ours = extras.parse(attributes.pop(extras.ATTRIBUTE)) if extras.ATTRIBUTE in attributes else None
+    booster, trees_section, dropout = _booster(learner.section("gradient_booster"))
+    wide = booster == OUR_BOOSTER
+    if wide and ours is None:
+        raise damaged(f"learner.attributes.{extras.ATTRIBUTE} is missing")
+
+    shape = learner.section("learner_model_param")
+    scores, classes = task.read_base_score(shape)
+    schema = _schema(learner, trees_section, task.read_features(shape))
+    parallel = trees_section.section("gbtree_model_param").whole("num_parallel_tree", 1, INT32_MAX, "1")
+    forest, checksum = _forest(
+        trees_section, dropout, Bounds(schema.columns, len(scores), [], wide), parallel
+    )
+    objective = learner.section("objective")
+    params = _params(objective, forest, classes, parallel)
+    if forest.trees:
+        task.check_outputs(params, len(scores))
+
+    intercept = np.full(len(scores), np.nan) if wide else link_of(params).to_margin(scores)
+    model = Model(schema, params, intercept, forest, attributes, objective_state=_position_bias(objective))
+    if ours is not None:
+        extras.apply(ours, model, checksum, scores)
+    if not np.isfinite(model.intercept).all():
+        raise shape.refuse("base_score", "gives no finite intercept")
+    return model
+
+
+def _attributes(section: Section) -> dict[str, str]:
+    return {name: section.get(name, str) for name in section.content}
+
+
+def _booster(section: Section) -> tuple[str, Section, Section]:
+    """The booster's name, the section with its trees, and the section that may have their weights."""
+    name = section.get("name", str)
+    if name == "dart":  # before XGBoost 3.3
+        return name, section.section("gbtree").section("model"), section
+    if name not in ("gbtree", OUR_BOOSTER):
+        raise HornbeamError(f"The model file has the booster {name[:100]!r}, but Hornbeam has only trees.")
+    return name, section.section("model"), section.section("model")
+
+
+def _schema(learner: Section, trees_section: Section, features: int) -> Schema:
+    names, types = learner.strings("feature_names", features), learner.strings("feature_types", features)
+    if names and len(set(names)) < len(names):
+        raise learner.refuse("feature_names", "holds a name twice")
+    if types and not set(types) <= set(TYPES):
+        raise learner.refuse("feature_types", f"holds a type other than {', '.join(TYPES)}")
+    levels = read_levels(trees_section.section("cats", {}), features)
+    if levels:
+        types = tuple(
+            "c" if column in levels else kind for column, kind in enumerate(types or "q" * features)
+        )
+    return Schema(features, names, types, levels, sparse_absent="missing")
+
+
+def _forest(section: Section, dropout: Section, bounds: Bounds, parallel: int) -> tuple[Forest, int]:
+    stored = section.get("trees")
+    if not isinstance(stored, StoredTrees):
+        stored = StoredTrees.of(section.get("trees", list))
+    count = section.section("gbtree_model_param").whole("num_trees", 0, INT32_MAX)
+    if stored.count != count:
+        raise section.refuse("trees", f"has {stored.count} entries, but num_trees is {count}")
+    outputs = section.numbers("tree_info", np.int64, count).tolist()
+    trees, checksum = read_trees(stored, bounds._replace(tree_outputs=outputs))
+    scales = np.ones(count, np.float32)
+    if "weight_drop" in dropout:
+        scales = dropout.finite("weight_drop", np.float32, count)
+    round_starts = _round_starts(section, count, parallel * bounds.outputs)
+    return Forest(trees, round_starts, scales.tolist()), zlib.crc32(scales, checksum)
+
+
+def _round_starts(section: Section, trees: int, trees_in_round: int) -> list[int]:
+    if "iteration_indptr" not in section:  # before XGBoost 2.0
+        if trees % trees_in_round:
+            raise section.refuse("trees", f"has {trees} entries, for rounds of {trees_in_round}")
+        return list(range(0, trees + 1, trees_in_round))
+    starts: list[int] = section.numbers("iteration_indptr", np.int64).tolist()
+    if starts[:1] != [0] or starts[-1] != trees or starts != sorted(set(starts)):
+        raise section.refuse("iteration_indptr", f"does not rise from 0 to the number of trees, {trees}")
+    return starts
+
+
+def _params(objective: Section, forest: Forest, classes: int, parallel: int) -> Params:
+    """As much of the training parameters as XGBoost's format tells."""
+    given = {"num_class": classes, "num_parallel_tree": parallel, "sparse_absent": "missing"}
+    if forest.trees and forest.trees[-1].values.shape[1] > 1:
+        given["multi_strategy"] = "multi_output_tree"
+    settings = task.read_objective(objective)
+    try:
+        return read_params(given | {name: text for name, text in settings.items() if text != "[]"})
+    except HornbeamError as error:
+        raise damaged(str(error).removesuffix(".")) from None
+
+
+def _position_bias(objective: Section) -> dict[str, Array]:
+    state = {name: objective.finite(name, np.float64) for name in task.POSITION_BIAS if name in objective}
+    return {name: array for name, array in state.items() if len(array)}

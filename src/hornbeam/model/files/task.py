@@ -1,0 +1,136 @@
+"""The sections of settings, which model files and configurations share."""
+
+from typing import Any
+
+import numpy as np
+
+from hornbeam.model.files.limits import MOST_FEATURES
+from hornbeam.model.files.section import Section, damaged
+from hornbeam.model.links import link_of
+from hornbeam.model.model import Model
+from hornbeam.params import Params
+from hornbeam.params.declarations import MOST_OUTPUTS
+from hornbeam.runtime import Array
+
+XGBOOST_VERSION = [3, 4, 1]  # the release whose documents ours follow
+POSITION_BIAS = ("ti+", "tj-")
+UNSET_PAIR_COUNT = 2**32 - 1
+
+_WEIGHTED = ("reg_loss_param", ("scale_pos_weight",))
+_CLASSES = ("softmax_multiclass_param", ("num_class",))
+_RANKING = (
+    "lambdarank_param",
+    (
+        *("lambdarank_bias_norm", "lambdarank_normalization", "lambdarank_num_pair_per_sample"),
+        *("lambdarank_pair_method", "lambdarank_score_normalization", "lambdarank_unbiased", "ndcg_exp_gain"),
+    ),
+)
+_NOTHING = ("", ())
+
+# For each objective, the name of its block of settings, and their names.
+BLOCKS: dict[str, tuple[str, tuple[str, ...]]] = {
+    **dict.fromkeys(("reg:squarederror", "reg:gamma"), _WEIGHTED),
+    **dict.fromkeys(("reg:logistic", "binary:logistic", "binary:logitraw"), _WEIGHTED),
+    **dict.fromkeys(("multi:softmax", "multi:softprob"), _CLASSES),
+    **dict.fromkeys(("rank:ndcg", "rank:pairwise", "rank:map"), _RANKING),
+    **dict.fromkeys(("reg:squaredlogerror", "reg:absoluteerror", "binary:hinge", "survival:cox"), _NOTHING),
+    "count:poisson": ("poisson_regression_param", ("max_delta_step",)),
+    "reg:tweedie": ("tweedie_regression_param", ("tweedie_variance_power",)),
+    "reg:pseudohubererror": ("pseudo_huber_param", ("huber_slope",)),
+    "reg:quantileerror": ("quantile_loss_param", ("quantile_alpha",)),
+    "reg:expectileerror": ("expectile_loss_param", ("expectile_alpha",)),
+    "survival:aft": ("aft_loss_param", ("aft_loss_distribution", "aft_loss_distribution_scale")),
+}
+
+
+def spelt(value: Any) -> str:
+    """A setting as XGBoost holds it: a string, with the precision of float32."""
+    if isinstance(value, tuple):
+        return f"[{','.join(str(np.float32(item)) for item in value)}]"
+    if isinstance(value, float):
+        return str(np.float32(value)).removesuffix(".0")
+    return str(UNSET_PAIR_COUNT if value is None else int(value) if isinstance(value, bool) else value)
+
+
+def objective_section(params: Params) -> dict[str, Any]:
+    block, names = BLOCKS.get(params.objective, _NOTHING)
+    settings = {block: {name: spelt(getattr(params, name)) for name in names}} if block else {}
+    return dict(sorted((settings | {"name": params.objective}).items()))
+
+
+def position_bias(model: Model) -> dict[str, Array]:
+    """What XGBoost expects in the section of an unbiased ranking objective."""
+    params = model.params
+    if BLOCKS.get(params.objective) is not _RANKING or not params.lambdarank_unbiased:
+        return {}
+    return {name: model.objective_state.get(name, np.ones(0)).astype(np.float32) for name in POSITION_BIAS}
+
+
+def base_score(intercept: Array, params: Params) -> Array:
+    with np.errstate(over="ignore"):
+        return link_of(params).to_base_score(intercept).astype(np.float32)
+
+
+def model_section(model: Model, scores: Array) -> dict[str, str]:
+    params = model.params
+    classes = params.num_class if params.num_class in (1, model.outputs) or not model.forest.trees else 0
+    return {
+        "base_score": f"[{','.join(map(str, scores))}]",
+        "boost_from_average": spelt(params.boost_from_average and params.base_score is None),
+        "num_class": str(classes),
+        "num_feature": str(model.schema.columns),
+        "num_target": str(1 if classes > 1 else model.outputs),
+    }
+
+
+def forest_section(params: Params, trees: int) -> dict[str, str]:
+    return {"num_parallel_tree": str(params.num_parallel_tree), "num_trees": str(trees)}
+
+
+def read_objective(section: Section) -> dict[str, Any]:
+    """The section as parameters that a user might have written."""
+    name = section.get("name", str).replace("reg:linear", "reg:squarederror")
+    if name not in BLOCKS:
+        raise section.refuse("name", f"is {name[:100]!r}, which is not a known objective")
+    block_name, names = BLOCKS[name]
+    block = section.section(block_name, {})  # older releases had fewer settings, and fewer blocks
+    return {"objective": name} | {each: shortest(block.get(each, str)) for each in names if each in block}
+
+
+def shortest(text: str) -> str:
+    """XGBoost writes 0.7 as 0.699999988."""
+    try:
+        return text if text.lstrip("-").isdigit() else spelt(float(text))
+    except ValueError:
+        return text
+
+
+def read_features(section: Section) -> int:
+    return section.whole("num_feature", 0, MOST_FEATURES)
+
+
+def read_base_score(section: Section) -> tuple[Array, int]:
+    """A float32 score for each output, and the number of classes."""
+    classes, targets = (section.whole(name, 0, MOST_OUTPUTS, "0") for name in ("num_class", "num_target"))
+    if classes > 1 and targets > 1:
+        raise section.refuse("num_class", "and num_target are both above 1")
+    outputs = max(classes, targets, 1)
+    try:
+        scores = np.array(section.get("base_score", str).strip("[]").split(",", outputs), np.float32)
+    except ValueError:
+        raise section.refuse("base_score", "is not a number for each output") from None
+    if len(scores) not in (1, outputs) or not np.isfinite(scores).all():
+        raise section.refuse("base_score", f"is not a finite number for each of {outputs} outputs")
+    return scores.repeat(outputs // len(scores)), classes
+
+
+def check_outputs(params: Params, outputs: int) -> None:
+    """The objective of a trained model must be able to turn its margins into predictions."""
+    counts = {
+        "num_class": params.num_class,
+        "quantile_alpha": len(params.quantile_alpha),
+        "expectile_alpha": len(params.expectile_alpha),
+    }
+    for name in BLOCKS[params.objective][1]:
+        if counts.get(name, outputs) != outputs:
+            raise damaged(f"{name} stands for {counts[name]} outputs, but the model has {outputs}")

@@ -1,0 +1,117 @@
+"""From a model to the document that either encoding writes."""
+
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hornbeam.errors import HornbeamError
+from hornbeam.model.batches import batches
+from hornbeam.model.files import extras, task
+from hornbeam.model.files.columns import TreeTables
+from hornbeam.model.files.levels import cats_section
+from hornbeam.model.files.trees_out import NeedsFloat64, tree_table
+from hornbeam.model.links import link_of
+from hornbeam.model.model import Model
+from hornbeam.runtime import Array
+
+OUR_BOOSTER = "hornbeam"  # XGBoost refuses a booster that it does not know
+CODE_LIMIT = 1 << 24  # XGBoost holds codes as float32
+INTERCEPT_TOLERANCE = 1e-3  # of the spread of the trees
+CONSTANT_TOLERANCE = 1e-5  # of the intercept, where the trees have no spread
+
+
+class Contents(NamedTuple):
+    tables: TreeTables
+    scores: Array  # float32 `base_score`
+    obstacle: str | None  # why XGBoost would misread the model
+
+
+def contents(model: Model) -> Contents:
+    if model.params.objective not in task.BLOCKS:
+        raise HornbeamError(
+            f"The model cannot be saved: {model.params.objective!r} is not a known objective."
+        )
+    if not np.isfinite(model.intercept).all():
+        raise HornbeamError("The model cannot be saved: its intercept is not finite.")
+    scores = task.base_score(model.intercept, model.params)
+    try:
+        tables = _tables(model, wide=False)
+        obstacle = _large_code(tables) or _rounded_intercept(model, scores)
+    except NeedsFloat64 as found:
+        feature = model.schema.names[found.args[0]] if model.schema.names else found.args[0]
+        obstacle = f"feature {feature!r} is split between values that float32 cannot tell apart"
+    return Contents(tables if obstacle is None else _tables(model, wide=True), scores, obstacle)
+
+
+def _tables(model: Model, *, wide: bool) -> TreeTables:
+    return TreeTables(
+        tree_table(batch, model.schema.columns, wide=wide) for batch in batches(model.forest.trees)
+    )
+
+
+def _large_code(tables: TreeTables) -> str | None:
+    for table in tables:
+        codes = table.columns["categories"].values
+        if len(codes) and codes.max() >= CODE_LIMIT:
+            return f"the category code {codes.max()} is past XGBoost's limit of {CODE_LIMIT - 1}"
+    return None
+
+
+def _rounded_intercept(model: Model, scores: Array) -> str | None:
+    try:
+        errors = abs(link_of(model.params).to_margin(scores) - model.intercept)
+    except HornbeamError:  # a positive score was rounded to 0
+        errors = np.full(model.outputs, np.inf)
+    spreads = np.zeros(model.outputs)
+    for tree in model.forest.trees:
+        if (errors <= INTERCEPT_TOLERANCE * spreads).all():  # as it nearly always is after one round
+            return None
+        own = spreads[tree.output : tree.output + tree.weights.shape[1]]
+        np.maximum(own, tree.weights.max(axis=0) - tree.weights.min(axis=0), out=own)
+    constant = CONSTANT_TOLERANCE * np.maximum(abs(model.intercept), 1)
+    harmless = errors <= np.where(spreads > 0, INTERCEPT_TOLERANCE * spreads, constant)
+    if harmless.all():
+        return None
+    return f"float32 would move the intercept {model.intercept[harmless.argmin()]} by more than the trees can ignore"
+
+
+def document(model: Model) -> dict[str, Any]:
+    if extras.ATTRIBUTE in model.attributes:
+        raise HornbeamError(
+            f"The model cannot be saved: the attribute name {extras.ATTRIBUTE!r} is reserved."
+        )
+    tables, scores, obstacle = contents(model)
+    attributes = model.attributes | {extras.ATTRIBUTE: extras.write(model, _checksum(model, tables))}
+    learner = {
+        "attributes": dict(sorted(attributes.items())),
+        "feature_names": list(model.schema.names or ()),
+        "feature_types": list(model.schema.types or ()),
+        "gradient_booster": {"model": _forest(model, tables), "name": OUR_BOOSTER if obstacle else "gbtree"},
+        "learner_model_param": task.model_section(model, scores),
+        "objective": task.objective_section(model.params) | task.position_bias(model),
+    }
+    return {"learner": learner, "version": task.XGBOOST_VERSION}
+
+
+def _forest(model: Model, tables: TreeTables) -> dict[str, Any]:
+    forest = model.forest
+    section = {
+        "cats": cats_section(model.schema),
+        "gbtree_model_param": task.forest_section(model.params, len(forest.trees)),
+        "iteration_indptr": list(map(int, forest.round_starts)),
+        "tree_info": [int(tree.output) for tree in forest.trees],
+        "trees": tables,
+    }
+    if forest.scales.count(1.0) < len(forest.scales):
+        section["weight_drop"] = list(np.array(forest.scales, np.float32))
+    return section
+
+
+def _checksum(model: Model, tables: TreeTables) -> int:
+    checksum = 0
+    for table in tables:
+        for name in ("split_conditions", "leaf_weights"):
+            if name in table.columns:
+                checksum = zlib.crc32(table.columns[name].values, checksum)
+    return zlib.crc32(np.array(model.forest.scales, np.float32), checksum)
