@@ -5,7 +5,7 @@ import re
 
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError, suggestion
-from hornbeam.metrics import classification, regression
+from hornbeam.metrics import classification, curves, ranking, regression, survival
 from hornbeam.metrics.base import Metric, Request
 from hornbeam.params import Params
 from hornbeam.runtime.team import Team
@@ -26,7 +26,19 @@ METRICS: dict[str, type[Metric]] = {
     "error": classification.ErrorRate,
     "mlogloss": classification.ClassLogLoss,
     "merror": classification.ClassErrorRate,
+    "auc": curves.RocArea,
+    "aucpr": curves.PrecisionRecallArea,
+    "ams": curves.Significance,
+    "cox-nloglik": survival.CoxLikelihood,
+    "aft-nloglik": survival.FailureTimeLikelihood,
+    "interval-regression-accuracy": survival.IntervalAccuracy,
+    "ndcg": ranking.Ndcg,
+    "ndcg-": ranking.StrictNdcg,
+    "map": ranking.AveragePrecision,
+    "map-": ranking.StrictAveragePrecision,
+    "pre": ranking.Precision,
 }
+BY_QUERY: dict[str, type[Metric]] = {"auc": ranking.PairsInOrder, "aucpr": curves.QueryPrecisionRecallArea}
 
 NAME = re.compile(r"(?P<family>[^@]*?)(?:@(?P<argument>.*?))?(?P<minus>-?)", re.DOTALL)
 
@@ -57,7 +69,8 @@ def make_metric(name: str, params: Params, targets: Targets, outputs: int, team:
     if targets.rows == 0:
         raise HornbeamError(f"{name} cannot be measured on data with no rows.")
     number = None if argument is None else _number(argument, name)
-    return METRICS[key](Request(name, number, params, targets, outputs, team))
+    metric = BY_QUERY[key] if key in BY_QUERY and targets.query_starts is not None else METRICS[key]
+    return metric(Request(name, number, params, targets, outputs, team))
 
 
 def is_maximised(name: str) -> bool:

@@ -2,7 +2,7 @@
 
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError, suggestion
-from hornbeam.objectives import binary, positive, quantiles, regression, softmax
+from hornbeam.objectives import aft, binary, cox, positive, quantiles, ranking, regression, softmax
 from hornbeam.objectives.base import Objective
 from hornbeam.params import Params
 
@@ -22,6 +22,11 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "reg:tweedie": positive.Tweedie,
     "multi:softprob": softmax.Softmax,
     "multi:softmax": softmax.Softmax,
+    "survival:cox": cox.Cox,
+    "survival:aft": aft.FailureTime,
+    "rank:ndcg": ranking.Ndcg,
+    "rank:map": ranking.AveragePrecision,
+    "rank:pairwise": ranking.Pairwise,
 }
 
 

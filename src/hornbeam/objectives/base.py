@@ -40,7 +40,7 @@ class Objective(ABC):
                 raise HornbeamError(f"base_score has {len(scores)} values for {self.outputs} outputs.")
             return link_of(self.params).to_margin(np.broadcast_to(scores, self.outputs))
         if self.targets.base_margin is not None:
-            # The trees learn what base margins leave over, so a typical one must stand in where none is given.
+            # The trees learn what base margins leave over, so a typical one stands in where none is given.
             return self.means(self.targets.base_margin)
         return self.estimate_intercept(team)
 

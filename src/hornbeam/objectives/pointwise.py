@@ -173,5 +173,5 @@ class FollowsResiduals(Pointwise):
 
 
 def restoring_factor(typical_hessians: Array) -> Array:
-    """What to multiply a loss by when the labels' unit makes its hessians so small that nothing would split."""
+    """What to multiply a loss by when its labels' unit leaves hessians too small for any split."""
     return np.where(typical_hessians < SMALL_HESSIAN, 1 / np.maximum(typical_hessians, 1e-100), 1.0)

@@ -99,3 +99,18 @@ class RowMeans:
         self._tallies.fill(0)
         self._run()
         return sums.value_of(self._tallies) / (self._weight * len(self._by_output))
+
+
+class Column(Record):
+    function: Any
+    values: Array
+
+
+@compiled
+def _function_of_values(column: Column, _: int, row: int) -> Any:
+    return column.function(load(column.values, row))
+
+
+def mean_of(function: Any, values: Array, weights: Array | None, team: Team) -> Callable[[], float]:
+    """A call that gives the weighted mean of a compiled function of whatever `values` then holds."""
+    return RowMeans(_function_of_values, Column(function, values), (1, len(values)), weights, team).overall

@@ -1,0 +1,205 @@
+"""Metrics of the order of each query's rows. Tied scores get the mean over all their orders."""
+
+import math
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from hornbeam.errors import HornbeamError, warn
+from hornbeam.metrics.base import Measure, Metric, Request
+from hornbeam.model.links import unchanged
+from hornbeam.objectives.labels import ANY, BINARY, Domain
+from hornbeam.objectives.ordering import end_of_tie, ranked
+from hornbeam.objectives.queries import DEFAULT_CUT_OFF, Layout, Queries, grade_domain
+from hornbeam.objectives.rows import mean_of, runner
+from hornbeam.runtime import Array, Record, compiled
+
+
+class Rankings(Record):
+    score: Any  # compiled: (job, thread, gains, keys, mask) -> the query's value
+    layout: Layout
+    margins: Array  # (rows,)
+    gains: Array  # by position
+    discounts: Array  # by rank, as far as the cut-off
+    floors: Array  # by query: what to add to its value
+    values: Array
+    counts: Array  # (threads, longest) int32 scratch
+    parts: int
+
+
+@compiled
+def _score_queries(job: Rankings, part: int, thread: int) -> None:
+    layout = job.layout
+    for query in range(layout.part_starts[part], layout.part_starts[part + 1]):
+        first, end = layout.starts[query], layout.starts[query + 1]
+        keys, mask = ranked(job.margins, layout.rows[first:end], layout.keys[thread])
+        job.values[query] = job.floors[query] + job.score(job, thread, job.gains[first:end], keys, mask)
+
+
+class OverQueries(Metric):
+    """A weighted mean of a value for each query."""
+
+    maximised = takes_argument = True
+    score: Any
+    without_hits = 0.0  # the value of a query with no relevant row
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        request.need_one_output()
+        if request.targets.query_starts is None and request.targets.weights is not None:
+            raise HornbeamError(f"{self.name} needs weights by query, but the data has no qid or group.")
+        self.queries = Queries(request.targets, self.name, self.domain())
+        self.cut_off = min(self._cut_off(), self.queries.longest)
+
+    def _cut_off(self) -> int:
+        argument, params = self.request.argument, self.request.params
+        if argument is None:
+            return self.queries.longest if params.lambdarank_pair_method == "mean" else DEFAULT_CUT_OFF
+        if argument < 1 or not argument.is_integer():
+            raise HornbeamError(f"{self.name} needs a whole number of at least 1 after the @.")
+        return int(argument)
+
+    def domain(self) -> Domain:
+        return BINARY
+
+    @abstractmethod
+    def gains(self) -> Array: ...
+
+    def discounts(self) -> Array:
+        return np.ones(self.cut_off)
+
+    def weights(self) -> Array:
+        return self.queries.weights
+
+    def bind(self, margins: Array) -> Measure:
+        queries, team, weights = self.queries, self.request.team, self.weights()
+        if not weights.any():
+            warn(f"{self.name} is NaN, because no query has two different labels.")
+            return lambda: math.nan
+        layout, values = queries.layout(team), np.zeros(len(weights))
+        floors = np.where(queries.totals(queries.labels) > 0, 0.0, self.without_hits)
+        counts, parts = np.empty((len(layout.keys), queries.longest), np.int32), len(layout.part_starts) - 1
+        arrays = margins[0], self.gains(), self.discounts(), floors, values, counts
+        job = Rankings(type(self).score, layout, *arrays, parts)
+        run, mean = runner(_score_queries, job, team), mean_of(unchanged, values, weights, team)
+
+        def measure() -> float:
+            run()
+            return mean()
+
+        return measure
+
+
+@compiled
+def _total_gain(gains: Any, keys: Any, mask: int) -> float:
+    total = 0.0
+    for key in keys:
+        total += gains[key & mask]
+    return total
+
+
+class DiscountedGain(OverQueries):
+    @staticmethod
+    @compiled
+    def score(job: Rankings, thread: int, gains: Any, keys: Any, mask: int) -> float:
+        value, first, cut_off = 0.0, 0, min(len(job.discounts), len(keys))
+        while first < cut_off:
+            end = end_of_tie(keys, first, mask)
+            gain = _total_gain(gains, keys[first:end], mask) / (end - first)
+            for discount in job.discounts[first:end]:
+                value += gain * discount
+            first = end
+        return value
+
+
+class Precision(DiscountedGain):
+    def gains(self) -> Array:
+        return self.queries.shares(self.queries.labels, np.minimum(self.queries.sizes, self.cut_off))
+
+
+class StrictNdcg(DiscountedGain):
+    def domain(self) -> Domain:
+        return grade_domain(self.request.params)
+
+    def gains(self) -> Array:
+        return self.queries.normalised_gains(self.request.params, self.cut_off)
+
+    def discounts(self) -> Array:
+        return self.queries.discounts[: self.cut_off]
+
+
+class Ndcg(StrictNdcg):
+    without_hits = 1.0
+
+
+class StrictAveragePrecision(OverQueries):
+    @staticmethod
+    @compiled
+    def score(job: Rankings, thread: int, gains: Any, keys: Any, mask: int) -> float:
+        value, hits, first, cut_off = 0.0, 0.0, 0, min(len(job.discounts), len(keys))
+        while first < cut_off:
+            end = end_of_tie(keys, first, mask)
+            tied_hits = _total_gain(gains, keys[first:end], mask)
+            # Given a hit at one rank of the tie, each earlier rank of it holds one with this chance.
+            others = (tied_hits - 1.0) / max(end - first - 1, 1)
+            for rank in range(first, min(end, cut_off)):
+                value += tied_hits / (end - first) * (hits + 1.0 + (rank - first) * others) / (rank + 1)
+            hits, first = hits + tied_hits, end
+        return value / max(1.0, min(_total_gain(gains, keys, mask), float(cut_off)))
+
+    def gains(self) -> Array:
+        return self.queries.labels
+
+
+class AveragePrecision(StrictAveragePrecision):
+    without_hits = 1.0
+
+
+class OverMixedQueries(OverQueries):
+    """Queries with only one label have no order to get right, and are left out."""
+
+    def weights(self) -> Array:
+        return np.asarray(self.queries.weights * (self.queries.totals(self.queries.higher_grades) > 0))
+
+
+@compiled
+def _count_worse(counts: Any, grades: Any, keys: Any, mask: int) -> int:
+    """Summed over `keys`, how many rows in the Fenwick tree `counts` have a lower label."""
+    found = 0
+    for key in keys:
+        node = int(grades[key & mask]) + 1
+        while node < len(counts):
+            found, node = found + counts[node], node + (node & -node)
+    return found
+
+
+class PairsInOrder(OverMixedQueries):
+    """The share of pairs with different labels that the scores put in order."""
+
+    def domain(self) -> Domain:
+        return ANY
+
+    def gains(self) -> Array:
+        return self.queries.higher_grades.astype(np.float64)
+
+    @staticmethod
+    @compiled
+    def score(job: Rankings, thread: int, grades: Any, keys: Any, mask: int) -> float:
+        lowest = 0.0
+        for grade in grades:
+            lowest = max(lowest, grade)
+        counts = job.counts[thread][0 : int(lowest) + 1]
+        counts[:] = 0
+        twice_wrong = first = 0
+        while first < len(keys):
+            tie = keys[first : end_of_tie(keys, first, mask)]
+            twice_wrong += _count_worse(counts, grades, tie, mask)
+            for key in tie:
+                node = int(grades[key & mask])
+                while node > 0:
+                    counts[node] += 1
+                    node &= node - 1
+            twice_wrong += _count_worse(counts, grades, tie, mask)  # now with the tie, whose pairs count half
+            first += len(tie)
+        return 1.0 - twice_wrong / (2.0 * max(_count_worse(counts, grades, keys, mask), 1))

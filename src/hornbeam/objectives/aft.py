@@ -1,0 +1,141 @@
+"""The accelerated failure time model: log(time) = margin + scale · noise, with the time known to an interval."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from hornbeam.data.gradients import Gradients
+from hornbeam.data.targets import Targets
+from hornbeam.errors import HornbeamError
+from hornbeam.model.links import mapped
+from hornbeam.objectives.base import LEAST_GAIN, Objective
+from hornbeam.objectives.labels import variance
+from hornbeam.objectives.noise import NOISES, Noise
+from hornbeam.objectives.pointwise import LEAST_HESSIAN
+from hornbeam.objectives.rows import LANES, load, part_count, runner, store32
+from hornbeam.params import Params
+from hornbeam.runtime import Array, Record, compiled, select, simd, sums
+from hornbeam.runtime.elementary import TINY, clamp, expm1, log
+from hornbeam.runtime.team import Team, share
+
+OPEN = 1e100  # the logarithm of a bound that is infinite, or minus that of a bound of 0
+NARROWEST = 1e-9  # an interval of log times narrower than this is an exact time
+FAR, OUT_OF_REACH = 30.0, 100.0  # in units of the scale
+LARGEST_DERIVATIVE = 15.0
+LONGEST_STEP = 16.0  # in units of the scale
+
+
+def checked_bounds(targets: Targets, user: str) -> tuple[Array, Array]:
+    lower, upper = targets.lower_bound, targets.upper_bound
+    if lower is None or upper is None:
+        raise HornbeamError(f"{user} needs label_lower_bound and label_upper_bound, but the data lacks them.")
+    if not (valid := (lower <= upper) & (upper > 0) & (lower < np.inf)).all():
+        row = valid.argmin()
+        raise HornbeamError(
+            f"{user} needs a finite lower bound and an upper bound that is above 0 and no less, "
+            f"but row {row} has the bounds {lower[row]:.10g} and {upper[row]:.10g}."
+        )
+    return lower, upper
+
+
+class Lifetimes(Record):
+    lower: Array  # logarithms of the bounds
+    upper: Array
+    noise: Noise
+    scale: float
+
+    @classmethod
+    def of(cls, params: Params, targets: Targets, user: str) -> Self:
+        lower, upper = checked_bounds(targets, user)
+        lower = np.where(lower > 0, mapped(log, lower), -OPEN)
+        upper = np.where(upper < np.inf, mapped(log, upper), OPEN)
+        upper = np.where(upper - lower < NARROWEST, lower, upper)
+        return cls(lower, upper, NOISES[params.aft_loss_distribution], params.aft_loss_distribution_scale)
+
+
+@compiled
+def standardised(times: Lifetimes, margins: Any, row: int) -> tuple[Any, Any, Any]:
+    """Whether each time is exact, and its bounds as values of the noise."""
+    margin, lower, upper = load(margins, row), load(times.lower, row), load(times.upper, row)
+    return lower == upper, (lower - margin) * (1.0 / times.scale), (upper - margin) * (1.0 / times.scale)
+
+
+@compiled
+def within_reach(lower: Any, upper: Any) -> tuple[Any, Any]:
+    """The interval, moved until its nearer end is no more than `FAR` out, where nothing underflows."""
+    shift = max(lower - FAR, 0.0) + min(upper + FAR, 0.0)
+    return clamp(lower - shift, -OUT_OF_REACH, FAR), clamp(upper - shift, -FAR, OUT_OF_REACH)
+
+
+@compiled
+def hazard_between(noise: Noise, lower: Any, upper: Any) -> Any:
+    return max(noise.cumulative(upper) - noise.cumulative(lower), TINY)
+
+
+@compiled
+def _censored_derivatives(noise: Noise, lower: Any, upper: Any, bounded: bool) -> tuple[Any, Any]:
+    """Differentiate Λ(lower) − log(1 − exp(Λ(lower) − Λ(upper))), twice, as both ends move together."""
+    hazard, slope = noise.hazard(lower)
+    if not bounded:
+        return hazard, slope
+    upper_hazard, upper_slope = noise.hazard(upper)
+    odds = select(upper < OUT_OF_REACH, 1.0 / expm1(hazard_between(noise, lower, upper)), 0.0)
+    rise = upper_hazard - hazard
+    pull = odds * rise
+    return hazard - pull, slope - odds * (upper_slope - slope) + pull * (pull + rise)
+
+
+class Fitting(Record):
+    times: Lifetimes
+    gradients: Gradients
+    parts: int
+
+
+@compiled
+def _differentiate(job: Fitting, part: int, thread: int) -> None:
+    times, gradients, per_scale = job.times, job.gradients, 1.0 / job.times.scale
+    first, end = share(len(times.lower), part, job.parts)
+    for row in range(first, end, LANES):
+        exact, lower, upper = standardised(times, gradients.margins[0], row)
+        _, exact_first, exact_second = times.noise.density(lower)
+        lower, upper = within_reach(lower, upper)
+        bounded = simd.bits(~exact & (upper < OUT_OF_REACH)) != 0
+        censored_first, censored_second = _censored_derivatives(times.noise, lower, upper, bounded)
+        slope = select(exact, exact_first, censored_first) * per_scale
+        curvature = select(exact, exact_second, censored_second) * (per_scale * per_scale)
+        grad = clamp(-slope, -LARGEST_DERIVATIVE, LARGEST_DERIVATIVE)
+        # In a straight tail the curvature vanishes and the slope does not, so a Newton step has no bound.
+        hess = max(curvature, abs(grad) * (per_scale / LONGEST_STEP))
+        store32(gradients.grad[0], row, grad)
+        store32(gradients.hess[0], row, clamp(hess, LEAST_HESSIAN, LARGEST_DERIVATIVE))
+
+
+class FailureTime(Objective):
+    default_metric = "aft-nloglik"
+
+    def __init__(self, params: Params, targets: Targets) -> None:
+        super().__init__(params, targets)
+        self.times = Lifetimes.of(params, targets, self.name)
+
+    def _typical_log_times(self) -> tuple[Array, Array]:
+        """The middle of each interval or its one closed end, and weights that leave out rows with neither."""
+        lower, upper = self.times.lower, self.times.upper
+        middles = (np.where(lower > -OPEN, lower, upper) + np.where(upper < OPEN, upper, lower)) / 2
+        weights = ((lower > -OPEN) | (upper < OPEN)) * (1.0 if self.weights is None else self.weights)
+        if not weights.any():
+            raise HornbeamError(f"{self.name} has nothing to learn: every row is bounded by 0 and infinity.")
+        return middles, weights
+
+    @property
+    def least_gain(self) -> float:
+        return LEAST_GAIN * min(1.0, variance(*self._typical_log_times()) or 1.0)
+
+    def estimate_intercept(self, team: Team) -> Array:
+        return np.array([sums.mean(*self._typical_log_times())])
+
+    def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
+        run = runner(
+            _differentiate, Fitting(self.times, gradients, part_count(4 * self.targets.rows, team)), team
+        )
+        return lambda round_number: run()

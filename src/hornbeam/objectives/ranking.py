@@ -1,0 +1,152 @@
+"""LambdaMART for NDCG, for average precision and for the number of pairs in order."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.gradients import Gradients
+from hornbeam.data.targets import Targets
+from hornbeam.errors import HornbeamError
+from hornbeam.objectives import pairs
+from hornbeam.objectives.base import Objective
+from hornbeam.objectives.labels import ANY, BINARY, Domain
+from hornbeam.objectives.pointwise import LEAST_HESSIAN
+from hornbeam.objectives.queries import DEFAULT_CUT_OFF, Queries, grade_domain
+from hornbeam.objectives.rows import runner
+from hornbeam.params import Params
+from hornbeam.runtime import Array, aligned, sums
+from hornbeam.runtime.draws import stream
+from hornbeam.runtime.elementary import exp, log
+from hornbeam.runtime.team import Team
+
+LONGEST_QUERY = 2**24  # ranks are held in float32
+MOST_PARTNERS = 10_000
+BIAS_NAMES = ("ti+", "tj-")  # as in XGBoost's files
+UNUSED = np.empty(0, np.int64)
+
+
+class LambdaMart(Objective):
+    measure = "ndcg"
+    set_changes: Any
+
+    def __init__(self, params: Params, targets: Targets) -> None:
+        super().__init__(params, targets)
+        if targets.query_starts is None:
+            raise HornbeamError(f"{self.name} needs queries: give the data qid or group. One group is fine.")
+        self.queries = Queries(targets, self.name, self.domain())
+        self.drawn = params.lambdarank_pair_method == "mean"
+        self.count = params.lambdarank_num_pair_per_sample or (1 if self.drawn else DEFAULT_CUT_OFF)
+        self._check_limits()
+        self.default_metric = self.measure if self.drawn else f"{self.measure}@{self.count}"
+        if self.weights is not None:
+            weights = self.queries.weights
+            self.weights = self.weights * (np.count_nonzero(weights) / sums.total(weights))
+        if params.lambdarank_unbiased:
+            tracked = min(self.count, max(self.queries.longest, DEFAULT_CUT_OFF))
+            tracked = min(self.queries.longest, DEFAULT_CUT_OFF) if self.drawn else tracked
+            self._tracked = tracked
+            self.state.update({name: np.ones(tracked) for name in BIAS_NAMES})
+
+    def _check_limits(self) -> None:
+        if self.queries.longest > LONGEST_QUERY:
+            raise HornbeamError(f"A query has {self.queries.longest} rows; the limit is {LONGEST_QUERY}.")
+        if self.drawn and self.count > MOST_PARTNERS:
+            raise HornbeamError(
+                f"lambdarank_num_pair_per_sample is {self.count}; with drawn pairs the limit is {MOST_PARTNERS}."
+            )
+
+    @abstractmethod
+    def domain(self) -> Domain: ...
+
+    @abstractmethod
+    def gains(self) -> Array:
+        """By position. See `pairs` for their meaning."""
+
+    def estimate_intercept(self, team: Team) -> Array:
+        return np.zeros(1)  # only differences between scores count
+
+    def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
+        job = self._pairing(gradients, team)
+        run = runner(pairs.differentiate, job, team)
+
+        def fill(round_number: int) -> None:
+            if self.drawn:
+                job.draws.key[0] = stream(self.params.seed, f"pairs {round_number}")
+            if job.unbiased:
+                self._read_biases(job.biases)
+            run()
+            if job.unbiased:
+                self._learn_biases(job.biases)
+
+        return fill
+
+    def _pairing(self, gradients: Gradients, team: Team) -> pairs.Pairing:
+        queries, params = self.queries, self.params
+        layout = queries.layout(team)
+        threads, width = len(layout.keys), (queries.longest // 16 + 1) * 16
+        grading = (queries.by_label, queries.grades, queries.grade_starts) if self.drawn else (UNUSED,) * 3
+        tracked, costed = (self._tracked, len(queries.rows)) if params.lambdarank_unbiased else (0, 0)
+        return pairs.Pairing(
+            layout=layout,
+            gradients=gradients,
+            gains=self.gains().astype(np.float32),
+            discounts=queries.discounts,
+            set_changes=type(self).set_changes,
+            add_pairs=pairs.drawn_pairs if self.drawn else pairs.top_pairs,
+            count=self.count,
+            lanes=1 if self.drawn else pairs.LANES,
+            draws=pairs.Draws(*grading, np.empty((threads, width), np.int32), np.zeros(1, np.int64)),
+            unbiased=params.lambdarank_unbiased,
+            biases=pairs.Biases(np.ones((2, tracked)), np.zeros((2, costed), np.float32)),
+            normalise=params.lambdarank_normalization,
+            normalise_scores=params.lambdarank_score_normalization,
+            work=aligned((threads, pairs.WORK_ROWS, width), np.float32, zeroed=True),
+            parts=len(layout.part_starts) - 1,
+        )
+
+    def _read_biases(self, biases: pairs.Biases) -> None:
+        for factors, name in zip(biases.factors, BIAS_NAMES, strict=True):
+            known = self.state[name][: len(factors)]
+            factors[: len(known)] = known
+
+    def _learn_biases(self, biases: pairs.Biases) -> None:
+        """A place's bias is its cost over the first place's, drawn towards 1 by a root."""
+        queries, root = self.queries, 1 + self.params.lambdarank_bias_norm
+        for factors, costs, name in zip(biases.factors, biases.costs, BIAS_NAMES, strict=True):
+            weighted = costs if self.weights is None else costs * queries.weights[queries.query_of]
+            totals = np.bincount(queries.place, weighted, len(factors))[: len(factors)]
+            if totals[0] > LEAST_HESSIAN:
+                self.state[name] = np.where(totals > 0, exp(log(totals / totals[0]) / root), 0.0)
+
+
+class Ndcg(LambdaMart):
+    set_changes = staticmethod(pairs.discount_changes)
+
+    def domain(self) -> Domain:
+        return grade_domain(self.params)
+
+    def gains(self) -> Array:
+        return self.queries.normalised_gains(self.params, self.queries.longest if self.drawn else self.count)
+
+
+class AveragePrecision(LambdaMart):
+    measure = "map"
+    set_changes = staticmethod(pairs.precision_changes)
+
+    def domain(self) -> Domain:
+        return BINARY
+
+    def gains(self) -> Array:
+        return self.queries.shares(self.queries.labels, self.queries.totals(self.queries.labels))
+
+
+class Pairwise(LambdaMart):
+    set_changes = staticmethod(pairs.constant_changes)
+
+    def domain(self) -> Domain:
+        return ANY
+
+    def gains(self) -> Array:
+        return -self.queries.higher_grades
