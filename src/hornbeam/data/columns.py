@@ -120,6 +120,5 @@ def _is_hashable(value: Any) -> bool:
 
 
 def _not_a_feature(value: Any) -> UnreadableType:
-    return UnreadableType(
-        f"each argument must be a string, a number or a time, not the {type(value).__name__} {reprlib.repr(value)}."
-    )
+    found = f"the {type(value).__name__} {reprlib.repr(value)}"
+    return UnreadableType(f"each argument must be a string, a number or a time, not {found}.")

@@ -36,20 +36,20 @@ def sorted_levels(levels: set[Any], label: str, *, after: Sequence[Any] = ()) ->
 def code_table(levels: Sequence[Any], schema: Schema, column: int) -> list[float]:
     """The schema's code for each of `levels`, NaN where it has none, and a last NaN for position -1."""
     known = schema.codes[column]
-    return [*(known.get(level, math.nan) for level in levels), math.nan]
+    return [known.get(level, math.nan) for level in levels] + [math.nan]
 
 
-def encode(columns: list[Column], schema: Schema, missing: float) -> Dense:
+def encode(columns: list[Column], schema: Schema) -> Dense:
     """A column-major table of `columns`, which have been matched to the schema's."""
     wide = any(column.kind != "c" and float_type(column.values) == FLOAT64 for column in columns)
     cells = np.empty((len(columns), len(columns[0].values)), FLOAT64 if wide else FLOAT32)
-    marked = not math.isnan(missing)
+    marked = not math.isnan(schema.missing)
     for index, (kind, values, levels) in enumerate(columns):
         if kind == "c":
             codes = np.array(code_table(levels, schema, index), cells.dtype)
             codes.take(values, out=cells[index], mode="wrap")
         elif marked and kind not in TIMES:
-            cells[index] = without_marker(as_floats(values), missing)
+            cells[index] = without_marker(as_floats(values), schema.missing)
         else:
             cells[index] = values
     return Dense.of(cells.T)

@@ -25,11 +25,8 @@ def float_type(values: Array) -> np.dtype:
         return FLOAT32 if size <= 4 else FLOAT64
     if size <= 2 or not values.size:
         return FLOAT32
-    return (
-        FLOAT32
-        if -EXACT_IN_FLOAT32 <= int(values.min()) <= int(values.max()) <= EXACT_IN_FLOAT32
-        else FLOAT64
-    )
+    low, high = (values.item(),) * 2 if values.size == 1 else (int(values.min()), int(values.max()))
+    return FLOAT32 if low >= -EXACT_IN_FLOAT32 and high <= EXACT_IN_FLOAT32 else FLOAT64
 
 
 def unreadable(dtype: Any) -> UnreadableType:
@@ -66,10 +63,9 @@ def without_marker(values: Array, missing: float) -> Array:
     found = values == np.float64(missing)
     with np.errstate(over="ignore"):
         rounded = float(np.float32(missing))
-    # A marker such as -999.9 or 1e30 was rounded if the data was ever float32. One such as 2^31 - 1 is exact.
-    if rounded != missing and math.isfinite(rounded) and not (missing.is_integer() and abs(missing) < 2**53):
-        found |= values == rounded
-    elif values.dtype == FLOAT32 and EXACT_IN_FLOAT32 < abs(rounded) < math.inf:
+    # A marker such as -999.9 or 1e30 was rounded if the data was ever float32. Integers stay distinct.
+    exact = missing.is_integer() and abs(missing) < 2**53 and values.dtype == FLOAT64
+    if rounded != missing and math.isfinite(rounded) and rounded != 0 and not exact:
         found |= values == rounded
     return with_gaps(values, found) if found.any() else values
 

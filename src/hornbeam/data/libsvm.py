@@ -13,7 +13,7 @@ from hornbeam.errors import HornbeamError
 
 
 def read_libsvm(location: str | os.PathLike[str], **options: Any) -> Dataset:
-    """Read `path` or `path?format=libsvm`. Indices are column numbers; `options` are those of `read_table`."""
+    """Read `path` or `path?format=libsvm`. Indices are column numbers. `options` go to `read_table`."""
     from sklearn.datasets import load_svmlight_file
 
     path = _path_of(os.fspath(location))

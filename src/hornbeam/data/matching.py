@@ -1,7 +1,7 @@
 """Matching data to the columns that a model was trained on: columns by name, levels by value."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -36,7 +36,7 @@ INTERCHANGEABLE = {("levels", "codes"), ("codes", "number"), ("number", "codes")
 def conform(
     table: Table, its_schema: Schema, model_schema: Schema, *, validate_features: bool = True
 ) -> Table:
-    """`table` with the model's column order, codes and meaning of missing. It is copied only if it changes."""
+    """`table` with the model's column order, codes and meaning of missing. Only a change makes a copy."""
     if its_schema is model_schema:
         return table
     if its_schema.open_ended and isinstance(table, Sparse) and table.columns < model_schema.columns:
@@ -55,7 +55,7 @@ def conform(
     return with_absent(table, model_schema.sparse_absent, missing)
 
 
-def conform_columns(columns: list[Column], schema: Schema, missing: float, marked: Sequence[int]) -> Dense:
+def conform_columns(columns: list[Column], schema: Schema, marked: Container[int]) -> Dense:
     """A table of columns that are in the schema's order. The user has `marked` some as holding codes."""
     columns, given_codes = list(columns), []
     for index, column in enumerate(columns):
@@ -64,11 +64,11 @@ def conform_columns(columns: list[Column], schema: Schema, missing: float, marke
         if found == "number" and (trained == "codes" or index in marked):
             found = "codes"
             given_codes.append(index)
-        if found != trained and (trained, found) not in INTERCHANGEABLE:
+        if _conflict(trained, found):
             if not column.is_empty():
                 raise _mismatch(schema, index, found)
             columns[index] = Column("float", np.full(len(column.values), np.nan, np.float32))
-    table = encode(columns, schema, missing)
+    table = encode(columns, schema)
     cells = table.matrix.T
     for index in given_codes:
         check_codes(cells[index], schema.label(index))
@@ -84,10 +84,8 @@ def extend_schema(model_schema: Schema, new_schema: Schema) -> Schema:
     levels = dict(model_schema.levels)
     for column, source in enumerate(column_order(new_schema.names, new_schema.columns, model_schema, False)):
         if column in levels and source in new_schema.levels:
-            if unseen := new_schema.codes[source].keys() - model_schema.codes[column].keys():
-                levels[column] = sorted_levels(
-                    unseen, model_schema.label(column), after=levels[column].tolist()
-                )
+            unseen = new_schema.codes[source].keys() - model_schema.codes[column].keys()
+            levels[column] = sorted_levels(unseen, model_schema.label(column), after=levels[column].tolist())
     return replace(model_schema, levels=levels)
 
 
@@ -143,9 +141,8 @@ def _recoded(table: Table, its_schema: Schema, schema: Schema, order: Sequence[i
                 assert isinstance(table, Dense)
                 recoded = table.matrix.copy(order="K") if recoded is None else recoded
                 _recode_column(recoded[:, column], levels, schema, column)
-        elif trained != found and (trained, found) not in INTERCHANGEABLE:
-            if isinstance(table, Sparse) or not np.isnan(table.matrix[:, column]).all():
-                raise _mismatch(schema, column, found)
+        elif _conflict(trained, found) and not _is_empty(table, column):
+            raise _mismatch(schema, column, found)
     return table if recoded is None else Dense.of(recoded)
 
 
@@ -155,11 +152,19 @@ def _recode_column(codes: Array, levels: list[object], schema: Schema, column: i
     warn_if_all_unknown(Column("c", positions, levels), codes, schema, column)
 
 
+def _conflict(trained: str, found: str) -> bool:
+    return trained != found and (trained, found) not in INTERCHANGEABLE
+
+
+def _is_empty(table: Table, column: int) -> bool:
+    return isinstance(table, Dense) and bool(np.isnan(table.matrix[:, column]).all())
+
+
 def _mismatch(schema: Schema, column: int, found: str) -> HornbeamError:
     trained = schema.meaning(column)
     return HornbeamError(
-        f"{schema.label(column)} held {DESCRIPTIONS[trained]} in training, but now holds {DESCRIPTIONS[found]}."
-        + ADVICE.get((trained, found), "")
+        f"{schema.label(column)} held {DESCRIPTIONS[trained]} in training, "
+        f"but now holds {DESCRIPTIONS[found]}.{ADVICE.get((trained, found), '')}"
     )
 
 
@@ -171,9 +176,7 @@ def _other_names(names: tuple[str, ...], expected: tuple[str, ...]) -> HornbeamE
         f"{fault} {_some(found)}" for fault, found in (("lacks", lacking), ("also has", extra)) if found
     ]
     advice = suggestion(extra[0], lacking) if extra else ""
-    return HornbeamError(
-        f"The feature names differ from those in training: the data {' and '.join(faults)}.{advice}"
-    )
+    return HornbeamError(f"The feature names differ from training: the data {' and '.join(faults)}.{advice}")
 
 
 def _some(names: list[str]) -> str:

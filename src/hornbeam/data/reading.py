@@ -50,7 +50,7 @@ def read_table(
     table: Table
     if isinstance(found, Frame) and isinstance(found.body, list):
         schema = _describe(found.names, found.body, missing)
-        table = encode(found.body, schema, missing)
+        table = encode(found.body, schema)
     else:
         table, schema = _numbers(found)
         table = mark_missing(table, missing)
@@ -82,12 +82,15 @@ def read_like(
     if type(data) is np.ndarray and schema.is_plain and _is_ready(data, schema.columns):
         return Dense.of(data)
     found = _open(data, copy=False)
-    if isinstance(found, Frame) and isinstance(found.body, list):
-        columns = found.body
-        order = column_order(found.names, len(columns), schema, validate_features)
-        types = checked_types(feature_types, len(columns))
-        marked = [index for index, source in enumerate(order) if types[source] == "c"] if types else []
-        return conform_columns([columns[source] for source in order], schema, schema.missing, marked)
+    if isinstance(found, Frame):
+        names, body, _ = found
+        if isinstance(body, list):
+            order = column_order(names, len(body), schema, validate_features)
+            types = checked_types(feature_types, len(body))
+            marked = {index for index, source in enumerate(order) if types[source] == "c"} if types else ()
+            return conform_columns([body[source] for source in order], schema, marked)
+        if schema.is_plain and names and names == schema.names:
+            return Dense.of(body)
     table, its_schema = _numbers(found)
     if feature_types is not None:
         table = mark_missing(table, schema.missing)
@@ -168,7 +171,7 @@ def _parsed(text: Array) -> Array:
         return text.astype(np.float64)
     except ValueError as error:
         raise UnreadableType(
-            f"An array of strings must spell numbers ({error}). Pass categories in a frame or an object array."
+            f"An array of strings must spell numbers ({error}). Put categories in a frame or object array."
         ) from None
 
 
@@ -201,4 +204,4 @@ def _describe(names: tuple[str, ...] | None, columns: list[Column], missing: flo
     }
     times = {index: column.kind for index, column in enumerate(columns) if column.kind in TIMES}
     types = tuple("float" if column.kind in TIMES else column.kind for column in columns)
-    return Schema(len(columns), names, types, levels, times=times)
+    return Schema(len(columns), names, types, levels, missing, times=times)

@@ -75,6 +75,8 @@ class Schema:
     def from_json(cls, document: Any) -> Self:
         try:
             columns = document["columns"]
+            if not isinstance(document["types"], list | None):
+                raise TypeError("the types are not a list")
             schema = cls(
                 columns,
                 checked_names(document["names"], columns),

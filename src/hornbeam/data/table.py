@@ -1,6 +1,6 @@
 """The two forms in which kernels read features. In both, NaN is missing and a category is its code."""
 
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 from hornbeam.runtime import Array, Record
 

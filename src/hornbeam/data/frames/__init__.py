@@ -1,6 +1,7 @@
 """Data frames. Each library has a reader of its own, which uses that library's fast routines."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -25,8 +26,8 @@ class Frame(NamedTuple):
 def read_frame(data: Any) -> Frame | None:
     """Read a frame, a series or a dict of columns. Anything else gives None."""
     for ancestor in type(data).__mro__:
-        if reader := READERS.get(ancestor.__module__.partition(".")[0]):
-            frame: Frame = _reader(reader)(data)
+        if module := READERS.get(ancestor.__module__.partition(".")[0]):
+            frame: Frame = reader(module).read(data)
             return frame
     if isinstance(data, Mapping):
         return _read_mapping(data)
@@ -47,8 +48,10 @@ def read_columns(
     return Frame(names, columns)
 
 
-def _reader(module: str) -> Any:
-    return import_module(f"{__name__}.{module}").read
+@cache
+def reader(module: str) -> Any:
+    """Each reader imports its library, so it is loaded only for a frame of that library."""
+    return import_module(f"{__name__}.{module}")
 
 
 def _read_mapping(data: Mapping[Any, Any]) -> Frame:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from hornbeam.data.columns import Column, categorical, from_array, from_distinct, from_objects
 from hornbeam.data.floats import FEATURE_TYPE, float_type
-from hornbeam.data.frames import Frame, read_columns
+from hornbeam.data.frames import Frame, read_columns, reader
 from hornbeam.runtime import Array
 
 FEW_ROWS = 8  # up to here, looking at each value beats setting up a hash table
@@ -32,7 +32,10 @@ def read(frame: Any) -> Frame:
 def _names(labels: Any) -> tuple[str, ...]:
     if isinstance(labels, pd.MultiIndex):
         return tuple(" ".join(map(str, label)) for label in labels)
-    return tuple(map(str, np.asarray(labels).tolist() if labels.dtype.kind == "O" else labels))
+    array = labels.array
+    if isinstance(array, pd.arrays.ArrowStringArray):
+        return tuple(map(str, array.__arrow_array__().to_pylist()))
+    return tuple(map(str, labels.tolist()))
 
 
 def _matrix(blocks: list[tuple[Array, Array]], shape: tuple[int, int]) -> Array:
@@ -45,6 +48,8 @@ def _matrix(blocks: list[tuple[Array, Array]], shape: tuple[int, int]) -> Array:
 
 
 def _types(blocks: list[tuple[Array, Array]], columns: int) -> tuple[str, ...]:
+    if len(blocks) == 1:
+        return (FEATURE_TYPE[blocks[0][1].dtype.kind],) * columns
     types = np.empty(columns, object)
     for positions, values in blocks:
         types[positions] = FEATURE_TYPE[values.dtype.kind]
@@ -57,9 +62,7 @@ def _column(array: Any) -> Column:
     if isinstance(array, pd.Categorical):
         return _categorical(array)
     if isinstance(array, pd.arrays.ArrowExtensionArray):
-        from hornbeam.data.frames.arrow_frames import read_column
-
-        return read_column(array.__arrow_array__())
+        return reader("arrow_frames").read_column(array.__arrow_array__())
     if isinstance(array, pd.arrays.IntegerArray | pd.arrays.FloatingArray | pd.arrays.BooleanArray):
         return from_array(array.to_numpy(array.dtype.numpy_dtype, na_value=0), array.isna())
     if isinstance(array, pd.arrays.PeriodArray):
