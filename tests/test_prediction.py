@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from hornbeam.data.table import Dense
 from hornbeam.errors import HornbeamError
 from hornbeam.model.predict import Predictor, TreeAdder
+from hornbeam.model.prepared import PreparedTrees
 from hornbeam.runtime.team import Team
 
 LAYOUTS = {
@@ -35,6 +36,12 @@ def rng():
     return np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True, params=["walked", "tiled"])
+def path(request, monkeypatch):
+    """Which path serves a call depends on costs, so each test takes both."""
+    monkeypatch.setattr(PreparedTrees, "_tiles_repay", lambda *_: request.param == "tiled")
+
+
 def case(rng, shape, rows, dtype=np.float32):
     model = random_model(rng, **SHAPES[shape])
     return model, random_matrix(rng, rows, model.schema.columns, SHAPES[shape].get("categorical", ()), dtype)
@@ -51,7 +58,7 @@ def test_margins_and_leaves_have_the_bits_of_a_plain_walk(rng, shape, layout):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_values_next_to_a_threshold_fall_on_its_two_sides(rng, dtype):
-    model = random_model(rng, columns=1)
+    model = random_model(rng, columns=1, rounds=60)
     near = np.concatenate([tree.nodes["threshold"] for tree in model.forest.trees]).astype(dtype)
     matrix = np.concatenate([near, np.nextafter(near, dtype(np.inf)), np.nextafter(near, dtype(-np.inf))])[
         :, None

@@ -81,7 +81,7 @@ def lower_bound(items: Array, first: int, count: int, wanted: int) -> int:
 def in_set(sets: Array, first_bit: int, limit: int, code: int) -> int:
     """1 if a split's set holds `code`. A negative limit marks a list of that many codes instead of bits."""
     if limit < 0:
-        return np.int64(sets[lower_bound(sets, first_bit >> 5, -limit, code)] == code)
+        return select(sets[lower_bound(sets, first_bit >> 5, -limit, code)] == code, 1, 0)
     bit = first_bit + min(code, limit)
     return (sets[bit >> 5] >> (bit & 31)) & 1
 
@@ -200,3 +200,8 @@ class Flattener:
 
 def has_categories(flat: Flat) -> bool:
     return len(flat.sets) > len(RAMP)
+
+
+def split_nodes(flat: Flat) -> Array:
+    """The positions of the nodes that are not leaves."""
+    return np.flatnonzero(flat.steps["left"] != np.arange(len(flat.steps), dtype=np.int32))

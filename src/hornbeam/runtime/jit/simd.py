@@ -204,6 +204,24 @@ def load(_: Any, span: Any, index: Any, lanes: Any) -> Any:
     return Vector(span.dtype, lanes.literal_value)(span, types.int64, lanes), emit
 
 
+@intrinsic(prefer_literal=True)
+def gather(_: Any, span: Any, indices: Any, first: Any, lanes: Any) -> Any:
+    """`span[indices[first : first + lanes]]`, by plain loads: gather instructions are slower on many processors."""
+    vector = Vector(span.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result = ir.Constant(context.get_value_type(vector), ir.Undefined)
+        for lane in range(vector.lanes):
+            place = builder.add(arguments[2], arguments[2].type(lane), flags=["nsw"])
+            index = builder.load(pointer_to(context, builder, indices, arguments[1], [place]))
+            index = context.cast(builder, index, indices.dtype, types.int64)
+            item = builder.load(pointer_to(context, builder, span, arguments[0], [index]))
+            result = builder.insert_element(result, item, INT32(lane))
+        return result
+
+    return vector(span, indices, types.int64, lanes), emit
+
+
 @intrinsic
 def store(_: Any, span: Any, index: Any, vector: Any) -> Any:
     """`span[index : index + lanes] = vector`."""
