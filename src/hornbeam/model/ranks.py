@@ -137,7 +137,7 @@ class Ranking:
         return (5 * len(table.values) + 5 * len(self._ladders)) / table.rows + 0.05 * len(self._ladders)
 
     def equip(self, request: Array, table: Table, threads: int, tiles: int) -> Array:
-        """Let `invoke(request[RANKER], ...)` rank blocks of `table` into the array returned, which the caller keeps."""
+        """Let `request[RANKER]` rank blocks of `table` into the array returned, which the caller keeps."""
         kind = type(table), table.values.dtype
         kernel = self._kernels.get(kind) or self._kernels.setdefault(kind, self._kernel_for(table))
         # Kernels read rows past a block's end, where any byte will do but a code must not be negative.

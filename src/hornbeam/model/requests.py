@@ -17,10 +17,11 @@ from hornbeam.runtime.cpus import thread_count
 from hornbeam.runtime.team import Team
 
 RESULT, FIRST_TREE, END_TREE = range(3)
-RANKER, RANKS, SCRATCH = 3, 4, 5  # for kernels that work on ranks: see ranks.py
-VALUES = 6
-ROW_STEP, COLUMN_STEP = 7, 8  # of a dense table
-COLUMN_OF, ROW_STARTS, ABSENT_IS_MISSING = 7, 8, 9  # of a sparse one
+RANKER, RANKS = 3, 4  # for kernels that work on ranks: see ranks.py
+STACK, TOTALS = 5, 6  # the scratch of explanations
+VALUES = 7
+ROW_STEP, COLUMN_STEP = 8, 9  # of a dense table
+COLUMN_OF, ROW_STARTS, ABSENT_IS_MISSING = 8, 9, 10  # of a sparse one
 
 NANOSECONDS_WORTH_A_THREAD = 200_000
 NANOSECONDS_BETWEEN_SIGNALS = 50_000_000  # Python hears Ctrl-C only between kernels
@@ -32,7 +33,7 @@ def request_for(table: Table, result: Array, first_tree: int, end_tree: int) -> 
         layout: tuple[int, ...] = (table.row_step, table.column_step)
     else:
         layout = (id(table.column_of), id(table.row_starts), math.isnan(table.absent))
-    return np.array((id(result), first_tree, end_tree, 0, 0, 0, id(table.values), *layout), np.int64)
+    return np.array((id(result), first_tree, end_tree, 0, 0, 0, 0, id(table.values), *layout), np.int64)
 
 
 @compiled
