@@ -4,24 +4,61 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hornbeam.core import Booster, DMatrix, QuantileDMatrix
-    from hornbeam.sklearn import XGBClassifier, XGBModel, XGBRegressor
-    from hornbeam.training import train
+    from hornbeam import callback as callback
+    from hornbeam import sklearn as sklearn
+    from hornbeam.alias import install_as_xgboost
+    from hornbeam.config import config_context, get_config, set_config
+    from hornbeam.core import Booster, DMatrix, QuantileDMatrix, build_info
+    from hornbeam.errors import HornbeamError
+    from hornbeam.sklearn import (
+        XGBClassifier,
+        XGBModel,
+        XGBRanker,
+        XGBRegressor,
+        XGBRFClassifier,
+        XGBRFRegressor,
+    )
+    from hornbeam.training import cv, train
 
 __version__ = "0.1.0"
-__all__ = ["Booster", "DMatrix", "QuantileDMatrix", "XGBClassifier", "XGBModel", "XGBRegressor", "train"]
+__all__ = [
+    "Booster",
+    "DMatrix",
+    "HornbeamError",
+    "QuantileDMatrix",
+    "XGBClassifier",
+    "XGBModel",
+    "XGBRFClassifier",
+    "XGBRFRegressor",
+    "XGBRanker",
+    "XGBRegressor",
+    "build_info",
+    "config_context",
+    "cv",
+    "get_config",
+    "install_as_xgboost",
+    "set_config",
+    "train",
+]
 
-_SUBMODULES = ("callback", "core", "formulas", "sklearn", "training")
+_SUBMODULES = ("callback", "config", "core", "formulas", "interpret", "objective", "sklearn", "training")
+_HOMES = {
+    **dict.fromkeys(("Booster", "DMatrix", "QuantileDMatrix", "build_info"), "core"),
+    **dict.fromkeys(("config_context", "get_config", "set_config"), "config"),
+    **dict.fromkeys(("cv", "train"), "training"),
+    **{name: "sklearn" for name in __all__ if name.startswith("XGB")},
+    "HornbeamError": "errors",
+    "install_as_xgboost": "alias",
+}
 
 
 def __getattr__(name: str) -> Any:
     # Lazy, so that a program on the native interface never pays for importing scikit-learn.
     if name in _SUBMODULES:
         return import_module(f"hornbeam.{name}")
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'hornbeam' has no attribute {name!r}")
-    home = "sklearn" if name.startswith("XGB") else "training" if name.islower() else "core"
-    globals()[name] = value = getattr(import_module(f"hornbeam.{home}"), name)
+    globals()[name] = value = getattr(import_module(f"hornbeam.{_HOMES[name]}"), name)
     return value
 
 

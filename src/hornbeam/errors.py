@@ -3,8 +3,11 @@
 import sys
 import warnings
 from collections.abc import Iterable
+from contextvars import ContextVar
 from difflib import get_close_matches
 from types import FrameType
+
+QUIET = ContextVar("hornbeam_quiet", default=False)  # set by a verbosity of 0
 
 
 class HornbeamError(ValueError):
@@ -15,13 +18,15 @@ class UnreadableType(HornbeamError, TypeError):
     """Input of a type that Hornbeam cannot read at all."""
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line of the user's program that called into Hornbeam."""
+    if QUIET.get():
+        return
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_globals.get("__name__", "").startswith("hornbeam"):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -1,0 +1,33 @@
+"""Standing in for the `xgboost` package."""
+
+import sys
+from functools import partial
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+
+import hornbeam
+from hornbeam.errors import HornbeamError
+
+XGBOOST_VERSION = "3.4.1"
+SUBMODULES = ("callback", "config", "core", "interpret", "objective", "sklearn", "training")
+
+
+def install_as_xgboost() -> None:
+    """Make `import xgboost` give Hornbeam in this process, for code and tools that check types."""
+    if (loaded := sys.modules.get("xgboost")) is not None:
+        if getattr(loaded, "Booster", None) is hornbeam.Booster:
+            return
+        raise HornbeamError(
+            "XGBoost is already imported. Call install_as_xgboost() before anything imports it."
+        )
+    # A module of its own, because tools choose their code by its version.
+    alias = module_from_spec(ModuleSpec("xgboost", None, is_package=True))
+    vars(alias).update(
+        __version__=XGBOOST_VERSION,
+        __all__=hornbeam.__all__,
+        __getattr__=partial(getattr, hornbeam),
+        __dir__=hornbeam.__dir__,
+    )
+    sys.modules.update({f"xgboost.{name}": import_module(f"hornbeam.{name}") for name in SUBMODULES})
+    sys.modules["xgboost"] = alias

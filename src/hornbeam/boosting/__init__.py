@@ -1,0 +1,1 @@
+"""Boosting itself: a model bound to data, gaining a round at a time."""

@@ -1,0 +1,50 @@
+"""A loss that the user differentiates."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hornbeam.data.gradients import Gradients
+from hornbeam.data.targets import Targets
+from hornbeam.errors import HornbeamError
+from hornbeam.objectives.base import LEAST_GAIN
+from hornbeam.objectives.labels import variance
+from hornbeam.params import Params
+from hornbeam.runtime import Array
+
+Derivatives: TypeAlias = Callable[[Array], Any]  # from margins (outputs, rows) to the user's (grad, hess)
+
+
+def least_gain(params: Params, targets: Targets) -> float:
+    """The loss is unknown, so small labels are taken to mean small gains."""
+    if targets.labels is None or params.objective != "reg:squarederror":
+        return LEAST_GAIN
+    spreads = [variance(labels, targets.row_weights()) for labels in targets.labels]
+    return LEAST_GAIN * min([1.0, *filter(None, spreads)])
+
+
+def fill(gradients: Gradients, pair: Any, round_number: int) -> None:
+    """Check and copy the user's gradients and hessians, in which any weights are already applied."""
+    if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
+        raise HornbeamError(f"A custom objective must return (grad, hess), not a {type(pair).__name__}.")
+    for name, given, target in (("gradient", pair[0], gradients.grad), ("hessian", pair[1], gradients.hess)):
+        values = _by_row(name, given, *target.shape)
+        with np.errstate(over="ignore"):
+            target[...] = values.T
+        if not np.isfinite(target).all():
+            row, output = np.argwhere(~np.isfinite(target.T))[0]
+            raise HornbeamError(
+                f"In round {round_number}, the custom objective gave row {row} the {name} "
+                f"{values[row, output]}. It must be finite in float32."
+            )
+
+
+def _by_row(name: str, given: Any, outputs: int, rows: int) -> Array:
+    values: Array = np.ma.filled(given, np.nan) if np.ma.is_masked(given) else np.asarray(given)
+    if values.dtype.kind not in "fiub":
+        raise HornbeamError(f"A custom objective's {name} must hold real numbers, not {values.dtype}.")
+    if values.shape not in ((rows, outputs), (rows * outputs,), (rows * outputs, 1)):
+        wanted = (rows,) if outputs == 1 else (rows, outputs)
+        raise HornbeamError(f"A custom objective's {name} must have the shape {wanted}, not {values.shape}.")
+    return values.reshape(rows, outputs)

@@ -1,0 +1,55 @@
+"""The margins of one set of rows, kept up with a growing model."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from hornbeam.boosting.samples import Samples
+from hornbeam.errors import HornbeamError
+from hornbeam.model.forest import Forest
+from hornbeam.model.model import Model
+from hornbeam.model.predict import TreeAdder
+from hornbeam.runtime import Array, aligned
+from hornbeam.runtime.team import Team
+
+
+class RunningMargins:
+    """Trees are always added in order, so the bits are those of a fresh prediction."""
+
+    def __init__(self, model: Model, samples: Samples, team: Team) -> None:
+        self.values = aligned((model.outputs, samples.targets.rows), np.float64)
+        base_margin = samples.targets.base_margin
+        if base_margin is not None and len(base_margin) != model.outputs:
+            raise HornbeamError(
+                f"base_margin has {len(base_margin)} columns, but the model has {model.outputs} outputs."
+            )
+        self._start = model.intercept[:, None] if base_margin is None else base_margin
+        self._schema, self._samples, self._team = model.schema, samples, team
+        self._edition: object = None
+        self._added = 0
+
+    @cached_property
+    def adder(self) -> TreeAdder:
+        # Made late: a new model's training set never needs one, since the grower adds its own leaves.
+        return TreeAdder(self._samples.table_for(self._schema), self.values, self._team)
+
+    def catch_up(self, forest: Forest) -> Array:
+        edition, self._edition = self._edition, None
+        if edition is not forest.edition:
+            self.values[...], self._added = self._start, 0
+        if self._added < len(forest.trees):
+            self.adder.add(forest.trees[self._added :], forest.scales[self._added :])
+        self.now_hold(forest)
+        return self.values
+
+    def leave_out(self, forest: Forest, dropped: Sequence[int]) -> None:
+        """Hold the margins without some trees. Subtracting them would make the bits depend on history."""
+        self._edition = None
+        self.values[...] = self._start
+        kept = sorted(set(range(len(forest.trees))).difference(dropped))
+        self.adder.add([forest.trees[each] for each in kept], [forest.scales[each] for each in kept])
+
+    def now_hold(self, forest: Forest) -> None:
+        """Note that the values include all of `forest`."""
+        self._added, self._edition = len(forest.trees), forest.edition

@@ -1,0 +1,91 @@
+"""A dataset in a file of its own, which is a NumPy archive that holds no code."""
+
+import io
+import json
+import os
+import zipfile
+import zlib
+from typing import Any
+
+import numpy as np
+
+from hornbeam.core.fields import as_given
+from hornbeam.data.dataset import Dataset
+from hornbeam.data.reading import read_table, relabel, with_sparse_absent
+from hornbeam.data.schema import Schema
+from hornbeam.data.table import Dense
+from hornbeam.data.targets import read_feature_weights, read_targets
+from hornbeam.errors import HornbeamError
+from hornbeam.model.files import write_atomically
+
+XGBOOST_MARK = b"\x01\xab\xff\xff"
+ARCHIVE_MARK = b"PK\x03\x04"
+
+
+def save_archive(dataset: Dataset, path: str | os.PathLike[str]) -> None:
+    table = dataset.table
+    arrays: dict[str, Any] = as_given(dataset.targets) | {"feature_weights": dataset.feature_weights}
+    if isinstance(table, Dense):
+        arrays["matrix"] = table.matrix
+    else:
+        arrays |= {"values": table.values, "column_of": table.column_of, "row_starts": table.row_starts}
+    arrays["schema"] = np.frombuffer(json.dumps(dataset.schema.to_json()).encode(), np.uint8)
+    buffer = io.BytesIO()
+    np.savez(buffer, **{name: array for name, array in arrays.items() if array is not None})
+    write_atomically(path, buffer.getvalue())
+
+
+def is_archive(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        mark = file.read(4)
+    if mark == XGBOOST_MARK:
+        raise HornbeamError(
+            f"{path} is in XGBoost's private format for data. Make the DMatrix from its source."
+        )
+    return mark == ARCHIVE_MARK
+
+
+def load_archive(path: str) -> Dataset:
+    try:
+        with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
+            if any(member.compress_type != zipfile.ZIP_STORED for member in archive.zip.infolist()):
+                raise ValueError("it is compressed")
+            return _dataset(dict(archive))
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        LookupError,
+        TypeError,
+        ValueError,
+        OSError,
+        EOFError,
+        MemoryError,
+    ) as error:
+        raise HornbeamError(f"{path} is not a whole file from save_binary: {error!r}") from error
+
+
+def _dataset(arrays: dict[str, Any]) -> Dataset:
+    schema = Schema.from_json(json.loads(arrays.pop("schema").tobytes()))
+    if "matrix" in arrays:
+        features = arrays.pop("matrix")
+    else:
+        from scipy.sparse import csr_array
+
+        parts = tuple(arrays.pop(name) for name in ("values", "column_of", "row_starts"))
+        features = csr_array(parts, shape=(len(parts[2]) - 1, schema.columns))
+    table, found = read_table(features)
+    relabel(table, found, schema.names, schema.types)
+    if table.columns != schema.columns or not _codes_fit(table, schema):
+        raise ValueError("its columns are not those that it describes")
+    table, schema = with_sparse_absent(table, schema, schema.sparse_absent)
+    weights = read_feature_weights(arrays.pop("feature_weights", None), schema.columns)
+    return Dataset(table, schema, read_targets(table.rows, **arrays), weights)
+
+
+def _codes_fit(table: Any, schema: Schema) -> bool:
+    return all(
+        isinstance(table, Dense) and not (table.matrix[:, column] >= len(levels)).any()
+        for column, levels in schema.levels.items()
+    )

@@ -1,0 +1,34 @@
+"""Checks on the plain arguments of public functions."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any, TypeVar, cast
+
+from hornbeam.errors import HornbeamError, warn
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def whole_number(name: str, value: Any, at_least: int) -> int:
+    if not isinstance(value, Integral) or int(value) < at_least:
+        raise HornbeamError(f"{name} must be a whole number of at least {at_least}, not {value!r}.")
+    return int(value)
+
+
+def keywords_by_position(function: Function) -> Function:
+    """Take keyword-only arguments by position, with a warning: `train(params, dtrain, 100, watchlist)`."""
+    parameters = inspect.signature(function).parameters.values()
+    positional = sum(parameter.kind is parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
+    keywords = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+
+    @functools.wraps(function)
+    def tolerant(*args: Any, **kwargs: Any) -> Any:
+        if not positional < len(args) <= positional + len(keywords):
+            return function(*args, **kwargs)
+        extra = dict(zip(keywords, args[positional:], strict=False))
+        warn(f"Pass {', '.join(extra)} by keyword.", FutureWarning)
+        return function(*args[:positional], **extra, **kwargs)
+
+    return cast(Function, tolerant)

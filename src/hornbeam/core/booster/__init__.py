@@ -1,0 +1,26 @@
+"""The Booster, put together from one part for each of its jobs."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from hornbeam.core.booster.inspecting import Inspecting
+from hornbeam.core.booster.learning import Learning
+from hornbeam.core.booster.storing import Storing
+from hornbeam.core.dmatrix import DMatrix, samples_of
+
+
+class Booster(Learning, Inspecting, Storing):
+    """A model with its training parameters.
+
+    It starts as a copy of `model_file` (a path, a file's bytes or a Booster), or else empty, with the columns
+    of the first DMatrix in `cache`. `params` are laid over those that the model was trained with.
+    """
+
+    def __init__(
+        self, params: Any = None, cache: Iterable[DMatrix] | None = None, model_file: Any = None
+    ) -> None:
+        sets = [samples_of(data) for data in cache or ()]
+        self._start_from(model_file)
+        self.set_param(params)
+        if sets:
+            self._learner.meet(sets[0])

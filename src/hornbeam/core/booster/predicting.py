@@ -1,0 +1,158 @@
+"""A Booster's predictions, in XGBoost's shapes."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hornbeam.boosting.dropout import as_next_round_sees
+from hornbeam.config import requested_threads
+from hornbeam.core.arguments import keywords_by_position
+from hornbeam.core.booster.state import State
+from hornbeam.core.dmatrix import DMatrix, samples_of
+from hornbeam.data.reading import read_like
+from hornbeam.data.targets import read_base_margin
+from hornbeam.errors import HornbeamError
+from hornbeam.model.links import IDENTITY, LOGIT, SOFTMAX, link_of
+from hornbeam.model.predict import Predictor, Rounds
+from hornbeam.runtime import Array
+
+IN_LABEL_UNITS = ("reg:", "count:", "survival:")  # float32 could lose such a signal to its offset
+
+
+class Predicting(State):
+    @keywords_by_position
+    def predict(
+        self,
+        data: DMatrix,
+        *,
+        output_margin: bool = False,
+        pred_leaf: bool = False,
+        pred_contribs: bool = False,
+        approx_contribs: bool = False,
+        pred_interactions: bool = False,
+        validate_features: bool = True,
+        training: bool = False,
+        iteration_range: tuple[int, int] = (0, 0),
+        strict_shape: bool = False,
+    ) -> Array:
+        """Predictions, or else margins, leaf ids, SHAP values or SHAP interaction values.
+
+        `iteration_range` is half-open, and an end of 0 is the last round. `training` leaves out the trees
+        that the next round will drop. docs/prediction.md gives the shapes.
+        """
+        samples, model, rounds = samples_of(data), self._model, self._rounds(iteration_range)
+        explained = pred_contribs or pred_interactions
+        if bool(pred_leaf) + bool(pred_contribs) + bool(pred_interactions) > 1:
+            raise HornbeamError("Ask for only one of pred_leaf, pred_contribs and pred_interactions.")
+        if not (pred_leaf or explained or training or rounds):
+            margins = self._learner.known_margins(samples)
+            if margins is not None:
+                return self._finish(margins, output_margin, strict_shape)
+        predictor = Predictor(as_next_round_sees(model)) if training else self._learner.predictor
+        table, base_margin = samples.table_for(model.schema, validate_features), samples.targets.base_margin
+        threads = requested_threads(model.params.nthread)
+        if pred_leaf:
+            return self._shape_leaves(predictor.leaves(table, rounds, threads), rounds, strict_shape)
+        if not explained:
+            return self._finish(
+                predictor.margins(table, rounds, base_margin, threads), output_margin, strict_shape
+            )
+        from hornbeam.explain import shap
+
+        explain = shap.interactions if pred_interactions else shap.contributions
+        values = explain(predictor, table, rounds, base_margin, threads, approximate=approx_contribs)
+        return values if strict_shape or model.outputs > 1 else values[:, 0]
+
+    @keywords_by_position
+    def inplace_predict(
+        self,
+        data: Any,
+        *,
+        iteration_range: tuple[int, int] = (0, 0),
+        predict_type: str = "value",
+        missing: float = math.nan,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        strict_shape: bool = False,
+    ) -> Array:
+        """Predict straight from an array, frame or sparse matrix. By default `missing` is the model's own."""
+        if predict_type not in ("value", "margin"):
+            raise HornbeamError(f"predict_type must be 'value' or 'margin', not {predict_type!r}.")
+        margins = self._margins(data, iteration_range, missing, validate_features, base_margin)
+        return self._finish(margins, predict_type == "margin", strict_shape)
+
+    def _margins(
+        self,
+        data: Any,
+        iteration_range: Any,
+        missing: float,
+        validate_features: bool,
+        base_margin: Any,
+        feature_types: Any = None,
+    ) -> Array:
+        model = self._model
+        table = read_like(
+            data,
+            model.schema,
+            validate_features=validate_features,
+            missing=missing,
+            feature_types=feature_types,
+        )
+        return self._learner.predictor.margins(
+            table,
+            self._rounds(iteration_range),
+            None if base_margin is None else read_base_margin(base_margin, table.rows),
+            requested_threads(model.params.nthread),
+        )
+
+    def _rounds(self, iteration_range: Any) -> Rounds:
+        try:
+            first, end = (0, 0) if iteration_range is None else iteration_range
+            first, end = operator.index(first), operator.index(end)
+        except (TypeError, ValueError):
+            raise HornbeamError(
+                f"iteration_range must be two whole numbers, not {iteration_range!r}."
+            ) from None
+        return (first, end or self.num_boosted_rounds()) if first or end else None
+
+    def _finish(
+        self, margins: Array, output_margin: bool, strict_shape: bool, dtype: DTypeLike | None = None
+    ) -> Array:
+        """From `(rows, outputs)` margins, which the result may share memory with."""
+        params = self._learner.model.params
+        values = margins if output_margin else link_of(params).predictions(margins)
+        if values.shape[1] == 1 and not strict_shape:
+            values = values[:, 0]
+        if dtype is None:
+            dtype = np.float64 if params.objective.startswith(IN_LABEL_UNITS) else np.float32
+        return values.astype(dtype, copy=False)
+
+    def _chances(self, margins: Array) -> Array:
+        """`(rows, outputs)` probabilities, also where the objective predicts a class or a margin."""
+        params = self._learner.model.params
+        link = (
+            SOFTMAX
+            if params.num_class > 1
+            else LOGIT
+            if params.objective == "binary:logitraw"
+            else link_of(params)
+        )
+        chances = link.predictions(margins)
+        return (chances.clip(0, 1) if link is IDENTITY else chances).astype(np.float32)
+
+    def _shape_leaves(self, leaves: Array, rounds: Rounds, strict_shape: bool) -> Array:
+        leaves = leaves.astype(np.float32)
+        if not strict_shape:
+            return leaves[:, 0] if leaves.shape[1] == 1 else leaves
+        model = self._model
+        first, end = rounds or (0, model.forest.rounds)
+        chosen = model.forest.take(range(first, end))
+        sizes = set(np.diff(chosen.round_starts).tolist())
+        if len(sizes) > 1 or any(tree.values.shape[1] > 1 for tree in chosen.trees):
+            raise HornbeamError(
+                "pred_leaf has a strict shape only if each round has as many trees for each output."
+            )
+        return leaves.reshape(len(leaves), end - first, model.outputs, max(sizes, default=0) // model.outputs)

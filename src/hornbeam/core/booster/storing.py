@@ -1,0 +1,137 @@
+"""Saving, loading, copying and slicing a Booster."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any, Self
+
+import hornbeam
+from hornbeam.boosting.learner import Learner
+from hornbeam.core.booster.state import State
+from hornbeam.core.neighbours import real_xgboost
+from hornbeam.errors import HornbeamError
+from hornbeam.model import configuration, files
+from hornbeam.model.features import PathLike
+from hornbeam.model.files.extras import OF_THE_MACHINE
+from hornbeam.model.model import Model
+from hornbeam.params import as_dict
+
+PICKLE_VERSION = 1
+OF_THE_TASK = ("objective", "num_class", "num_target", "base_score", "quantile_alpha", "expectile_alpha")
+
+
+class Storing(State):
+    def _start_from(self, source: Any) -> None:
+        if isinstance(source, Storing):
+            self._learner = Learner(source._copied_model())
+        else:
+            self._learner = Learner(None if source is None else _loaded(source))
+
+    def _copied_model(self) -> Model:
+        with self._learner.lock:
+            return self._learner.model.copy()
+
+    def _holding(self, model: Model) -> Self:
+        booster = type(self).__new__(type(self))
+        booster._learner = Learner(model)
+        return booster
+
+    def save_model(self, fname: PathLike) -> None:
+        """Write JSON if the name ends in .json, and otherwise UBJSON."""
+        with self._learner.lock:
+            files.save(self._model, fname)
+
+    def save_raw(self, raw_format: str = "ubj") -> bytearray:
+        with self._learner.lock:
+            return bytearray(files.to_bytes(self._model, raw_format))
+
+    def load_model(self, fname: Any) -> None:
+        """Take the model and its training parameters from a path or bytes.
+
+        Settings given to a Booster that has no trees stay in force, unless they define the task.
+        """
+        before = self._learner.model
+        kept = {
+            name: value
+            for name, value in as_dict(before.params).items()
+            if name in OF_THE_MACHINE or not (before.forest.trees or name in OF_THE_TASK)
+        }
+        self._learner = Learner(_loaded(fname))
+        self.set_param(kept)
+
+    def save_config(self) -> str:
+        """The parameters, as JSON in XGBoost's shape."""
+        return configuration.save_config(self._learner.model, self._learner.default_metric())
+
+    def load_config(self, config: str) -> None:
+        self._learner.set_params(configuration.load_config(config, self._learner.model.params))
+
+    def to_xgboost(self) -> Any:
+        """A real `xgboost.Booster` that predicts the same, or an error that says why there can be none."""
+        if obstacle := files.xgboost_obstacle(self._model):
+            raise HornbeamError(f"XGBoost cannot hold this model: {obstacle}.")
+        return real_xgboost().Booster(model_file=self.save_raw())
+
+    def copy(self) -> Self:
+        return self._holding(self._copied_model())
+
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def __deepcopy__(self, _: Any) -> Self:
+        return self.copy()
+
+    def __getitem__(self, val: Any) -> Self:
+        """A Booster of one round, or of a slice of the rounds."""
+        with self._learner.lock:
+            return self._holding(self._model.take(_chosen_rounds(val, self.num_boosted_rounds())))
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[index] for index in range(self.num_boosted_rounds()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickle holds a model file, which later releases read, and none of our own classes.
+        model = self._learner.model
+        return {name: value for name, value in vars(self).items() if name != "_learner"} | {
+            "_hornbeam": {
+                "pickle_version": PICKLE_VERSION,
+                "release": hornbeam.__version__,
+                "model": bytes(self.save_raw()) if model.schema.columns else None,
+                "params": as_dict(model.params),
+                "attributes": model.attributes,
+            }
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        own = state.get("_hornbeam")
+        if own is None:
+            raise HornbeamError(
+                "This pickle is XGBoost's. Load it there, call save_model, and load that file."
+            )
+        if own["pickle_version"] > PICKLE_VERSION:
+            raise HornbeamError(
+                f"This pickle is from Hornbeam {own['release']}, which is too new for {hornbeam.__version__}."
+            )
+        vars(self).update({name: value for name, value in state.items() if name != "_hornbeam"})
+        self._start_from(own["model"])
+        self.set_param(own["params"])
+        self.set_attr(**own["attributes"])
+
+
+def _loaded(source: Any) -> Model:
+    if not isinstance(source, str | bytes | bytearray | memoryview) and not hasattr(source, "__fspath__"):
+        raise TypeError(f"A model must be a path or a file's bytes, not a {type(source).__name__}.")
+    return files.load(source)
+
+
+def _chosen_rounds(index: Any, rounds: int) -> range:
+    if index is Ellipsis:
+        return range(rounds)
+    if isinstance(index, slice):
+        chosen = range(index.start or 0, index.stop or rounds, 1 if index.step is None else index.step)
+    else:
+        chosen = range(operator.index(index), operator.index(index) + 1)
+    if not (0 <= chosen.start < chosen.stop <= rounds and chosen.step > 0):
+        raise IndexError(
+            f"{index!r} does not choose among the {rounds} rounds of this model, counted from 0."
+        )
+    return chosen

@@ -1,0 +1,317 @@
+"""DMatrix and QuantileDMatrix."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hornbeam.boosting.samples import Features, Samples
+from hornbeam.core import archive, fields
+from hornbeam.core.arguments import keywords_by_position
+from hornbeam.core.categories import Categories
+from hornbeam.data.libsvm import read_libsvm
+from hornbeam.data.reading import read_table, relabel
+from hornbeam.data.rows import take_rows
+from hornbeam.data.table import Dense, Table
+from hornbeam.data.targets import Targets
+from hornbeam.data.thresholds import to_float32
+from hornbeam.errors import HornbeamError
+from hornbeam.params import Params, read_params
+from hornbeam.runtime import Array
+
+
+class DMatrix:
+    """A copy of some features, with their labels and weights. It keeps its bins between trainings.
+
+    `data` is an array, a frame, a sparse matrix, or the path of a LIBSVM file or of one from `save_binary`.
+    Reading prints nothing and uses one thread, whatever `silent` and `nthread` allow.
+    """
+
+    _samples: Samples  # replaced whole by every setter, so nothing derived from it can go stale
+
+    @keywords_by_position
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Any = None,
+        nthread: int | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+    ) -> None:
+        self._samples = fields.with_fields(
+            _read(data, missing, feature_names, feature_types, enable_categorical, copy=True),
+            label=label,
+            weight=weight,
+            base_margin=base_margin,
+            group=group,
+            qid=qid,
+            label_lower_bound=label_lower_bound,
+            label_upper_bound=label_upper_bound,
+            feature_weights=feature_weights,
+        )
+
+    @keywords_by_position
+    def set_info(
+        self,
+        *,
+        label: Any = None,
+        weight: Any = None,
+        base_margin: Any = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | None = None,
+        feature_weights: Any = None,
+    ) -> None:
+        """Set whatever is not None: all of it, or after an error none."""
+        samples = self._samples
+        if feature_names is not None or feature_types is not None:
+            names = samples.schema.names if feature_names is None else feature_names
+            samples = _relabelled(
+                samples, names, samples.schema.types if feature_types is None else feature_types
+            )
+        self._samples = fields.with_fields(
+            samples,
+            label=label,
+            weight=weight,
+            base_margin=base_margin,
+            group=group,
+            qid=qid,
+            label_lower_bound=label_lower_bound,
+            label_upper_bound=label_upper_bound,
+            feature_weights=feature_weights,
+        )
+
+    def get_float_info(self, field: str) -> Array:
+        return fields.float_field(self._samples, field)
+
+    def get_uint_info(self, field: str) -> Array:
+        fields.check_field(field, ("group_ptr",))
+        return fields.query_starts(self._samples.targets)
+
+    def set_float_info(self, field: str, data: Any) -> None:
+        fields.check_field(field, fields.FLOAT_FIELDS)
+        self.set_info(**{field: data})
+
+    def set_float_info_npy2d(self, field: str, data: Any) -> None:
+        self.set_float_info(field, data)
+
+    def set_uint_info(self, field: str, data: Any) -> None:
+        fields.check_field(field, ("group", "qid"))
+        self.set_info(**{field: data})
+
+    def set_label(self, label: Any) -> None:
+        self.set_info(label=label)
+
+    def set_weight(self, weight: Any) -> None:
+        """A weight for each row, or once there are queries, for each query."""
+        self.set_info(weight=weight)
+
+    def set_base_margin(self, margin: Any) -> None:
+        """Margins that take the place of the model's intercept."""
+        self.set_info(base_margin=margin)
+
+    def set_group(self, group: Any) -> None:
+        """The number of rows in each query."""
+        self.set_info(group=group)
+
+    def get_label(self) -> Array:
+        return self.get_float_info("label")
+
+    def get_weight(self) -> Array:
+        return self.get_float_info("weight")
+
+    def get_base_margin(self) -> Array:
+        return self.get_float_info("base_margin")
+
+    def get_group(self) -> Array:
+        return np.diff(self.get_uint_info("group_ptr"))
+
+    def get_data(self) -> Any:
+        """A CSR matrix of the stored values that are not missing."""
+        return _present_cells(self._samples.table())
+
+    def get_quantile_cut(self) -> tuple[Array, Array]:
+        """Where each column's cuts start, and the cuts, each column's led by minus infinity."""
+        binning = self._samples.features.binning
+        bins = self._samples.own_bins(Params.max_bin, None) if binning is None else binning.bins
+        cuts = [np.append(-np.inf, bins.cuts(column)) for column in range(bins.columns)]
+        return np.cumsum([0, *map(len, cuts)]).astype(np.uint64), to_float32(np.concatenate(cuts))
+
+    def get_categories(self, export_to_arrow: bool = False) -> Categories:
+        return Categories(self._samples.schema)
+
+    def num_row(self) -> int:
+        return self._samples.targets.rows
+
+    def num_col(self) -> int:
+        return self._samples.schema.columns
+
+    def num_nonmissing(self) -> int:
+        values = self._samples.table().values
+        return len(values) - int(np.count_nonzero(np.isnan(values)))
+
+    def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
+        """The given rows. With `allow_groups`, each stays in its query."""
+        if self._samples.only_bins is not None:
+            raise HornbeamError("A QuantileDMatrix cannot be sliced or cross-validated. Use a DMatrix.")
+        if self._samples.targets.query_starts is not None and not allow_groups:
+            raise HornbeamError(
+                "A slice may divide this DMatrix's queries. Pass allow_groups=True to go ahead."
+            )
+        return _holding(Samples.of(take_rows(self._samples.dataset, rindex)))
+
+    def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
+        """Write a file that `DMatrix(fname)` reads back."""
+        if self._samples.only_bins is not None:
+            raise HornbeamError("A QuantileDMatrix has no values to save. Use a DMatrix.")
+        archive.save_archive(self._samples.dataset, fname)
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        names = self._samples.schema.names
+        return None if names is None else list(names)
+
+    @feature_names.setter
+    def feature_names(self, names: Sequence[str] | None) -> None:
+        self._samples = _relabelled(self._samples, names, self._samples.schema.types)
+
+    @property
+    def feature_types(self) -> list[str] | None:
+        types = self._samples.schema.types
+        return None if types is None else list(types)
+
+    @feature_types.setter
+    def feature_types(self, types: Sequence[str] | None) -> None:
+        self._samples = _relabelled(self._samples, self._samples.schema.names, types)
+
+
+class QuantileDMatrix(DMatrix):
+    """Keeps only the bins of its features, for training with `hist` in less memory.
+
+    Given `ref`, it is for evaluation and keeps its values. `max_bin` and `sparse_absent` must be those of
+    the training parameters.
+    """
+
+    @keywords_by_position
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Any = None,
+        nthread: int | None = None,
+        max_bin: int | None = None,
+        ref: DMatrix | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+        sparse_absent: str | None = None,
+    ) -> None:
+        params = read_params({"max_bin": max_bin, "nthread": nthread, "sparse_absent": sparse_absent})
+        samples = fields.with_fields(
+            _read(data, missing, feature_names, feature_types, enable_categorical, copy=ref is not None),
+            label=label,
+            weight=weight,
+            base_margin=base_margin,
+            group=group,
+            qid=qid,
+            label_lower_bound=label_lower_bound,
+            label_upper_bound=label_upper_bound,
+            feature_weights=feature_weights,
+        )
+        if ref is not None:
+            samples_of(ref)
+        elif samples.targets.rows:
+            samples = samples.binned(params)
+        self._samples = samples
+
+
+def samples_of(data: DMatrix) -> Samples:
+    if not isinstance(data, DMatrix):
+        raise TypeError(
+            f"A Hornbeam DMatrix is needed, not a {type(data).__module__}.{type(data).__name__}. "
+            "To predict on arrays and frames, use inplace_predict."
+        )
+    return data._samples
+
+
+def borrowing(
+    data: Any, missing: float, feature_types: Any, enable_categorical: bool, **given: Any
+) -> DMatrix:
+    """A DMatrix that may share the caller's memory, and so must not outlive the call that it serves."""
+    samples = _read(data, missing, None, feature_types, enable_categorical, copy=False)
+    return _holding(fields.with_fields(samples, **given))
+
+
+def _holding(samples: Samples) -> DMatrix:
+    matrix = DMatrix.__new__(DMatrix)
+    matrix._samples = samples
+    return matrix
+
+
+def _read(
+    data: Any, missing: Any, names: Any, types: Any, enable_categorical: bool, *, copy: bool
+) -> Samples:
+    options = {
+        "missing": missing,
+        "feature_names": names,
+        "feature_types": None if isinstance(types, Categories) else types,
+        "enable_categorical": enable_categorical,
+    }
+    if not isinstance(data, str | os.PathLike):
+        table, schema = read_table(data, copy=copy, **options)
+        return Samples(Features(table), schema, Targets(rows=table.rows))
+    path = os.path.expanduser(data)
+    if not archive.is_archive(path):
+        return Samples.of(read_libsvm(path, **options))
+    if missing is not None:
+        raise HornbeamError("A file from save_binary has its missing values marked already.")
+    samples = Samples.of(archive.load_archive(path))
+    schema = samples.schema
+    return _relabelled(
+        samples, schema.names if names is None else names, options["feature_types"] or schema.types
+    )
+
+
+def _relabelled(samples: Samples, names: Any, types: Any) -> Samples:
+    schema = relabel(samples.table(), samples.schema, names, types)
+    if samples.only_bins is not None and schema.categorical != samples.schema.categorical:
+        raise HornbeamError("A QuantileDMatrix is binned as it is made, so give it feature_types then.")
+    return replace(samples, schema=schema)
+
+
+def _present_cells(table: Table) -> Any:
+    from scipy.sparse import csr_matrix
+
+    shape = table.rows, table.columns
+    if isinstance(table, Dense):
+        present = ~np.isnan(table.matrix)
+        starts = np.append(0, present.sum(axis=1).cumsum())
+        return csr_matrix((table.matrix[present], present.nonzero()[1], starts), shape=shape)
+    present = ~np.isnan(table.values)
+    starts = np.append(0, present.cumsum())[table.row_starts]
+    return csr_matrix((table.values[present], table.column_of[present], starts), shape=shape)

@@ -1,0 +1,81 @@
+"""A DMatrix's labels, weights and the like, by XGBoost's names."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hornbeam.boosting.samples import Samples
+from hornbeam.data.targets import Targets, read_feature_weights, read_targets
+from hornbeam.errors import HornbeamError
+from hornbeam.runtime import Array
+
+FLOAT_FIELDS = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound", "feature_weights")
+TOLERATED_ROUNDING = 1e-4  # of the range of the values
+
+
+def as_given(targets: Targets) -> dict[str, Any]:
+    """The arguments from which `read_targets` would make the same targets."""
+    return {
+        "label": _by_row(targets.labels),
+        "weight": targets.row_weights(),
+        "base_margin": _by_row(targets.base_margin),
+        "qid": None if targets.query_starts is None else targets.query_of_row(),
+        "label_lower_bound": targets.lower_bound,
+        "label_upper_bound": targets.upper_bound,
+    }
+
+
+def with_fields(samples: Samples, **fields: Any) -> Samples:
+    """None leaves a field as it is. An empty array, which is how an absent field reads, removes it."""
+    given = {name: None if _is_empty(value) else value for name, value in fields.items() if value is not None}
+    if "feature_weights" in given:
+        weights = read_feature_weights(given.pop("feature_weights"), samples.schema.columns)
+        samples = replace(samples, feature_weights=weights)
+    if not given:
+        return samples
+    kept = as_given(samples.targets) | ({"qid": None} if "group" in given else {})
+    return replace(samples, targets=read_targets(samples.targets.rows, **kept | given))
+
+
+def _is_empty(value: Any) -> bool:
+    return value == [] if isinstance(value, list) else getattr(value, "shape", None) == (0,)
+
+
+def float_field(samples: Samples, field: str) -> Array:
+    check_field(field, FLOAT_FIELDS)
+    targets = samples.targets
+    stored = (_by_row(targets.labels), targets.weights, _by_row(targets.base_margin))
+    values = (*stored, targets.lower_bound, targets.upper_bound, samples.feature_weights)[
+        FLOAT_FIELDS.index(field)
+    ]
+    return np.empty(0, np.float32) if values is None else _narrowed(values)
+
+
+def query_starts(targets: Targets) -> Array:
+    if targets.query_starts is None or targets.query_rows is None:
+        return np.empty(0, np.uint32)
+    if (np.diff(targets.query_rows) < 0).any():
+        raise HornbeamError(
+            "The queries' rows are interleaved, so sizes cannot describe them. Sort the rows by qid."
+        )
+    return targets.query_starts.astype(np.uint32)
+
+
+def check_field(field: str, known: tuple[str, ...]) -> None:
+    if field not in known:
+        raise HornbeamError(f"The field must be one of {', '.join(known)}, not {field!r}.")
+
+
+def _by_row(values: Array | None) -> Array | None:
+    return None if values is None else values[0] if len(values) == 1 else values.T
+
+
+def _narrowed(values: Array) -> Array:
+    """A float32 copy as XGBoost gives, or float64 where that would blur the differences between values."""
+    least, most = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+    size = max(most, -least)
+    fits = size == np.inf or (
+        size < 2.0**127 and (most == least or size * 2.0**-24 <= TOLERATED_ROUNDING * (most - least))
+    )
+    return np.array(values, np.float32 if fits else np.float64, order="C")

@@ -1,0 +1,17 @@
+"""Estimators for scikit-learn."""
+
+from hornbeam.sklearn.classifier import XGBClassifier
+from hornbeam.sklearn.estimator import XGBModel, XGBRegressor
+from hornbeam.sklearn.forests import XGBRFClassifier, XGBRFRegressor
+from hornbeam.sklearn.ranker import XGBRanker
+from hornbeam.training import train
+
+__all__ = [
+    "XGBClassifier",
+    "XGBModel",
+    "XGBRFClassifier",
+    "XGBRFRegressor",
+    "XGBRanker",
+    "XGBRegressor",
+    "train",
+]

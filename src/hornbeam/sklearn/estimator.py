@@ -1,0 +1,287 @@
+"""What all the estimators share, which is all that the regressor needs."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.exceptions import NotFittedError
+
+import hornbeam
+from hornbeam.callback import History, TrainingCallback
+from hornbeam.core import Booster, DMatrix
+from hornbeam.core.arguments import keywords_by_position
+from hornbeam.core.dmatrix import borrowing
+from hornbeam.core.neighbours import real_xgboost
+from hornbeam.errors import HornbeamError
+from hornbeam.runtime import Array
+from hornbeam.sklearn.functions import over_rows, split_metrics
+from hornbeam.sklearn.inputs import Rows, check_shape, evaluation_rows
+from hornbeam.sklearn.settings import Settings, with_full_signature
+
+KIND_ATTRIBUTE = "scikit_learn"
+
+
+class XGBModel(Settings):
+    """The base of the estimators. docs/parameters.md describes the parameters."""
+
+    _kind: ClassVar[str | None] = None
+    _default_objective: ClassVar[str | None] = None
+    _adapt_metric = staticmethod(over_rows)
+
+    @keywords_by_position
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        eval_set: Sequence[tuple[Any, Any]] | None = None,
+        verbose: bool | int | None = True,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        feature_weights: Any = None,
+    ) -> Self:
+        """Train anew, or go on from `xgb_model`. After Ctrl-C the estimator holds the finished rounds."""
+        evals = evaluation_rows(
+            eval_set, sample_weight_eval_set=sample_weight_eval_set, base_margin_eval_set=base_margin_eval_set
+        )
+        return self._fit(Rows(X, y, sample_weight, base_margin), evals, verbose, xgb_model, feature_weights)
+
+    def _fit(self, rows: Rows, evals: list[Rows], verbose: Any, xgb_model: Any, feature_weights: Any) -> Self:
+        if any(each.y is None for each in (rows, *evals)):
+            raise HornbeamError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        check_shape(rows.X, type(self).__name__)
+        if feature_weights is not None and self.feature_weights is not None:
+            raise HornbeamError("feature_weights was given both to the constructor and to fit. Give one.")
+        feature_weights = self.feature_weights if feature_weights is None else feature_weights
+        start = _booster_of(xgb_model)
+        params = self.get_xgb_params()
+        obj = over_rows(params["objective"]) if callable(params["objective"]) else None
+        if obj is not None or params["objective"] is None:
+            params["objective"] = self._default_objective
+        params["eval_metric"], metric = split_metrics(params["eval_metric"], self._adapt_metric)
+        classes, rows, evals = self._prepare(params, rows, evals, start)
+        dtrain = self._matrix(rows, feature_weights)
+        sets = [dtrain if each.is_same(rows) else self._matrix(each, None) for each in evals]
+        history: History = {}
+        try:
+            # Looked up late, because experiment trackers replace this attribute.
+            booster = hornbeam.sklearn.train(
+                params,
+                dtrain,
+                self.get_num_boosting_rounds(),
+                evals=[(data, f"validation_{index}") for index, data in enumerate(sets)],
+                obj=obj,
+                early_stopping_rounds=self.early_stopping_rounds,
+                evals_result=history,
+                verbose_eval=verbose,
+                xgb_model=start,
+                callbacks=[_Stamp(self._kind, classes), *(self.callbacks or ())],
+                custom_metric=metric,
+            )
+        except KeyboardInterrupt as interrupt:
+            if hasattr(interrupt, "booster"):
+                self._hold(interrupt.booster, history)
+            raise
+        self._hold(booster, history)
+        return self
+
+    def _prepare(
+        self, params: dict[str, Any], rows: Rows, evals: list[Rows], start: Booster | None
+    ) -> tuple[Array | None, Rows, list[Rows]]:
+        """Fit `params` and the sets to the task, and give its classes."""
+        return None, rows, evals
+
+    def _matrix(self, rows: Rows, feature_weights: Any) -> DMatrix:
+        return borrowing(
+            rows.X,
+            label=rows.y,
+            weight=rows.weight,
+            base_margin=rows.base_margin,
+            group=rows.group,
+            qid=rows.qid,
+            missing=self.missing,
+            feature_types=self.feature_types,
+            feature_weights=feature_weights,
+            enable_categorical=self.enable_categorical,
+        )
+
+    def _hold(self, booster: Booster, history: History) -> None:
+        self._Booster = booster
+        self.__dict__.pop("evals_result_", None)
+        if history:
+            self.evals_result_ = history
+
+    @keywords_by_position
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: tuple[int, int] | None = None,
+    ) -> Array:
+        """Predict with the rounds in `iteration_range`; by default all, or up to the best."""
+        margins = self._margins(X, validate_features, base_margin, iteration_range)
+        return self._predictions(margins, output_margin)
+
+    def _predictions(self, margins: Array, output_margin: bool) -> Array:
+        return self._Booster._finish(margins, output_margin, False)
+
+    def _margins(self, X: Any, validate_features: bool, base_margin: Any, iteration_range: Any) -> Array:
+        booster = self.get_booster()
+        rounds = self._rounds(iteration_range)
+        try:
+            return booster._margins(
+                self._features(X), rounds, self.missing, validate_features, base_margin, self.feature_types
+            )
+        except HornbeamError:
+            check_shape(self._features(X), type(self).__name__, booster.num_features())
+            raise
+
+    def _features(self, X: Any) -> Any:
+        return X
+
+    def _rounds(self, iteration_range: Any) -> Any:
+        if iteration_range is not None and iteration_range[1] != 0:
+            return iteration_range
+        best = self._Booster.attr("best_iteration")
+        return 0 if iteration_range is None else iteration_range[0], 0 if best is None else int(best) + 1
+
+    def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Array:
+        """The leaf that each row reaches in each tree."""
+        booster = self.get_booster()
+        data = self._matrix(Rows(self._features(X), None), None)
+        return booster.predict(data, pred_leaf=True, iteration_range=self._rounds(iteration_range))
+
+    def get_booster(self) -> Booster:
+        try:
+            return self._Booster
+        except AttributeError:
+            raise NotFittedError(f"This {type(self).__name__} needs `fit` or `load_model` first.") from None
+
+    def set_params(self, **params: Any) -> Self:
+        """Training parameters serve the next `fit`. `n_jobs` holds for prediction at once."""
+        if "n_jobs" in params and self.__sklearn_is_fitted__():
+            self._Booster.set_param("nthread", params["n_jobs"] or 0)
+        return super().set_params(**params)
+
+    def save_model(self, fname: Any) -> None:
+        self.get_booster().save_model(fname)
+
+    def load_model(self, fname: Any) -> None:
+        """Take the model, its labels, its missing marker and its training parameters from a file or bytes."""
+        booster = Booster({"nthread": self.n_jobs}, model_file=fname)
+        kind = _kind_of(booster)
+        if None not in (kind, self._kind) and kind != self._kind:
+            raise TypeError(f"The file holds a {kind}, which {type(self).__name__} cannot load.")
+        self._adopt(booster._model.params)
+        if not np.isnan(booster._model.schema.missing):
+            self.missing = booster._model.schema.missing
+        self._hold(booster, {})
+
+    def to_xgboost(self) -> Any:
+        """XGBoost's estimator of the same name, holding this model. Its class labels are 0, 1, ..."""
+        booster = self.get_booster().to_xgboost()
+        xgboost = real_xgboost()
+        name = next(parent.__name__ for parent in type(self).__mro__ if hasattr(xgboost, parent.__name__))
+        twin = getattr(xgboost, name)(missing=self.missing, n_jobs=self.n_jobs)
+        twin.load_model(booster.save_raw())
+        return twin
+
+    def evals_result(self) -> History:
+        if not hasattr(self, "evals_result_"):
+            raise HornbeamError("There are no evaluation results, because `fit` was given no eval_set.")
+        return self.evals_result_
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.get_booster().num_features()
+
+    @property
+    def feature_names_in_(self) -> Array:
+        names = self.get_booster().feature_names
+        if names is None:
+            raise AttributeError("feature_names_in_ exists only when the training data had column names.")
+        return np.array(names, object)
+
+    @property
+    def best_score(self) -> float:
+        return self.get_booster().best_score
+
+    @property
+    def best_iteration(self) -> int:
+        return self.get_booster().best_iteration
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each feature's share of `importance_type`, by default the mean gain of its splits."""
+        booster = self.get_booster()
+        scores = booster.get_score(importance_type=self.importance_type or "gain")
+        names = booster.feature_names or [f"f{column}" for column in range(booster.num_features())]
+        values = np.array([scores.get(name, 0.0) for name in names], np.float64)
+        shares: Array = values / (values.sum() or 1)
+        return shares.astype(np.float32)
+
+    @property
+    def intercept_(self) -> Array:
+        return self.get_booster()._base_score()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_Booster")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.string = self.enable_categorical
+        tags.target_tags.required = True
+        return tags
+
+
+@with_full_signature
+class XGBRegressor(RegressorMixin, XGBModel):
+    """Regression on one target or several. Predictions are float64."""
+
+    _kind = "regressor"
+    _default_objective = "reg:squarederror"
+
+    def __init__(self, *, objective: Any = "reg:squarederror", **kwargs: Any) -> None:
+        super().__init__(objective=objective, **kwargs)
+
+    def _predictions(self, margins: Array, output_margin: bool) -> Array:
+        return self._Booster._finish(margins, output_margin, False, np.float64)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class _Stamp(TrainingCallback):
+    """Gives the model its kind and classes before the first round, so that checkpoints have them too."""
+
+    def __init__(self, kind: str | None, classes: Array | None) -> None:
+        self._kind, self._classes = kind, classes
+
+    def before_training(self, model: Booster) -> Booster:
+        model.set_attr(**{KIND_ATTRIBUTE: self._kind and json.dumps({"_estimator_type": self._kind})})
+        model._model.classes = self._classes
+        return model
+
+
+def _kind_of(booster: Booster) -> str | None:
+    try:
+        return json.loads(booster.attr(KIND_ATTRIBUTE) or "{}").get("_estimator_type")
+    except (ValueError, AttributeError, RecursionError):
+        raise HornbeamError(f"The model's {KIND_ATTRIBUTE} attribute is damaged.") from None
+
+
+def _booster_of(xgb_model: Any) -> Booster | None:
+    if isinstance(xgb_model, XGBModel):
+        return xgb_model.get_booster()
+    return xgb_model if xgb_model is None or isinstance(xgb_model, Booster) else Booster(model_file=xgb_model)

@@ -1,0 +1,66 @@
+"""Objectives and metrics written as scikit-learn's `f(y_true, y_pred)`, adapted for `train`."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hornbeam.core import DMatrix
+from hornbeam.core.dmatrix import samples_of
+from hornbeam.errors import HornbeamError
+from hornbeam.runtime import Array
+
+UserFunction = Callable[..., Any]
+
+
+def name_of(function: Any) -> str:
+    if isinstance(function, functools.partial):
+        return name_of(function.func)
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def over_rows(function: UserFunction) -> Callable[[Array, DMatrix], Any]:
+    """`function` of the labels and predictions, and of the weights where there are any."""
+    parameters = inspect.signature(function).parameters.values()
+    takes_weights = any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
+
+    def call(predictions: Array, data: DMatrix) -> Any:
+        if samples_of(data).targets.weights is None:
+            return function(data.get_label(), predictions)
+        if not takes_weights:
+            raise HornbeamError(f"The rows have weights, but {name_of(function)} takes no sample_weight.")
+        return function(data.get_label(), predictions, sample_weight=data.get_weight())
+
+    return call
+
+
+def over_queries(function: UserFunction) -> Callable[[Array, DMatrix], float]:
+    """The weighted mean of `function` over queries, each as a matrix of one row. A lone document scores 1."""
+
+    def call(predictions: Array, data: DMatrix) -> float:
+        targets, labels = samples_of(data).targets, data.get_label()
+        if targets.query_starts is None or targets.query_rows is None:
+            raise HornbeamError(f"{name_of(function)} needs queries. Give eval_qid or eval_group.")
+        scores = [
+            function(labels[None, rows], predictions[None, rows]) if len(rows) > 1 else 1.0
+            for rows in np.split(targets.query_rows, targets.query_starts[1:-1])
+        ]
+        return float(np.average(scores, weights=targets.weights))
+
+    return call
+
+
+def split_metrics(
+    eval_metric: Any, adapt: Callable[[UserFunction], UserFunction]
+) -> tuple[list[Any] | None, UserFunction | None]:
+    """The built-in metrics' names, and one custom metric that stands for all the functions."""
+    metrics = list(eval_metric) if isinstance(eval_metric, list | tuple) else [eval_metric]
+    names = [metric for metric in metrics if metric is not None and not callable(metric)]
+    functions = [(name_of(metric), adapt(metric)) for metric in metrics if callable(metric)]
+
+    def custom_metric(predictions: Array, data: DMatrix) -> list[tuple[str, float]]:
+        return [(name, function(predictions, data)) for name, function in functions]
+
+    return names or None, custom_metric if functions else None

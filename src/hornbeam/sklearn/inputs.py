@@ -1,0 +1,55 @@
+"""From the arguments of `fit` to the sets that `train` takes, with scikit-learn's words for bad shapes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hornbeam.errors import HornbeamError
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A training or evaluation set as the caller gave it."""
+
+    X: Any
+    y: Any
+    weight: Any = None
+    base_margin: Any = None
+    group: Any = None
+    qid: Any = None
+
+    def is_same(self, other: "Rows") -> bool:
+        return all(value is getattr(other, name) for name, value in vars(self).items())
+
+
+def evaluation_rows(eval_set: Sequence[Any] | None, **lists: Sequence[Any] | None) -> list[Rows]:
+    """A `Rows` for each `(X, y)`. `lists` fill its further fields, in order."""
+    pairs = [] if eval_set is None else list(eval_set)
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise HornbeamError("eval_set must be a list of (X, y) pairs.")
+    for name, values in lists.items():
+        if values is not None and len(values) != len(pairs):
+            raise HornbeamError(f"{name} has {len(values)} entries, but eval_set has {len(pairs)}.")
+    return [
+        Rows(X, y, *(None if values is None else values[index] for values in lists.values()))
+        for index, (X, y) in enumerate(pairs)
+    ]
+
+
+def check_shape(X: Any, estimator: str, columns: int | None = None) -> None:
+    shape = getattr(X, "shape", None)
+    if shape is None:
+        return
+    if getattr(getattr(X, "dtype", None), "kind", None) == "c":
+        raise HornbeamError(f"Complex data not supported: X has the type {X.dtype}.")
+    if len(shape) != 2:
+        raise HornbeamError(
+            f"X must have two dimensions, but its shape is {shape}. Reshape your data with "
+            "X.reshape(-1, 1) if it is one feature, or X.reshape(1, -1) if it is one row."
+        )
+    if shape[1] == 0:
+        raise HornbeamError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
+    if columns not in (None, shape[1]) and not hasattr(X, "columns"):
+        raise HornbeamError(
+            f"X has {shape[1]} features, but {estimator} is expecting {columns} features as input."
+        )

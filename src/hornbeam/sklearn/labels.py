@@ -1,0 +1,90 @@
+"""Class labels of any type, and their codes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hornbeam.errors import HornbeamError
+from hornbeam.runtime import Array
+
+
+def read_labels(y: Any) -> Array:
+    """One label a row, or for several labels a row, a matrix of zeros and ones."""
+    if np.ma.is_masked(y):
+        raise HornbeamError(f"The label of row {np.argwhere(y.mask)[0, 0]} is masked.")
+    labels = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
+    if labels.dtype.kind in "OT":
+        labels = _of_one_type(labels.astype(object))
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim not in (1, 2):
+        raise HornbeamError(f"y must have one or two dimensions, but its shape is {labels.shape}.")
+    if labels.dtype.kind == "c":
+        raise HornbeamError("Unknown label type: complex numbers cannot be classes.")
+    if labels.dtype.kind in "fMm":
+        _refuse_any(~np.isfinite(labels), labels, "A label must be present and finite")
+    if labels.dtype.kind == "f":
+        _refuse_any(labels != np.floor(labels), labels, "A continuous target needs a regressor")
+    if labels.ndim == 2:
+        _refuse_any(~np.isin(labels, (0, 1)), labels, "Several labels a row must each be 0 or 1")
+    return labels
+
+
+def _of_one_type(labels: Array) -> Array:
+    kinds = set(map(type, labels.flat))
+    if all(issubclass(kind, str) for kind in kinds):
+        return labels
+    if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
+        return np.array(labels.tolist())
+    names = ", ".join(sorted(kind.__name__ for kind in kinds))
+    raise HornbeamError(
+        f"Unknown label type: labels must be all text or all numbers, none missing, not {names}."
+    )
+
+
+def _refuse_any(wrong: Array, labels: Array, rule: str) -> None:
+    if wrong.any():
+        raise HornbeamError(f"{rule}, but row {np.argwhere(wrong)[0, 0]} has the label {labels[wrong][0]}.")
+
+
+def classes_of(labels: Array) -> Array:
+    if labels.ndim == 2:
+        return np.array([0, 1], labels.dtype)
+    return np.array(sorted(set(labels)), object) if labels.dtype == object else np.unique(labels)
+
+
+def codes_of(labels: Array, classes: Array) -> Array:
+    """Each label's position in `classes`."""
+    if labels.dtype.kind in "biuf" and classes.dtype.kind in "biuf":
+        codes = np.searchsorted(classes, labels).clip(max=len(classes) - 1)
+        unknown = classes[codes] != labels
+    else:
+        code_of = {label: code for code, label in enumerate(classes.tolist())}
+        codes = np.array([code_of.get(label, -1) for label in labels.ravel().tolist()], int).reshape(
+            labels.shape
+        )
+        unknown = codes < 0
+    _refuse_any(unknown, labels, f"The model's classes are {np.array2string(classes, threshold=20)}")
+    return codes
+
+
+def class_weights(class_weight: Any, classes: Array, codes: Array, row_weights: Array | None) -> Array:
+    """Each row's factor under `class_weight`. "balanced" gives every class the same total weight."""
+    if codes.ndim > 1:
+        raise HornbeamError("class_weight needs one label a row.")
+    if isinstance(class_weight, Mapping):
+        factors = dict.fromkeys(classes.tolist(), 1.0)
+        unknown = [label for label in class_weight if label not in factors]
+        # A fold may lack a rare class, so a spare key is only a mistake if some class has no key.
+        if unknown and len(class_weight) - len(unknown) < len(classes):
+            raise HornbeamError(f"class_weight has {unknown[0]!r}, which is not among the classes {classes}.")
+        by_class = np.array([class_weight.get(label, 1.0) for label in factors], np.float64)
+        if not (np.isfinite(by_class) & (by_class >= 0)).all():
+            raise HornbeamError(f"class_weight must hold finite numbers of at least 0, not {class_weight}.")
+        return by_class[codes]
+    if not isinstance(class_weight, str) or class_weight != "balanced":
+        raise HornbeamError(f"class_weight must be a dict or 'balanced', not {class_weight!r}.")
+    totals = np.bincount(codes, row_weights, len(classes))
+    factors_by_class: Array = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
+    return factors_by_class[codes]

@@ -1,0 +1,142 @@
+"""Training on several folds in step."""
+
+import importlib.util
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hornbeam.callback import CallbackContainer, History, TrainingCallback
+from hornbeam.core import Booster, DMatrix
+from hornbeam.core.arguments import keywords_by_position
+from hornbeam.training.folds import fold_rows
+from hornbeam.training.loop import run_rounds, with_built_ins
+
+
+class CVPack:
+    """One fold: its two sets and its Booster, whose methods it lends."""
+
+    def __init__(self, dtrain: DMatrix, dtest: DMatrix, param: Any) -> None:
+        self.dtrain, self.dtest = dtrain, dtest
+        self.watchlist = [(dtrain, "train"), (dtest, "test")]
+        self.bst = Booster(param, [dtrain, dtest])
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "bst"), name)
+
+    def update(self, iteration: int, fobj: Callable[..., Any] | None) -> None:
+        self.bst.update(self.dtrain, iteration, fobj)
+
+    def eval(self, iteration: int, feval: Callable[..., Any] | None, output_margin: bool) -> str:
+        return self.bst.eval_set(self.watchlist, iteration, feval, output_margin)
+
+
+class Folds:
+    """What callbacks see as the model under `cv`."""
+
+    def __init__(self, cvfolds: list[CVPack]) -> None:
+        self.cvfolds = cvfolds
+        self.best_iteration: int | None = None
+        self.best_score: float | None = None
+
+    def update(self, dtrain: None, iteration: int, fobj: Callable[..., Any] | None) -> None:
+        for fold in self.cvfolds:
+            fold.update(iteration, fobj)
+
+    def set_param(self, params: Any, value: Any = None) -> None:
+        for fold in self.cvfolds:
+            fold.bst.set_param(params, value)
+
+    def set_attr(self, **kwargs: Any) -> None:
+        for fold in self.cvfolds:
+            fold.bst.set_attr(**kwargs)
+
+    def attr(self, key: str) -> str | None:
+        return self.cvfolds[0].bst.attr(key)
+
+    def num_boosted_rounds(self) -> int:
+        return self.cvfolds[0].bst.num_boosted_rounds()
+
+    def _scores(
+        self, evals: None, metric: Callable[..., Any] | None, output_margin: bool
+    ) -> Iterator[tuple[str, str, tuple[float, float]]]:
+        by_fold = [fold.bst._scores(fold.watchlist, metric, output_margin) for fold in self.cvfolds]
+        for entries in zip(*by_fold, strict=True):
+            data, name, _ = entries[0]
+            scores = [score for _, _, score in entries]
+            mean = sum(scores) / len(scores)
+            variance = sum((score - mean) * (score - mean) for score in scores) / len(scores)
+            yield data, name, (mean, variance**0.5)
+
+    def _checkpoint(self) -> list[Any]:
+        return [fold.bst._checkpoint() for fold in self.cvfolds]
+
+    def _rewind(self, checkpoints: list[Any]) -> None:
+        for fold, checkpoint in zip(self.cvfolds, checkpoints, strict=True):
+            fold.bst._rewind(checkpoint)
+            fold.bst.set_attr(best_iteration=self.best_iteration, best_score=self.best_score)
+
+
+@keywords_by_position
+def cv(
+    params: Any,
+    dtrain: DMatrix,
+    num_boost_round: int = 10,
+    *,
+    nfold: int = 3,
+    stratified: bool = False,
+    folds: Any = None,
+    metrics: str | Sequence[str] = (),
+    obj: Callable[..., Any] | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    fpreproc: Callable[..., tuple[DMatrix, DMatrix, Any]] | None = None,
+    as_pandas: bool = True,
+    verbose_eval: bool | int | None = None,
+    show_stdv: bool = True,
+    seed: int = 0,
+    callbacks: Sequence[TrainingCallback] | None = None,
+    shuffle: bool = True,
+    custom_metric: Callable[..., Any] | None = None,
+) -> Any:
+    """Cross-validate, giving `{train,test}-<metric>-{mean,std}` for each round up to the best or last.
+
+    `folds` is a scikit-learn splitter, or a list of `(train rows, test rows)`. `fpreproc` takes each fold's
+    `(dtrain, dtest, params)` and returns them. The table is a dict unless pandas is installed and wanted.
+    """
+    packs = []
+    for train_rows, test_rows in fold_rows(dtrain, nfold, stratified, folds, shuffle, seed):
+        fold = dtrain.slice(train_rows, True), dtrain.slice(test_rows, True), _with_metrics(params, metrics)
+        packs.append(CVPack(*(fpreproc(*fold) if fpreproc else fold)))
+    hooks = with_built_ins(callbacks, verbose_eval, early_stopping_rounds, maximize, show_stdv)
+    container = CallbackContainer(hooks, metric=custom_metric, output_margin=obj is not None, is_cv=True)
+    model = Folds(packs)
+    try:
+        with packs[0].bst._verbosity():
+            run_rounds(model, num_boost_round, container, None, None, obj)
+    finally:
+        for pack in packs:
+            pack.bst.reset()
+    table = _table(container.history, None if model.best_iteration is None else model.best_iteration + 1)
+    if as_pandas and importlib.util.find_spec("pandas"):
+        return importlib.import_module("pandas").DataFrame(table)
+    return table
+
+
+def _with_metrics(params: Any, metrics: str | Sequence[str]) -> dict[str, Any]:
+    """A fold's own copy of the parameters, in which `metrics` overrules `eval_metric`."""
+    pairs = list(params.items() if isinstance(params, Mapping) else params or ())
+    listed = [
+        np.ravel(value).tolist() for name, value in pairs if name == "eval_metric" and value is not None
+    ]
+    chosen = np.ravel(metrics).tolist() if metrics else [metric for group in listed for metric in group]
+    return dict(pairs) | ({"eval_metric": chosen} if chosen else {})
+
+
+def _table(history: History, rounds: int | None) -> dict[str, list[float]]:
+    return {
+        f"{data}-{metric}-{statistic}": [score[position] for score in scores[:rounds]]
+        for data, metrics in history.items()
+        for metric, scores in metrics.items()
+        for position, statistic in enumerate(("mean", "std"))
+    }

@@ -1,0 +1,56 @@
+"""Dividing rows among folds."""
+
+from typing import Any
+
+import numpy as np
+
+from hornbeam.core import DMatrix
+from hornbeam.core.arguments import whole_number
+from hornbeam.core.dmatrix import samples_of
+from hornbeam.errors import HornbeamError
+from hornbeam.runtime import Array
+
+
+def fold_rows(
+    data: DMatrix, nfold: int, stratified: bool, folds: Any, shuffle: bool, seed: int
+) -> list[tuple[Array, Array]]:
+    """The training and test rows of each fold. Unless the caller gives folds, a query stays whole."""
+    targets = samples_of(data).targets
+    if folds is None and stratified:
+        from sklearn.model_selection import StratifiedKFold
+
+        if targets.query_starts is not None:
+            raise HornbeamError(
+                "Stratified folds would divide queries. Leave out `stratified`, or give `folds`."
+            )
+        folds = StratifiedKFold(nfold, shuffle=shuffle, random_state=seed if shuffle else None)
+    if hasattr(folds, "split"):
+        return list(folds.split(np.zeros(targets.rows), data.get_label()))
+    if folds is not None:
+        return _given_folds(list(folds))
+    if targets.query_starts is None:
+        return _even_folds(targets.rows, "rows", nfold, shuffle, seed)
+    assert targets.query_rows is not None
+    rows_of = np.split(targets.query_rows, targets.query_starts[1:-1])
+    return [
+        (
+            np.concatenate([rows_of[query] for query in train]),
+            np.concatenate([rows_of[query] for query in test]),
+        )
+        for train, test in _even_folds(len(rows_of), "queries", nfold, shuffle, seed)
+    ]
+
+
+def _given_folds(folds: list[Any]) -> list[tuple[Array, Array]]:
+    if not folds or any(len(fold) != 2 or np.ndim(fold[0]) != 1 for fold in folds):
+        raise HornbeamError("folds must be a splitter, or one or more pairs of training rows and test rows.")
+    return [(np.asarray(train), np.asarray(test)) for train, test in folds]
+
+
+def _even_folds(count: int, unit: str, nfold: int, shuffle: bool, seed: int) -> list[tuple[Array, Array]]:
+    if whole_number("nfold", nfold, 2) > count:
+        raise HornbeamError(f"{count} {unit} are too few for {nfold} folds.")
+    # The legacy generator gives XGBoost's folds for the same seed.
+    order = np.random.RandomState(seed).permutation(count) if shuffle else np.arange(count)
+    parts = np.array_split(order, nfold)
+    return [(np.concatenate(parts[:fold] + parts[fold + 1 :]), parts[fold]) for fold in range(nfold)]

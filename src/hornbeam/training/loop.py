@@ -1,0 +1,101 @@
+"""The loop over rounds, which `train`, `cv` and the estimators share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from hornbeam.callback import CallbackContainer, EarlyStopping, EvaluationMonitor, History, TrainingCallback
+from hornbeam.core import Booster, DMatrix
+from hornbeam.core.arguments import keywords_by_position, whole_number
+from hornbeam.core.dmatrix import samples_of
+from hornbeam.errors import HornbeamError
+
+
+@keywords_by_position
+def train(
+    params: Any,
+    dtrain: DMatrix,
+    num_boost_round: int = 10,
+    *,
+    evals: Iterable[tuple[DMatrix, str]] | None = None,
+    obj: Callable[..., Any] | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    evals_result: History | None = None,
+    verbose_eval: bool | int | None = True,
+    xgb_model: Any = None,
+    callbacks: Sequence[TrainingCallback] | None = None,
+    custom_metric: Callable[..., Any] | None = None,
+) -> Booster:
+    """Train a Booster for `num_boost_round` rounds, after those of `xgb_model` if one is given.
+
+    `evals` holds `(DMatrix, name)` pairs to score after each round; `evals_result` receives their history.
+    `obj(margins, dtrain)` returns gradients and hessians. `custom_metric(predictions, dmatrix)` returns
+    `(name, score)`, and sees margins when there is an `obj`. Early stopping cuts the model at its best round.
+    After Ctrl-C, the finished rounds are in the exception's `booster`.
+    """
+    evals = _checked_evals(evals, dtrain)
+    hooks = with_built_ins(callbacks, verbose_eval, early_stopping_rounds, maximize)
+    container = CallbackContainer(hooks, metric=custom_metric, output_margin=obj is not None)
+    booster = Booster(params, [dtrain, *(data for data, _ in evals)], model_file=xgb_model)
+    try:
+        with booster._verbosity():
+            booster = run_rounds(booster, num_boost_round, container, dtrain, evals, obj)
+    except KeyboardInterrupt as interrupt:
+        interrupt.booster = booster  # type: ignore[attr-defined]
+        interrupt.add_note(
+            f"The {booster.num_boosted_rounds()} finished rounds are in this exception's `booster`."
+        )
+        raise
+    finally:
+        booster.reset()
+        if evals_result is not None:
+            evals_result.update(container.history)
+    return booster
+
+
+def run_rounds(
+    model: Any,
+    rounds: int,
+    container: CallbackContainer,
+    dtrain: DMatrix | None,
+    evals: Sequence[tuple[DMatrix, str]] | None,
+    obj: Callable[..., Any] | None,
+) -> Any:
+    rounds = whole_number("The number of rounds", rounds, 0)
+    model = container.before_training(model)
+    for epoch in range(rounds):
+        if container.before_iteration(model, epoch, dtrain, evals):
+            break
+        model.update(dtrain, epoch, obj)
+        if container.after_iteration(model, epoch, dtrain, evals):
+            break
+    return container.after_training(model)
+
+
+def with_built_ins(
+    callbacks: Sequence[TrainingCallback] | None,
+    verbose: bool | int | None,
+    early_stopping_rounds: int | None,
+    maximize: bool | None,
+    show_stdv: bool = False,
+) -> list[TrainingCallback]:
+    """The user's callbacks, then those that the shorthand arguments stand for."""
+    hooks = list(callbacks or ())
+    if verbose:
+        hooks.append(EvaluationMonitor(period=int(verbose), show_stdv=show_stdv))
+    if early_stopping_rounds:
+        hooks.append(EarlyStopping(rounds=early_stopping_rounds, maximize=maximize))
+    return hooks
+
+
+def _checked_evals(evals: Iterable[tuple[DMatrix, str]] | None, dtrain: DMatrix) -> list[tuple[DMatrix, str]]:
+    pairs = list(evals or ())
+    for pair in pairs:
+        if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], str)):
+            raise TypeError(f"evals must hold (DMatrix, name) pairs, not {pair!r}.")
+        if pair[0] is not dtrain and samples_of(pair[0]).only_bins is not None:
+            raise HornbeamError(f"To be scored exactly, the QuantileDMatrix {pair[1]!r} needs ref=dtrain.")
+    names = [name for _, name in pairs]
+    if len(set(names)) < len(names):
+        raise HornbeamError(f"Each evaluation set needs a name of its own, but the names are {names}.")
+    return pairs
