@@ -51,7 +51,7 @@ class Quadrature(Record):
 
 
 def gauss_legendre(survey: Survey) -> tuple[Array, Array]:
-    """Points in (0, 1) and their weights. Past 16 features, fewer than exactness needs reach float32's precision."""
+    """Points in (0, 1) and their weights: exact up to 16 features on a path, then to float32's precision."""
     features = survey.splits["features"].max(initial=1)
     points, weights = np.polynomial.legendre.leggauss(math.ceil(min(features / 2, 2 * math.sqrt(features))))
     return (points + 1) / 2, weights / 2
@@ -78,7 +78,7 @@ def _frames(stack: Array, split: Any) -> tuple[Array, Array, Array, Array]:
 
 @compiled
 def agreement(splits: Array, stack: Array, edge: int) -> tuple[Array, Any]:
-    """Turns and a sign, whose product is positive for rows that agree with `edge` and its feature's earlier ones."""
+    """Turns and a sign. Their product is positive if a row agrees with `edge` and its `earlier` edges."""
     return stack[3 * splits[edge >> 1].level + 3, 0], np.float32(2 * (edge & 1) - 1)
 
 
@@ -159,7 +159,7 @@ def _come_back(job: Quadrature, number: int, stack: Array, totals: Array, count:
 def _cross_twig(
     job: Quadrature, number: int, low: Any, high: Any, stack: Array, totals: Array, count: int
 ) -> None:
-    """Down and back at once, for the half of all splits that have two leaves and so the same D for every row."""
+    """Down and back at once, for a split with two leaves, whose D is the same for every row."""
     split = job.survey.splits[number]
     own, _, _, turns = _frames(stack, split)
     slopes, rates, gains = job.slopes[number], job.rates[number], totals[split.feature]

@@ -1,6 +1,6 @@
 """Each feature's part in a margin: Shapley values, their interactions, and a quick approximation.
 
-A feature that is left out is averaged over by the cover of each node's children, as in path-dependent TreeSHAP.
+A feature that is left out is averaged over by the nodes' covers, as in path-dependent TreeSHAP.
 """
 
 from typing import Any, NamedTuple
@@ -46,7 +46,7 @@ class Explaining(Record):
 
 @compiled
 def _write(cells: Array, totals: Array, result: Array, output: int, count: int) -> None:
-    """Copy out the totals. A pair's is taken from each of its features, so that a matrix row keeps its sum."""
+    """Copy out the totals. A pair's is taken from each of its features, so that a row keeps its sum."""
     square = len(result[0, 0]) > 1
     for back in range(len(cells)):
         index = len(cells) - 1 - back

@@ -42,7 +42,7 @@ class Survey(Record):
 
 @compiled
 def first_split(flat: Flat, tree: int) -> int:
-    return (flat.extents[tree].root - tree) >> 1  # type: ignore[no-any-return]
+    return (flat.extents[tree].root - tree) >> 1
 
 
 @compiled
