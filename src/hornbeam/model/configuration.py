@@ -35,12 +35,14 @@ def save_config(model: Model, default_metric: str | None = None) -> str:
         "learner_model_param": task.model_section(model, task.base_score(model.intercept, params)),
         "metrics": [{"name": name} for name in ([default_metric] if listed else params.eval_metric)],
     }
+    learner = _learner(params, len(model.forest.trees)) | derived
+    learner["objective"] |= task.position_bias(model)
     document = {
         OURS: {"params": as_dict(params), "derived": derived},
-        "learner": _learner(params, len(model.forest.trees)) | derived,
+        "learner": learner,
         "version": task.XGBOOST_VERSION,
     }
-    return orjson.dumps(document, option=orjson.OPT_SORT_KEYS).decode()
+    return orjson.dumps(document, option=orjson.OPT_SORT_KEYS | orjson.OPT_SERIALIZE_NUMPY).decode()
 
 
 def _learner(params: Params, trees: int) -> dict[str, Any]:

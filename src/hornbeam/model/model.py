@@ -32,7 +32,7 @@ class Model:
         return self._with(self.forest.copy(), self.attributes.copy())
 
     def take(self, rounds: Iterable[int]) -> "Model":
-        """A copy with only the given rounds, and without the results of early stopping, which count rounds."""
+        """A copy with only the given rounds. The results of early stopping count rounds, so they go."""
         kept = {name: value for name, value in self.attributes.items() if name not in STOPPING_ATTRIBUTES}
         return self._with(self.forest.take(rounds), kept)
 

@@ -58,8 +58,8 @@ def load(source: PathLike | bytes | bytearray | memoryview) -> Model:
         raise HornbeamError("The model file is empty.")
     if not (is_json := JSON_START.match(data)) and not UBJSON_START.match(data):
         raise HornbeamError(
-            "The model file is neither JSON nor UBJSON. If it is a pickle, or in XGBoost's old binary format, "
-            "load it with the release that wrote it and call save_model('model.json')."
+            "The model file is neither JSON nor UBJSON. If it is a pickle, or in XGBoost's old binary "
+            "format, load it with the release that wrote it and call save_model('model.json')."
         )
     with np.errstate(all="ignore"):  # what overflows is refused by name
         return reading.read_model(json_text.decode(data) if is_json else ubjson_in.decode(data))

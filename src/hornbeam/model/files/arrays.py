@@ -29,7 +29,7 @@ def pack(array: Array, what: str) -> dict[str, Any]:
     for value in values:
         if not isinstance(value, SCALARS) or (isinstance(value, float) and not math.isfinite(value)):
             raise HornbeamError(
-                f"The model cannot be saved: {what} include {value!r}. A file holds strings, numbers and times."
+                f"The model cannot be saved: {what} include {value!r}, which is no string or number."
             )
     return {
         "dtype": array.dtype.name if kind in "biu" else "str" if kind == "U" else "object",

@@ -1,8 +1,10 @@
 """Trees by field instead of by tree: the form in which they pass between a forest and its encodings."""
 
+import struct
+import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import reduce
-from operator import iadd
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +15,13 @@ from hornbeam.runtime import Array
 NO_PARENT = PRUNED = 2**31 - 1  # as `parents` marks a root and `split_indices` a pruned node
 PLACEHOLDER = np.float32(1e-45)  # in `split_conditions`, where there is neither a threshold nor a value
 
-ARRAY_FIELDS = (
-    *("base_weights", "categories", "categories_nodes", "categories_segments", "categories_sizes"),
-    *("default_left", "leaf_weights", "left_children", "loss_changes", "parents", "right_children"),
-    *("split_conditions", "split_indices", "split_type", "sum_hessian"),
-)
+FLOAT_FIELDS = ("base_weights", "leaf_weights", "loss_changes", "split_conditions", "sum_hessian")
+ARRAY_FIELDS = {
+    **dict.fromkeys(FLOAT_FIELDS, np.dtype("d")),
+    **dict.fromkeys(("left_children", "right_children", "parents", "split_indices"), np.dtype("q")),
+    **dict.fromkeys(("default_left", "split_type", "categories", "categories_nodes"), np.dtype("q")),
+    **dict.fromkeys(("categories_segments", "categories_sizes"), np.dtype("q")),
+}
 
 
 class Column(NamedTuple):
@@ -50,51 +54,78 @@ class TreeTables(tuple[TreeTable, ...]):
     """Stands for the array of trees in a document that is to be written."""
 
 
+class Checksum:
+    """Tells whether another program has changed the trees. It does not depend on how they are batched."""
+
+    def __init__(self) -> None:
+        self.by_field = {"split_conditions": 0, "leaf_weights": 0, "weight_drop": 0}
+
+    def add(self, name: str, values: Array) -> None:
+        if name in self.by_field:
+            self.by_field[name] = zlib.crc32(values, self.by_field[name])
+
+    @property
+    def value(self) -> int:
+        return zlib.crc32(struct.pack("<3I", *self.by_field.values()))
+
+
+class StoredArrays(NamedTuple):
+    """One array field of every tree. A tree's array lies in `data`, between its start and its end."""
+
+    dtype: np.dtype
+    lengths: list[int]
+    data: bytes | bytearray
+    starts: list[int]
+    ends: list[int]
+
+    def joined(self, span: slice) -> Array:
+        data = self.data
+        pieces = [data[start:end] for start, end in zip(self.starts[span], self.ends[span], strict=True)]
+        return np.frombuffer(b"".join(pieces), self.dtype)
+
+
 @dataclass
 class StoredTrees:
-    """Trees as a decoder found them. Nothing in them has been checked."""
+    """Trees as a decoder found them. Nothing in them has been checked but the types of their arrays."""
 
     count: int
-    fields: dict[str, list[Any]] = field(default_factory=dict)  # an entry for each tree; empty if absent
-    dtypes: dict[str, np.dtype] = field(default_factory=dict)  # of the fields whose entries are raw bytes
+    ids: list[Any]
+    params: list[Any]
+    arrays: dict[str, StoredArrays] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, trees: list[Any]) -> "StoredTrees":
-        for position, tree in enumerate(trees):
+    def of(cls, trees: Iterable[Any]) -> "StoredTrees":
+        stored = cls(0, [], [])
+        fields = [(name, dtype.char, bytearray(), [0]) for name, dtype in ARRAY_FIELDS.items()]
+        for tree in trees:
             if not isinstance(tree, dict):
-                raise damaged(f"tree {position} is not an object")
-        none: list[Any] = []
-        names = (*ARRAY_FIELDS, "id", "tree_param")
-        return cls(len(trees), {name: [tree.get(name, none) for tree in trees] for name in names})
-
-    def entries(self, name: str, span: slice) -> list[Any]:
-        return self.fields[name][span] if name in self.fields else [[]] * (span.stop - span.start)
+                raise damaged(f"tree {stored.count} is not an object")
+            for name, code, data, bounds in fields:
+                items = tree.get(name, [])
+                try:
+                    data += struct.pack(f"{list.__len__(items)}{code}", *items)
+                except (struct.error, TypeError):  # not a list of plain numbers
+                    data += _converted(items, name, stored.count)
+                bounds.append(len(data))
+            stored.ids.append(tree.get("id"))
+            stored.params.append(tree.get("tree_param"))
+            stored.count += 1
+        for name, _, data, bounds in fields:
+            dtype = ARRAY_FIELDS[name]
+            lengths = [(end - start) // dtype.itemsize for start, end in pairwise(bounds)]
+            stored.arrays[name] = StoredArrays(dtype, lengths, data, bounds[:-1], bounds[1:])
+        return stored
 
     def lengths(self, name: str, span: slice) -> list[int]:
-        entries = self.entries(name, span)
-        if name in self.dtypes:
-            size = self.dtypes[name].itemsize
-            return [len(entry) // size for entry in entries]
-        for position, entry in enumerate(entries, span.start):
-            if not isinstance(entry, list | np.ndarray):
-                raise damaged(f"in tree {position}, {name} is not an array")
-        return list(map(len, entries))
+        return self.arrays[name].lengths[span] if name in self.arrays else [0] * (span.stop - span.start)
 
     def numbers(self, name: str, span: slice, dtype: type) -> Array:
-        """A field whose `lengths` have been asked for, joined over the trees of `span`."""
-        entries = self.entries(name, span)
-        try:
-            return as_numbers(self._joined(name, entries), dtype)
-        except ValueError:
-            for position, entry in enumerate(entries, span.start):
-                try:
-                    as_numbers(self._joined(name, [entry]), dtype)
-                except ValueError:
-                    kind = "whole numbers" if dtype is np.int64 else "numbers"
-                    raise damaged(f"in tree {position}, {name} is not an array of {kind}") from None
-            raise
+        return self.arrays[name].joined(span).astype(dtype) if name in self.arrays else np.zeros(0, dtype)
 
-    def _joined(self, name: str, entries: list[Any]) -> Any:
-        if name in self.dtypes:
-            return np.frombuffer(b"".join(entries), self.dtypes[name])
-        return reduce(iadd, (each if isinstance(each, list) else each.tolist() for each in entries), [])
+
+def _converted(items: Any, name: str, tree: int) -> bytes:
+    whole = name not in FLOAT_FIELDS
+    try:
+        return as_numbers(items, np.int64 if whole else np.float64).tobytes()
+    except ValueError:
+        raise damaged(f"in tree {tree}, {name} is not an array of {'whole ' * whole}numbers") from None

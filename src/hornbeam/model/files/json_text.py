@@ -1,24 +1,27 @@
 """XGBoost's dialect of JSON, in which infinities and NaN are written bare."""
 
 import re
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import orjson
 
-from hornbeam.model.files.columns import Column, TreeTable, TreeTables, tree_param
+from hornbeam.model.files.columns import Column, StoredTrees, TreeTable, TreeTables, tree_param
 from hornbeam.model.files.section import damaged, incomplete
 from hornbeam.runtime import Array
 
 BARE_WORDS = {b"-Infinity": b'"-inf"', b"Infinity": b'"inf"', b"NaN": b'"nan"'}
 # XGBoost leaves a backslash unescaped when a "u" follows it.
 ESCAPE = re.compile(rb'\\(?:(")|(\\|(?=u(?![0-9a-fA-F]{4}))))')
+# None of these can stand inside a string, since their quotation marks are bare.
+TREES_START, NEXT_TREE = b'"trees":[{"base_weights":', b',{"base_weights":'
+TREES_END = re.compile(rb'"size_leaf_vector":"\d+"\}\}\]')
 
 
 def encode(document: dict[str, Any]) -> bytes:
-    options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_PASSTHROUGH_SUBCLASS
-    return orjson.dumps(document, _encode_trees, options)
+    return orjson.dumps(document, _encode_trees, orjson.OPT_SERIALIZE_NUMPY)
 
 
 def _encode_trees(tables: Any) -> Any:
@@ -32,7 +35,8 @@ def _objects(table: TreeTable) -> list[dict[str, Any]]:
     entries: dict[str, Any] = {name: _arrays(column) for name, column in table.columns.items()}
     entries |= {"id": table.ids, "tree_param": [params[shape] for shape in table.shapes]}
     fields = table.fields
-    return [dict(zip(fields, row, strict=True)) for row in zip(*map(entries.get, fields), strict=True)]  # type: ignore[arg-type]
+    rows = zip(*[entries[name] for name in fields], strict=True)
+    return [dict(zip(fields, row, strict=True)) for row in rows]
 
 
 def _arrays(column: Column) -> list[Any]:
@@ -56,29 +60,50 @@ def _with_infinities(values: Array) -> orjson.Fragment:
 def decode(data: bytes) -> Any:
     """The document, with the strings "inf", "-inf" and "nan" for the numbers that JSON lacks."""
     try:
-        return orjson.loads(_standardised(data))
+        return _decode_by_tree(data) or _parse(data)
     except orjson.JSONDecodeError as error:
         if "unexpected end" in error.msg or not data.rstrip().endswith(b"}"):
             raise incomplete() from None
-        raise damaged(
-            f"it is not JSON ({error.msg}, near line {error.lineno}, column {error.colno})"
-        ) from None
+        raise damaged(f"it is not JSON ({error.msg}, near character {error.pos})") from None
+
+
+def _decode_by_tree(data: bytes) -> Any:
+    """Text laid out as XGBoost does it is parsed a tree at a time, in a fraction of the memory. Else None."""
+    start, last = data.find(TREES_START), TREES_END.match(data, data.rfind(b'"size_leaf_vector":'))
+    if start < 0 or not last or last.start() < start:
+        return None
+    start += len(b'"trees":[')
+    try:
+        document = _parse(b"%b%d]%b" % (data[:start], len(data), data[last.end() :]))
+        booster = document["learner"]["gradient_booster"]
+        section = booster.get("gbtree", booster)["model"]
+        if section["trees"] != [len(data)]:
+            return None
+        section["trees"] = StoredTrees.of(map(_parse, _tree_texts(data, start, last.end() - 1)))
+    except (orjson.JSONDecodeError, LookupError, TypeError, AttributeError):
+        return None
+    return document
+
+
+def _tree_texts(data: bytes, start: int, end: int) -> Iterator[bytes]:
+    while (stop := data.find(NEXT_TREE, start, end)) >= 0:
+        yield data[start:stop]
+        start = stop + 1
+    yield data[start:end]
+
+
+def _parse(text: bytes) -> Any:
+    return orjson.loads(_standardised(text))
 
 
 def _standardised(data: bytes) -> bytes:
     """Standard JSON, in which every quotation mark opens or closes a string."""
-    if (last := data.rfind(b"\\")) >= 0:
-        end = last + len(rb"\u0000")
-        data = ESCAPE.sub(lambda match: rb"\u0022" if match[1] else rb"\u005c", data[:end]) + data[end:]
-    for word, quoted in BARE_WORDS.items():
-        if _contains(data, word.lstrip(b"-")):
+    if b"\\" in data:
+        data = ESCAPE.sub(lambda match: rb"\u0022" if match[1] else rb"\u005c", data)
+    if b"I" in data or b"N" in data:
+        for word, quoted in BARE_WORDS.items():
             data = _replace_outside_strings(data, word, quoted)
     return data
-
-
-def _contains(data: bytes, word: bytes) -> bool:
-    # Capitals are rare and stand near the top; the search for one byte is far quicker than for a word.
-    return data.find(word, 0, data.rfind(word[:1]) + len(word)) >= 0
 
 
 def _replace_outside_strings(data: bytes, word: bytes, replacement: bytes) -> bytes:

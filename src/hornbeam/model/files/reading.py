@@ -1,6 +1,5 @@
 """From a decoded document, of any release of XGBoost since 1.0 or of Hornbeam, to a checked model."""
 
-import zlib
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from hornbeam.data.schema import TYPES, Schema
 from hornbeam.errors import HornbeamError
 from hornbeam.model.files import extras, task
-from hornbeam.model.files.columns import StoredTrees
+from hornbeam.model.files.columns import Checksum, StoredTrees
 from hornbeam.model.files.levels import read_levels
 from hornbeam.model.files.section import Section, damaged
 from hornbeam.model.files.trees_in import INT32_MAX, Bounds, read_trees
@@ -86,12 +85,14 @@ def _forest(section: Section, dropout: Section, bounds: Bounds, parallel: int) -
     if stored.count != count:
         raise section.refuse("trees", f"has {stored.count} entries, but num_trees is {count}")
     outputs = section.numbers("tree_info", np.int64, count).tolist()
-    trees, checksum = read_trees(stored, bounds._replace(tree_outputs=outputs))
+    checksum = Checksum()
+    trees = read_trees(stored, bounds._replace(tree_outputs=outputs), checksum)
     scales = np.ones(count, np.float32)
     if "weight_drop" in dropout:
         scales = dropout.finite("weight_drop", np.float32, count)
+    checksum.add("weight_drop", scales)
     round_starts = _round_starts(section, count, parallel * bounds.outputs)
-    return Forest(trees, round_starts, scales.tolist()), zlib.crc32(scales, checksum)
+    return Forest(trees, round_starts, scales.tolist()), checksum.value
 
 
 def _round_starts(section: Section, trees: int, trees_in_round: int) -> list[int]:

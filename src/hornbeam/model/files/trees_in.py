@@ -4,7 +4,6 @@ After these checks every walk from a root ends at a finite leaf: children lie in
 their parent and have no second parent, and features and categories lie inside their arrays.
 """
 
-import zlib
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ import numpy as np
 
 from hornbeam.data.thresholds import from_float32
 from hornbeam.model.batches import ancestry, drop_unreachable, parents_of, spans, starts_of
-from hornbeam.model.files.columns import StoredTrees
+from hornbeam.model.files.columns import Checksum, StoredTrees
 from hornbeam.model.files.limits import MOST_DEPTH
 from hornbeam.model.files.section import as_whole, damaged
 from hornbeam.model.forest import NODE, Tree
@@ -32,25 +31,18 @@ class Bounds(NamedTuple):
     wide: bool  # thresholds are float64, to be taken as they are
 
 
-def read_trees(stored: StoredTrees, bounds: Bounds) -> tuple[list[Tree], int]:
-    """The trees, and the checksum of their thresholds and leaves."""
+def read_trees(stored: StoredTrees, bounds: Bounds, checksum: Checksum) -> list[Tree]:
     shapes = _shapes(stored, bounds)
-    trees: list[Tree] = []
-    checksum = 0
-    for span in spans(shapes):
-        reader = _BatchReader(stored, span, shapes[span], bounds, checksum)
-        trees += reader.trees()
-        checksum = reader.checksum
-    return trees, checksum
+    readers = (_BatchReader(stored, span, shapes[span], bounds, checksum) for span in spans(shapes))
+    return [tree for reader in readers for tree in reader.trees()]
 
 
 def _shapes(stored: StoredTrees, bounds: Bounds) -> list[tuple[int, int]]:
     """Each tree's number of nodes and width of leaf."""
-    everything = slice(0, stored.count)
-    ids, params = stored.entries("id", everything), stored.entries("tree_param", everything)
     known: dict[tuple[Any, Any], tuple[int, int]] = {}
     shapes = []
-    for position, (tree_id, param, output) in enumerate(zip(ids, params, bounds.tree_outputs, strict=True)):
+    heads = zip(stored.ids, stored.params, bounds.tree_outputs, strict=True)
+    for position, (tree_id, param, output) in enumerate(heads):
         if type(tree_id) is not int or tree_id != position:
             raise damaged(f"in tree {position}, id is not {position}")
         try:
@@ -74,7 +66,7 @@ def _shape(position: int, nodes: Any, width: Any) -> tuple[int, int]:
 
 class _BatchReader:
     def __init__(
-        self, stored: StoredTrees, span: slice, shapes: list[tuple[int, int]], bounds: Bounds, checksum: int
+        self, stored: StoredTrees, span: slice, shapes: list[tuple[int, int]], bounds: Bounds, checksum: Checksum
     ) -> None:
         self.stored, self.span, self.bounds, self.checksum = stored, span, bounds, checksum
         self.sizes, self.width = [nodes for nodes, _ in shapes], shapes[0][1]
@@ -86,7 +78,6 @@ class _BatchReader:
         right = self.field("right_children", np.int64)
         splits = self.structure(right)
         conditions = self.field("split_conditions", np.float64 if self.bounds.wide else np.float32)
-        self.checksum = zlib.crc32(conditions, self.checksum)
         weights = self.field("base_weights", np.float32, [size * self.width for size in self.sizes])
         weights = weights.reshape(-1, self.width)
         values = self.values(splits, right, conditions, weights)
@@ -101,7 +92,9 @@ class _BatchReader:
 
     def field(self, name: str, dtype: type, lengths: list[int] | None = None) -> Array:
         self.require_lengths(name, self.sizes if lengths is None else lengths)
-        return self.stored.numbers(name, self.span, dtype)
+        numbers = self.stored.numbers(name, self.span, dtype)
+        self.checksum.add(name, numbers)
+        return numbers
 
     def has(self, name: str) -> bool:
         return any(self.stored.lengths(name, self.span))
@@ -134,7 +127,8 @@ class _BatchReader:
         if self.width == 1:
             self.refuse(~is_split & (right != -1), None, lambda _: "right_children gives a leaf a child")
         splits = is_split.nonzero()[0]
-        per_tree = np.diff(splits.searchsorted(self.starts))
+        split_starts = splits.searchsorted(self.starts)
+        per_tree = split_starts[1:] - split_starts[:-1]
         left = self.left[splits]
         children = left + self.starts[:-1].repeat(per_tree)
         outside = (children <= splits) | (children >= (self.starts[1:] - 1).repeat(per_tree))
@@ -168,7 +162,6 @@ class _BatchReader:
         leaf_starts = leaves.searchsorted(self.starts)
         counts = np.diff(leaf_starts)
         table = self.field("leaf_weights", np.float32, (counts * self.width).tolist())
-        self.checksum = zlib.crc32(table, self.checksum)
         rows = right[leaves]
         outside = (rows < 0) | (rows >= counts.repeat(counts))
         self.refuse(outside, leaves, lambda i: f"right_children is {rows[i]}, not a row of leaf_weights")

@@ -1,6 +1,5 @@
 """From a model to the document that either encoding writes."""
 
-import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from hornbeam.errors import HornbeamError
 from hornbeam.model.batches import batches
 from hornbeam.model.files import extras, task
-from hornbeam.model.files.columns import TreeTables
+from hornbeam.model.files.columns import Checksum, TreeTables
 from hornbeam.model.files.levels import cats_section
 from hornbeam.model.files.trees_out import NeedsFloat64, tree_table
 from hornbeam.model.links import link_of
@@ -73,7 +72,8 @@ def _rounded_intercept(model: Model, scores: Array) -> str | None:
     harmless = errors <= np.where(spreads > 0, INTERCEPT_TOLERANCE * spreads, constant)
     if harmless.all():
         return None
-    return f"float32 would move the intercept {model.intercept[harmless.argmin()]} by more than the trees can ignore"
+    intercept = model.intercept[harmless.argmin()]
+    return f"float32 would move the intercept {intercept} too far for the spread of the trees"
 
 
 def document(model: Model) -> dict[str, Any]:
@@ -109,9 +109,9 @@ def _forest(model: Model, tables: TreeTables) -> dict[str, Any]:
 
 
 def _checksum(model: Model, tables: TreeTables) -> int:
-    checksum = 0
+    checksum = Checksum()
     for table in tables:
-        for name in ("split_conditions", "leaf_weights"):
-            if name in table.columns:
-                checksum = zlib.crc32(table.columns[name].values, checksum)
-    return zlib.crc32(np.array(model.forest.scales, np.float32), checksum)
+        for name, column in table.columns.items():
+            checksum.add(name, column.values)
+    checksum.add("weight_drop", np.array(model.forest.scales, np.float32))
+    return checksum.value
