@@ -1,0 +1,71 @@
+"""A table as histogram training needs it: every value replaced by its bin."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hornbeam.data.codes import BYTES, Codes, encode
+from hornbeam.data.cuts import Cuts, find_cuts
+from hornbeam.data.layout import Layout, plan_layout
+from hornbeam.data.by_row import Rows, arrange_by_row
+from hornbeam.data.stored import StoredColumns
+from hornbeam.data.table import Dense, Sparse, Table
+from hornbeam.runtime import Array
+from hornbeam.runtime.team import Team
+
+
+@dataclass(frozen=True)
+class Bins:
+    boundaries: Cuts
+    by_column: Codes
+    layout: Layout
+    by_row: Rows
+    max_bin: int
+    absent: float | None  # None if the table was dense
+    dtype: np.dtype
+
+    @property
+    def rows(self) -> int:
+        return self.by_column.rows
+
+    @property
+    def columns(self) -> int:
+        return len(self.boundaries.features)
+
+    def cuts(self, column: int) -> Array:
+        """The threshold above each of a column's bins."""
+        feature = self.boundaries.features[column]
+        edges: Array = self.boundaries.edges[feature["first_edge"] + 1 :][: feature["bins"]]
+        return np.where(np.isnan(edges), np.inf, edges)
+
+    def _values(self, column: int, codes: Array) -> Array:
+        feature = self.boundaries.features[column]
+        least = self.boundaries.least_values[feature["first_edge"] :][: feature["bins"]]
+        values: Array = np.concatenate([np.full(feature["has_missing"], np.nan), least]).astype(self.dtype)[codes]
+        return values
+
+    def decode(self) -> Table:
+        """The table with each value replaced by the least one in its bin."""
+        codes = self.by_column
+        if self.absent is None:
+            values = np.empty((self.columns, self.rows), self.dtype)
+            for column, (form, place) in enumerate(zip(codes.forms, codes.places, strict=True)):
+                values[column] = self._values(column, (codes.bytes_ if form == BYTES else codes.words)[place])
+            return Dense.of(values.T)
+        from scipy.sparse import csc_array
+
+        by_column = np.split(codes.entry_codes, codes.entry_starts[1:-1])
+        values = np.concatenate([self._values(column, entries) for column, entries in enumerate(by_column)])
+        shape = (self.rows, self.columns)
+        matrix = csc_array((values, codes.entry_rows, codes.entry_starts), shape=shape).tocsr()
+        return Sparse(matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int64), *shape, self.absent)
+
+
+def make_bins(table: Table, categorical: list[int], weights: Array | None, max_bin: int, team: Team) -> Bins:
+    stored = StoredColumns(table)
+    cuts = find_cuts(stored, categorical, weights, max_bin, team)
+    codes = encode(stored, cuts, team)
+    layout, bundles = plan_layout(codes)
+    by_row = arrange_by_row(codes, layout, bundles.joint_codes, team)
+    absent = None if isinstance(table, Dense) else table.absent
+    return Bins(cuts, codes, layout, by_row, max_bin, absent, table.values.dtype)

@@ -1,0 +1,85 @@
+"""Codes kept by row, group by group. Building a histogram reads these."""
+
+import numpy as np
+
+from hornbeam.data.codes import Codes, uncommon_cells
+from hornbeam.data.layout import LANES, Layout
+from hornbeam.data.stored import TILE_ROWS
+from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, invoke
+from hornbeam.runtime.team import Team, share
+
+TASK_BYTES = 2**20
+
+
+class Rows(Record):
+    bytes_: Array  # for each group of byte columns, (rows, group.row_bytes)
+    list_starts: Array  # (groups of lists, rows + 1)
+    listed_cells: Array  # int32
+
+
+class Interleaving(Record):
+    codes: Codes
+    layout: Layout
+    joint_codes: Array
+    out: Array
+    tasks: int
+
+
+@compiled
+def _interleave(job: Interleaving, task: int, thread: int) -> None:
+    first, end = share(job.codes.rows, task, job.tasks)
+    for group in job.layout.groups:
+        row_bytes = group.row_bytes
+        for tile in range(first, end if group.columns else first, TILE_ROWS):
+            for column in range(group.columns):
+                source = job.layout.column_sources[group.first_column + column]
+                codes = job.joint_codes[~source] if source < 0 else job.codes.bytes_[job.codes.places[source]]
+                out = job.out[group.offset + column :]
+                for row in range(tile, min(tile + TILE_ROWS, end)):
+                    out[row * row_bytes] = codes[row]
+
+
+class Listing(Record):
+    codes: Codes
+    layout: Layout
+    list_uncommon: Kernel
+    rows: Array
+    uncommon_codes: Array
+    list_ends: Array
+    cells: Array
+
+
+@compiled
+def _list_cells(job: Listing, filling: int) -> None:
+    """Count each row's cells into `list_ends`, or fill the lists backwards from there."""
+    layout = job.layout
+    for feature in range(len(layout.group_of)):
+        if layout.group_of[feature] < 0 or layout.column_of[feature] >= 0:
+            continue
+        ends = job.list_ends[layout.groups[layout.group_of[feature]].offset]
+        first_cell, step = layout.first_cells[feature], layout.cell_steps[feature]
+        left_out = job.codes.features[feature].common_code if step == LANES else -1
+        for index in range(invoke(job.list_uncommon, feature, left_out)):
+            row = job.rows[index]
+            ends[row] += 1 - 2 * filling
+            if filling:
+                job.cells[ends[row]] = first_cell + step * job.uncommon_codes[index]
+
+
+def _make_lists(codes: Codes, layout: Layout) -> tuple[Array, Array]:
+    starts = np.zeros((np.count_nonzero(layout.groups["columns"] == 0), codes.rows + 1), np.int64)
+    cells = np.empty(0, np.int32)
+    if len(starts):
+        reader = uncommon_cells(codes)
+        Kernel(_list_cells, Listing(codes, layout, *reader, starts, cells))(0)
+        cells = np.empty(np.cumsum(starts, out=starts.reshape(-1))[-1], np.int32)
+        Kernel(_list_cells, Listing(codes, layout, *reader, starts, cells))(1)
+    return starts, cells
+
+
+def arrange_by_row(codes: Codes, layout: Layout, joint_codes: Array, team: Team) -> Rows:
+    groups = layout.groups[layout.groups["columns"] > 0]
+    size = int((groups["offset"] + groups["row_bytes"] * codes.rows).max(initial=0))
+    job = Interleaving(codes, layout, joint_codes, aligned(size, np.uint8), min(size // TASK_BYTES + 1, 4 * team.size))
+    team.run(Kernel(_interleave, job), job.tasks)
+    return Rows(job.out, *_make_lists(codes, layout))

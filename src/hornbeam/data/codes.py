@@ -1,0 +1,175 @@
+"""Each cell's bin, kept by column. Splitting a node's rows reads these."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data import thresholds
+from hornbeam.data.cuts import BYTE_CODES, Cuts
+from hornbeam.data.stored import TILE_ROWS, StoredColumns
+from hornbeam.data.table import Dense
+from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, machine, select, simd
+from hornbeam.runtime.team import Team, share
+
+BYTES, WORDS, ENTRIES = 0, 1, 2
+FULL_COLUMN_SHARE = 1 / 16  # a sparse column fuller than this is spelt out, which splits rows faster
+FAN = 16  # edges compared at once
+TASK_CELLS = 2**20
+
+
+class Codes(Record):
+    features: Array  # cuts.FEATURE
+    forms: Array  # BYTES, WORDS or ENTRIES for each feature
+    places: Array  # its row in `bytes_` or `words`
+    bytes_: Array  # (features in this form, rows) uint8
+    words: Array  # likewise, for features with more codes than a byte holds
+    entry_starts: Array  # the stored cells of a sparse table, by column; the others have the common code
+    entry_rows: Array
+    entry_codes: Array
+    rows: int
+
+
+@compiled
+def count_up_to(ascending: Array, value: Any) -> int:
+    """How many items are at most `value`."""
+    first, length = 0, len(ascending)
+    while length > 1:
+        half = length >> 1
+        first += select(ascending[first + half - 1] <= value, half, 0)
+        length -= half
+    return first + (length > 0 and ascending[first] <= value)
+
+
+class Encoding(Record):
+    codes: Codes
+    values: Array
+    row_step: int
+    column_step: int
+    edges: Array  # in the table's own precision, with FAN spare items at the end
+    signposts: Array  # (threads, FAN) scratch
+    tasks: int
+
+
+@compiled
+def _encode(job: Encoding, column: int, values: Array, step: int, out: Array, thread: int) -> None:
+    """Find the codes of `len(out)` values, `step` apart."""
+    feature = job.codes.features[column]
+    edges, bins, has_missing = job.edges[feature.first_edge :], feature.bins, feature.has_missing
+    if bins > FAN * FAN:
+        for index in range(len(out)):
+            value = values[index * step]
+            out[index] = select(value == value, count_up_to(edges[1:bins], value) + has_missing, 0)
+        return
+    # Two rounds of comparisons: with every 16th edge, and then with the 16 edges between two of those.
+    signposts = job.signposts[thread]
+    for index in range(FAN):
+        signposts[index] = edges[(index + 1) * FAN] if (index + 1) * FAN < bins else math.nan
+    coarse = simd.load(signposts, 0, FAN)
+    for index in range(len(out)):
+        value = values[index * step]
+        first = FAN * machine.count_bits(simd.bits(coarse <= value))
+        passed = machine.lowest_bit(~simd.bits(simd.load(edges, first + 1, FAN) <= value))
+        out[index] = select(value == value, min(first + passed, bins - 1) + has_missing, 0)
+
+
+@compiled
+def _encode_dense(job: Encoding, task: int, thread: int) -> None:
+    codes = job.codes
+    first, end = share(codes.rows, task, job.tasks)
+    for tile in range(first, end, TILE_ROWS):
+        stop = min(tile + TILE_ROWS, end)
+        for column in range(len(codes.features)):
+            values, place = job.values[tile * job.row_step + column * job.column_step :], codes.places[column]
+            if codes.forms[column] == BYTES:
+                _encode(job, column, values, job.row_step, codes.bytes_[place][tile:stop], thread)
+            else:
+                _encode(job, column, values, job.row_step, codes.words[place][tile:stop], thread)
+
+
+@compiled
+def _spell_out(codes: Codes, column: int, out: Array) -> None:
+    out[0 : codes.rows] = codes.features[column].common_code
+    for entry in range(codes.entry_starts[column], codes.entry_starts[column + 1]):
+        out[codes.entry_rows[entry]] = codes.entry_codes[entry]
+
+
+@compiled
+def _encode_sparse(job: Encoding, task: int, thread: int) -> None:
+    codes = job.codes
+    for column in range(task, len(codes.features), job.tasks):
+        first, end = codes.entry_starts[column], codes.entry_starts[column + 1]
+        _encode(job, column, job.values[first:end], 1, codes.entry_codes[first:end], thread)
+        if codes.forms[column] == BYTES:
+            _spell_out(codes, column, codes.bytes_[codes.places[column]])
+        elif codes.forms[column] == WORDS:
+            _spell_out(codes, column, codes.words[codes.places[column]])
+
+
+def _leave_out_absent(stored: StoredColumns, cuts: Cuts, sparse: Array) -> None:
+    """Make the code of an absent cell the common one, in the columns that have absent cells."""
+    features, lengths = cuts.features, np.diff(stored.starts)
+    codes = np.zeros(len(features), np.int64)
+    if stored.absent == 0:
+        at_most_zero = np.concatenate([[0], np.cumsum(cuts.edges <= 0)])
+        inner = features["first_edge"] + 1
+        codes = at_most_zero[inner + features["bins"] - 1] - at_most_zero[inner] + features["has_missing"]
+    features["common_code"][sparse] = codes[sparse]
+    features["other_share"][sparse] = lengths[sparse] / stored.rows
+
+
+def encode(stored: StoredColumns, cuts: Cuts, team: Team) -> Codes:
+    features, table, rows = cuts.features, stored.table, stored.rows
+    lengths, word = np.diff(stored.starts), np.int32 if features["categorical"].any() else np.uint16
+    forms = np.where(features["bins"] + features["has_missing"] <= BYTE_CODES, BYTES, WORDS)
+    forms[lengths < FULL_COLUMN_SHARE * rows] = ENTRIES
+    places = np.where(forms == BYTES, np.cumsum(forms == BYTES), np.cumsum(forms == WORDS)) - 1
+    full = [np.empty((np.count_nonzero(forms == form), rows), kind) for form, kind in enumerate((np.uint8, word))]
+    if isinstance(table, Dense):
+        entry_rows, step, layout = np.empty(0, np.int32), _encode_dense, (table.values, table.row_step, table.column_step)
+    else:
+        entry_rows, step, layout = stored.row_of, _encode_sparse, (stored.values, 0, 0)
+        _leave_out_absent(stored, cuts, lengths < rows)
+    codes = Codes(features, forms, places, full[0], full[1], stored.starts, entry_rows, np.empty_like(entry_rows, word), rows)
+    edges = np.concatenate([cuts.edges, np.full(FAN, np.nan)])
+    edges = thresholds.to_float32(edges) if table.values.dtype == np.float32 else edges
+    tasks = min(int(stored.starts[-1]) // TASK_CELLS + 1, 8 * team.size)
+    team.run(Kernel(step, Encoding(codes, *layout, edges, aligned((team.size, FAN), edges.dtype), tasks)), tasks)
+    return codes
+
+
+class Uncommon(Record):
+    """Room for the cells of one feature that do not have its common code."""
+
+    source: Codes
+    rows: Array
+    codes: Array
+
+
+@compiled
+def _collect(column: Array, common_code: int, out: Uncommon) -> int:
+    count = 0
+    for row in range(len(column)):
+        out.rows[count], out.codes[count] = row, column[row]
+        count += column[row] != common_code
+    return count
+
+
+@compiled
+def _list_uncommon(out: Uncommon, column: int, common_code: int) -> int:
+    source = out.source
+    if source.forms[column] == BYTES:
+        return _collect(source.bytes_[source.places[column]], common_code, out)
+    if source.forms[column] == WORDS:
+        return _collect(source.words[source.places[column]], common_code, out)
+    count = 0
+    for entry in range(source.entry_starts[column], source.entry_starts[column + 1]):
+        out.rows[count], out.codes[count] = source.entry_rows[entry], source.entry_codes[entry]
+        count += source.entry_codes[entry] != common_code
+    return count
+
+
+def uncommon_cells(codes: Codes) -> tuple[Kernel, Array, Array]:
+    """A kernel from (feature, common code) to a count, and the rows and codes that it fills."""
+    out = Uncommon(codes, np.empty(codes.rows, np.int32), np.empty(codes.rows, np.int32))
+    return Kernel(_list_uncommon, out), out.rows, out.codes

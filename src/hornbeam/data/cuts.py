@@ -1,0 +1,208 @@
+"""Where to cut each column into bins: at every value if there are few, else at exact weighted quantiles."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from hornbeam.data import thresholds
+from hornbeam.data.stored import StoredColumns
+from hornbeam.runtime import Array, Kernel, Record, compiled
+from hornbeam.runtime.team import Team
+
+BYTE_CODES = 256
+HEAVY = 4  # a value that would fill this many bins gets one to itself
+WEIGHT_BITS = 46  # so that a total weight times a number of bins fits 63 bits
+
+# A cell's code is 0 if it is missing, and otherwise its bin plus `has_missing`.
+FEATURE = np.dtype(
+    [
+        ("bins", np.int64),
+        ("first_edge", np.int64),  # its `bins + 1` edges start here
+        ("has_missing", np.int64),
+        ("learns_missing", np.int64),  # whether any missing cell is in a row that has weight
+        ("categorical", np.int64),
+        ("merges_values", np.int64),  # whether it has more values than bins
+        ("common_code", np.int64),  # the code that sparse forms leave out
+        ("other_share", np.float64),  # about what share of rows have another code
+    ]
+)
+
+
+class Cuts(NamedTuple):
+    features: Array  # FEATURE
+    edges: Array  # bin b holds the values from edge b up to edge b + 1; the last edge is NaN if none is high enough
+    least_values: Array  # beside each edge, the least value of its bin
+
+
+class Sorted(Record):
+    """Some columns, each in ascending order with NaN last."""
+
+    values: Array
+    weights: Array  # int64 for each value, or empty if all are 1
+    starts: Array
+    total_weight: int
+    rows: int
+    absent: float
+    max_bin: int
+    distinct: Array  # scratch: one column's distinct values,
+    below: Array  # and the weight below each
+    features: Array
+    least_values: Array
+
+
+@compiled
+def _count_missing(columns: Sorted, column: int) -> tuple[int, int, int]:
+    """Where a column's NaNs start, their weight, and the weight of the cells that are not stored."""
+    first, end = columns.starts[column], columns.starts[column + 1]
+    stored_weight = end - first
+    present = end
+    while present > first and columns.values[present - 1] != columns.values[present - 1]:
+        present -= 1
+    missing_weight = end - present
+    if len(columns.weights):
+        stored_weight = missing_weight = 0
+        for index in range(first, end):
+            stored_weight += columns.weights[index]
+            missing_weight += columns.weights[index] * (index >= present)
+    return present, missing_weight, columns.total_weight - stored_weight
+
+
+@compiled
+def _list_distinct(columns: Sorted, first: int, end: int, zero_weight: int, least_weight: int) -> int:
+    """Fill `distinct` and `below`, with the zeros that are not stored among them, and return the count."""
+    values, count, total, last = columns.values, 0, 0, math.nan
+    # Arithmetic leaves twins such as 0.3 and 0.1 + 0.2, which nobody means to tell apart.
+    noise = min(0.5, 2.0**-24 * (np.float64(values[end - 1]) - values[first])) if end > first else 0.0
+    index = first
+    while index < end or zero_weight:
+        if zero_weight and (index == end or values[index] >= 0):
+            value, weight, zero_weight = 0.0, zero_weight, 0
+        else:
+            value = np.float64(values[index])
+            weight = max(columns.weights[index], least_weight) if len(columns.weights) else 1
+            index += 1
+        if weight and value != last and not value - last < min(noise, 2.0**-36 * abs(value)):
+            columns.distinct[count], columns.below[count], last = value, total, value
+            count += 1
+        total += weight
+    columns.below[count] = total
+    return count
+
+
+@compiled
+def _keep_quantiles(distinct: Array, below: Array, count: int, bins: int) -> int:
+    """Move the values that start at most `bins` bins to the front, and return how many there are."""
+    total = below[count]
+    heavy_weight, light_total, light_bins = (HEAVY * total + bins - 1) // bins, total, bins
+    for index in range(count):
+        if below[index + 1] - below[index] >= heavy_weight:
+            light_total -= below[index + 1] - below[index]
+            light_bins -= 2  # a cut on each side of it
+    kept, light, target = 0, 0, 0
+    for index in range(count):
+        weight = below[index + 1] - below[index]
+        if weight >= heavy_weight or light >= target:
+            distinct[kept], below[kept] = distinct[index], below[index]
+            kept += 1
+            quantile = light * light_bins // light_total + 1
+            target = 0 if weight >= heavy_weight else (quantile * light_total + light_bins - 1) // light_bins
+        light += 0 if weight >= heavy_weight else weight
+    below[kept] = total
+    return kept
+
+
+@compiled
+def _cut_columns(columns: Sorted) -> int:
+    edge, distinct, below = 0, columns.distinct, columns.below
+    for column in range(len(columns.features)):
+        feature, first = columns.features[column], columns.starts[column]
+        present, missing_weight, absent_weight = _count_missing(columns, column)
+        absent_cells = columns.rows - (columns.starts[column + 1] - first)
+        feature.has_missing = present < columns.starts[column + 1]
+        if columns.absent != 0:
+            feature.has_missing |= absent_cells > 0
+            missing_weight, absent_weight = missing_weight + absent_weight, 0
+        elif absent_cells:
+            absent_weight = max(absent_weight, feature.categorical)
+        feature.learns_missing = missing_weight > 0
+        bins = _list_distinct(columns, first, present, absent_weight, feature.categorical)
+        if bins == 0:
+            bins, distinct[0], below[1] = 1, 0.0, 0
+        largest = distinct[bins - 1]
+        if bins > columns.max_bin and not feature.categorical:
+            feature.merges_values = 1
+            spared = columns.max_bin == BYTE_CODES and missing_weight > 0
+            bins = _keep_quantiles(distinct, below, bins, columns.max_bin - spared)
+        common_weight = missing_weight
+        for index in range(bins):
+            columns.least_values[edge + index] = distinct[index]
+            if below[index + 1] - below[index] > common_weight:
+                feature.common_code, common_weight = index + feature.has_missing, below[index + 1] - below[index]
+        columns.least_values[edge + bins] = largest
+        feature.bins, feature.other_share = bins, 1 - common_weight / columns.total_weight
+        edge += bins + 1
+    return edge
+
+
+def whole_weights(weights: Array) -> Array:
+    """Weights as integers, whose sums do not depend on order. Whole weights stay as they are."""
+    room = 2.0 ** (WEIGHT_BITS - int(np.count_nonzero(weights)).bit_length())
+    if weights.max() < room and (weights == np.rint(weights)).all():
+        return weights.astype(np.int64)
+    return np.ceil(weights / weights.max() * room).astype(np.int64)
+
+
+def _cut_chunk(
+    stored: StoredColumns, features: Array, weights: Array | None, max_bin: int, chunk: slice
+) -> Array:
+    values, starts, sorted_weights = stored.sorted(chunk, weights)
+    lengths = np.diff(starts) + 1
+    room = np.where(features["categorical"][chunk], lengths, np.minimum(lengths, max_bin)) + 1
+    longest = int(lengths.max()) + 1
+    columns = Sorted(
+        values,
+        np.empty(0, np.int64) if sorted_weights is None else sorted_weights,
+        starts,
+        stored.rows if weights is None else int(weights.sum()),
+        stored.rows,
+        stored.absent,
+        max_bin,
+        np.empty(longest),
+        np.empty(longest, np.int64),
+        features[chunk],
+        np.empty(int(room.sum())),
+    )
+    return columns.least_values[: Kernel(_cut_columns, columns)()].copy()
+
+
+def edges_below(values: Array, previous: Array) -> Array:
+    """Thresholds between each value and a lesser one: ordinary ones, wherever float32 tells them apart."""
+    with np.errstate(over="ignore"):
+        rounded = values.astype(np.float32)
+        return np.where(rounded > previous.astype(np.float32), thresholds.from_float32(rounded), values)
+
+
+def _edges(features: Array, least_values: Array) -> Array:
+    tops, values = features["first_edge"] + features["bins"], least_values.copy()
+    largest = least_values[tops]
+    with np.errstate(over="ignore", invalid="ignore"):
+        values[tops] = largest + (np.abs(largest) + 1e-5)
+    previous = np.roll(least_values, 1)
+    previous[tops] = largest
+    edges = edges_below(values, previous)
+    edges[features["first_edge"]] = -np.inf
+    edges[tops[~np.isfinite(values[tops])]] = np.nan
+    return edges
+
+
+def find_cuts(
+    stored: StoredColumns, categorical: list[int], weights: Array | None, max_bin: int, team: Team
+) -> Cuts:
+    features = np.zeros(stored.columns, FEATURE)
+    features["categorical"][categorical] = 1
+    cut = partial(_cut_chunk, stored, features, None if weights is None else whole_weights(weights), max_bin)
+    least_values = np.concatenate(team.map(cut, stored.chunks(team.size)))
+    features["first_edge"][1:] = np.cumsum(features["bins"] + 1)[:-1]
+    return Cuts(features, _edges(features, least_values), least_values)
