@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hornbeam.data.by_row import Rows, arrange_by_row
 from hornbeam.data.codes import BYTES, Codes, encode
 from hornbeam.data.cuts import Cuts, find_cuts
 from hornbeam.data.layout import Layout, plan_layout
-from hornbeam.data.by_row import Rows, arrange_by_row
 from hornbeam.data.stored import StoredColumns
 from hornbeam.data.table import Dense, Sparse, Table
 from hornbeam.runtime import Array
@@ -41,7 +41,9 @@ class Bins:
     def _values(self, column: int, codes: Array) -> Array:
         feature = self.boundaries.features[column]
         least = self.boundaries.least_values[feature["first_edge"] :][: feature["bins"]]
-        values: Array = np.concatenate([np.full(feature["has_missing"], np.nan), least]).astype(self.dtype)[codes]
+        values: Array = np.concatenate([np.full(feature["has_missing"], np.nan), least]).astype(self.dtype)[
+            codes
+        ]
         return values
 
     def decode(self) -> Table:
@@ -58,7 +60,9 @@ class Bins:
         values = np.concatenate([self._values(column, entries) for column, entries in enumerate(by_column)])
         shape = (self.rows, self.columns)
         matrix = csc_array((values, codes.entry_rows, codes.entry_starts), shape=shape).tocsr()
-        return Sparse(matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int64), *shape, self.absent)
+        return Sparse(
+            matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int64), *shape, self.absent
+        )
 
 
 def make_bins(table: Table, categorical: list[int], weights: Array | None, max_bin: int, team: Team) -> Bins:

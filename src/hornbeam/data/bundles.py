@@ -94,7 +94,9 @@ def find_bundles(codes: Codes, least_share: float) -> Bundles:
     """Bundles in which the members' shares of uncommon cells add up to `least_share` or more."""
     features, most_codes = codes.features, min(BYTE_CODES, codes.rows // ROWS_PER_JOINT_CODE)
     counts = features["bins"] + features["has_missing"]
-    few = (counts > 1) & (counts <= min(MOST_MEMBER_CODES, most_codes // 2)) & (features["merges_values"] == 0)
+    few = (
+        (counts > 1) & (counts <= min(MOST_MEMBER_CODES, most_codes // 2)) & (features["merges_values"] == 0)
+    )
     candidates = np.flatnonzero(few)
     room = len(candidates) // 2
     if least_share:

@@ -33,6 +33,8 @@ def _interleave(job: Interleaving, task: int, thread: int) -> None:
         for tile in range(first, end if group.columns else first, TILE_ROWS):
             for column in range(group.columns):
                 source = job.layout.column_sources[group.first_column + column]
+                if ~source >= len(job.joint_codes):
+                    continue
                 codes = job.joint_codes[~source] if source < 0 else job.codes.bytes_[job.codes.places[source]]
                 out = job.out[group.offset + column :]
                 for row in range(tile, min(tile + TILE_ROWS, end)):
@@ -66,20 +68,31 @@ def _list_cells(job: Listing, filling: int) -> None:
                 job.cells[ends[row]] = first_cell + step * job.uncommon_codes[index]
 
 
-def _make_lists(codes: Codes, layout: Layout) -> tuple[Array, Array]:
-    starts = np.zeros((np.count_nonzero(layout.groups["columns"] == 0), codes.rows + 1), np.int64)
-    cells = np.empty(0, np.int32)
+def _interleave_bytes(codes: Codes, layout: Layout, joint_codes: Array, out: Array, team: Team) -> None:
+    job = Interleaving(codes, layout, joint_codes, out, min(len(out) // TASK_BYTES + 1, 4 * team.size))
+    team.run(Kernel(_interleave, job), job.tasks)
+
+
+def _fill_lists(codes: Codes, layout: Layout, starts: Array, cells: Array) -> Array:
+    """Returns `cells`, or a new array if that one is too short."""
     if len(starts):
-        reader = uncommon_cells(codes)
+        reader, starts[:] = uncommon_cells(codes), 0
         Kernel(_list_cells, Listing(codes, layout, *reader, starts, cells))(0)
-        cells = np.empty(np.cumsum(starts, out=starts.reshape(-1))[-1], np.int32)
+        count = np.cumsum(starts, out=starts.reshape(-1))[-1]
+        cells = cells if count <= len(cells) else np.empty(count, np.int32)
         Kernel(_list_cells, Listing(codes, layout, *reader, starts, cells))(1)
-    return starts, cells
+    return cells
 
 
 def arrange_by_row(codes: Codes, layout: Layout, joint_codes: Array, team: Team) -> Rows:
     groups = layout.groups[layout.groups["columns"] > 0]
-    size = int((groups["offset"] + groups["row_bytes"] * codes.rows).max(initial=0))
-    job = Interleaving(codes, layout, joint_codes, aligned(size, np.uint8), min(size // TASK_BYTES + 1, 4 * team.size))
-    team.run(Kernel(_interleave, job), job.tasks)
-    return Rows(job.out, *_make_lists(codes, layout))
+    bytes_ = aligned(int((groups["offset"] + groups["row_bytes"] * codes.rows).max(initial=0)), np.uint8)
+    _interleave_bytes(codes, layout, joint_codes, bytes_, team)
+    starts = np.empty((len(layout.groups) - len(groups), codes.rows + 1), np.int64)
+    return Rows(bytes_, starts, _fill_lists(codes, layout, starts, np.empty(0, np.int32)))
+
+
+def rearrange(codes: Codes, layout: Layout, rows: Rows, team: Team) -> None:
+    """Bring `rows` up to date with codes that changed outside bundles. Its lists must have room."""
+    _interleave_bytes(codes, layout, np.empty((0, codes.rows), np.uint8), rows.bytes_, team)
+    _fill_lists(codes, layout, rows.list_starts, rows.listed_cells)

@@ -118,23 +118,44 @@ def _leave_out_absent(stored: StoredColumns, cuts: Cuts, sparse: Array) -> None:
     features["other_share"][sparse] = lengths[sparse] / stored.rows
 
 
-def encode(stored: StoredColumns, cuts: Cuts, team: Team) -> Codes:
+def encode(stored: StoredColumns, cuts: Cuts, team: Team, *, as_words: bool = False) -> Codes:
     features, table, rows = cuts.features, stored.table, stored.rows
-    lengths, word = np.diff(stored.starts), np.int32 if features["categorical"].any() else np.uint16
-    forms = np.where(features["bins"] + features["has_missing"] <= BYTE_CODES, BYTES, WORDS)
+    lengths, word = (
+        np.diff(stored.starts),
+        np.int32 if as_words or features["categorical"].any() else np.uint16,
+    )
+    forms = np.where(as_words | (features["bins"] + features["has_missing"] > BYTE_CODES), WORDS, BYTES)
     forms[lengths < FULL_COLUMN_SHARE * rows] = ENTRIES
     places = np.where(forms == BYTES, np.cumsum(forms == BYTES), np.cumsum(forms == WORDS)) - 1
-    full = [np.empty((np.count_nonzero(forms == form), rows), kind) for form, kind in enumerate((np.uint8, word))]
+    full = [
+        np.empty((np.count_nonzero(forms == form), rows), kind) for form, kind in enumerate((np.uint8, word))
+    ]
     if isinstance(table, Dense):
-        entry_rows, step, layout = np.empty(0, np.int32), _encode_dense, (table.values, table.row_step, table.column_step)
+        entry_rows, step, layout = (
+            np.empty(0, np.int32),
+            _encode_dense,
+            (table.values, table.row_step, table.column_step),
+        )
     else:
         entry_rows, step, layout = stored.row_of, _encode_sparse, (stored.values, 0, 0)
         _leave_out_absent(stored, cuts, lengths < rows)
-    codes = Codes(features, forms, places, full[0], full[1], stored.starts, entry_rows, np.empty_like(entry_rows, word), rows)
+    codes = Codes(
+        features,
+        forms,
+        places,
+        full[0],
+        full[1],
+        stored.starts,
+        entry_rows,
+        np.empty_like(entry_rows, word),
+        rows,
+    )
     edges = np.concatenate([cuts.edges, np.full(FAN, np.nan)])
     edges = thresholds.to_float32(edges) if table.values.dtype == np.float32 else edges
     tasks = min(int(stored.starts[-1]) // TASK_CELLS + 1, 8 * team.size)
-    team.run(Kernel(step, Encoding(codes, *layout, edges, aligned((team.size, FAN), edges.dtype), tasks)), tasks)
+    team.run(
+        Kernel(step, Encoding(codes, *layout, edges, aligned((team.size, FAN), edges.dtype), tasks)), tasks
+    )
     return codes
 
 

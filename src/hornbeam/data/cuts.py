@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hornbeam.data import thresholds
+from hornbeam.data import sketch, thresholds
 from hornbeam.data.stored import StoredColumns
 from hornbeam.runtime import Array, Kernel, Record, compiled
 from hornbeam.runtime.team import Team
 
 BYTE_CODES = 256
-HEAVY = 4  # a value that would fill this many bins gets one to itself
-WEIGHT_BITS = 46  # so that a total weight times a number of bins fits 63 bits
 
 # A cell's code is 0 if it is missing, and otherwise its bin plus `has_missing`.
 FEATURE = np.dtype(
@@ -73,8 +71,8 @@ def _count_missing(columns: Sorted, column: int) -> tuple[int, int, int]:
 def _list_distinct(columns: Sorted, first: int, end: int, zero_weight: int, least_weight: int) -> int:
     """Fill `distinct` and `below`, with the zeros that are not stored among them, and return the count."""
     values, count, total, last = columns.values, 0, 0, math.nan
-    # Arithmetic leaves twins such as 0.3 and 0.1 + 0.2, which nobody means to tell apart.
-    noise = min(0.5, 2.0**-24 * (np.float64(values[end - 1]) - values[first])) if end > first else 0.0
+    # Values that float32 merges are told apart only if their gap means something, unlike 0.3 and 0.1 + 0.2.
+    noise = min(0.5, 2.0**-16 * (np.float64(values[end - 1]) - values[first])) if end > first else 0.0
     index = first
     while index < end or zero_weight:
         if zero_weight and (index == end or values[index] >= 0):
@@ -83,34 +81,12 @@ def _list_distinct(columns: Sorted, first: int, end: int, zero_weight: int, leas
             value = np.float64(values[index])
             weight = max(columns.weights[index], least_weight) if len(columns.weights) else 1
             index += 1
-        if weight and value != last and not value - last < min(noise, 2.0**-36 * abs(value)):
+        if weight and (np.float32(value) != np.float32(last) or (value != last and value - last >= noise)):
             columns.distinct[count], columns.below[count], last = value, total, value
             count += 1
         total += weight
     columns.below[count] = total
     return count
-
-
-@compiled
-def _keep_quantiles(distinct: Array, below: Array, count: int, bins: int) -> int:
-    """Move the values that start at most `bins` bins to the front, and return how many there are."""
-    total = below[count]
-    heavy_weight, light_total, light_bins = (HEAVY * total + bins - 1) // bins, total, bins
-    for index in range(count):
-        if below[index + 1] - below[index] >= heavy_weight:
-            light_total -= below[index + 1] - below[index]
-            light_bins -= 2  # a cut on each side of it
-    kept, light, target = 0, 0, 0
-    for index in range(count):
-        weight = below[index + 1] - below[index]
-        if weight >= heavy_weight or light >= target:
-            distinct[kept], below[kept] = distinct[index], below[index]
-            kept += 1
-            quantile = light * light_bins // light_total + 1
-            target = 0 if weight >= heavy_weight else (quantile * light_total + light_bins - 1) // light_bins
-        light += 0 if weight >= heavy_weight else weight
-    below[kept] = total
-    return kept
 
 
 @compiled
@@ -134,12 +110,15 @@ def _cut_columns(columns: Sorted) -> int:
         if bins > columns.max_bin and not feature.categorical:
             feature.merges_values = 1
             spared = columns.max_bin == BYTE_CODES and missing_weight > 0
-            bins = _keep_quantiles(distinct, below, bins, columns.max_bin - spared)
+            bins = sketch.prune(distinct, below, bins, columns.max_bin - spared)
         common_weight = missing_weight
         for index in range(bins):
             columns.least_values[edge + index] = distinct[index]
             if below[index + 1] - below[index] > common_weight:
-                feature.common_code, common_weight = index + feature.has_missing, below[index + 1] - below[index]
+                feature.common_code, common_weight = (
+                    index + feature.has_missing,
+                    below[index + 1] - below[index],
+                )
         columns.least_values[edge + bins] = largest
         feature.bins, feature.other_share = bins, 1 - common_weight / columns.total_weight
         edge += bins + 1
@@ -148,7 +127,7 @@ def _cut_columns(columns: Sorted) -> int:
 
 def whole_weights(weights: Array) -> Array:
     """Weights as integers, whose sums do not depend on order. Whole weights stay as they are."""
-    room = 2.0 ** (WEIGHT_BITS - int(np.count_nonzero(weights)).bit_length())
+    room = 2.0 ** (sketch.WEIGHT_BITS - int(np.count_nonzero(weights)).bit_length())
     if weights.max() < room and (weights == np.rint(weights)).all():
         return weights.astype(np.int64)
     return np.ceil(weights / weights.max() * room).astype(np.int64)

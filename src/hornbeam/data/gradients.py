@@ -16,4 +16,6 @@ class Gradients(Record):
 
     @classmethod
     def empty(cls, outputs: int, rows: int) -> Self:
-        return cls(*(aligned((outputs, rows), dtype, zeroed=True) for dtype in (np.float64, np.float32, np.float32)))
+        return cls(
+            *(aligned((outputs, rows), dtype, zeroed=True) for dtype in (np.float64, np.float32, np.float32))
+        )

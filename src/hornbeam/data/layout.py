@@ -34,7 +34,9 @@ GROUP = np.dtype(
         )
     ]
 )
-BLOCK = np.dtype([(name, np.int64) for name in ("first", "end", "leaves_out_common", "has_missing", "ordered")])
+BLOCK = np.dtype(
+    [(name, np.int64) for name in ("first", "end", "leaves_out_common", "has_missing", "ordered")]
+)
 
 
 class Layout(Record):
@@ -99,7 +101,9 @@ def _place_in_blocks(counts: Array, folded: Array, group_of: Array) -> tuple[Arr
     return order, np.cumsum(lanes == 0) - 1, lanes
 
 
-def _link_bundles(groups: Array, storage: _Storage, bundles: Bundles, first_cells: Array) -> tuple[Array, Array, int]:
+def _link_bundles(
+    groups: Array, storage: _Storage, bundles: Bundles, first_cells: Array
+) -> tuple[Array, Array, int]:
     """Give bundles their cells. Returns each byte column's first cell, the links, and the cells a group needs."""
     sources = storage.column_sources
     column_cells, links = first_cells[sources.clip(min=0)], [np.empty((0, 3), np.int64)]
@@ -107,11 +111,17 @@ def _link_bundles(groups: Array, storage: _Storage, bundles: Bundles, first_cell
     for column in np.flatnonzero(sources < 0).tolist():
         group, size = storage.column_groups[column], bundles.sizes[~sources[column]]
         lane = (column - groups["first_column"][group]) % LANES
-        first = groups["cells"][group] + (column - groups["first_column"][group]) // LANES * LANES * BYTE_CODES + lane
+        first = (
+            groups["cells"][group]
+            + (column - groups["first_column"][group]) // LANES * LANES * BYTE_CODES
+            + lane
+        )
         trie = bundles.tries[~sources[column], :size]
         members = first_cells[trie["feature"]] + LANES * trie["code"]
         members[0] = first  # the root has no member, and is linked to itself so that it is cleared too
-        links.append(np.column_stack([first + LANES * np.arange(size), first + LANES * trie["parent"], members])[::-1])
+        links.append(
+            np.column_stack([first + LANES * np.arange(size), first + LANES * trie["parent"], members])[::-1]
+        )
         column_cells[column], used[group] = first, first + LANES * BYTE_CODES
         link_counts[group] += size
     groups["end_link"] = np.cumsum(link_counts)
@@ -128,7 +138,9 @@ def _describe_groups(storage: _Storage, block_groups: Array, block_cells: Array,
     groups["cells"] = cell_starts[groups["end_block"]] - groups["first_cell"]
     groups["first_column"] = np.searchsorted(storage.column_groups, numbers)
     groups["columns"] = columns = np.bincount(storage.column_groups, minlength=len(groups))
-    groups["row_bytes"] = np.where(columns, 1 << np.frexp(columns - 1)[1], 0)  # so that no row straddles lines
+    groups["row_bytes"] = np.where(
+        columns, 1 << np.frexp(columns - 1)[1], 0
+    )  # so that no row straddles lines
     sizes = -(-groups["row_bytes"] * rows // 64) * 64
     groups["offset"] = np.where(columns, np.cumsum(sizes) - sizes, np.cumsum(columns == 0) - 1)
     return groups

@@ -47,7 +47,9 @@ class StoredColumns:
         """Runs of columns that bound the memory of a sort and keep the threads busy."""
         cells = int(self.starts[-1])
         size = min(max(cells // (4 * threads), FEWEST_CHUNK_CELLS), MOST_CHUNK_CELLS)
-        bounds = sorted({0, self.columns, *np.searchsorted(self.starts, np.arange(size, cells, size)).tolist()})
+        bounds = sorted(
+            {0, self.columns, *np.searchsorted(self.starts, np.arange(size, cells, size)).tolist()}
+        )
         return [slice(first, end) for first, end in pairwise(bounds)]
 
     def _copy(self, chunk: slice) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ that float32 cannot tell apart.
 
 import numpy as np
 
-from hornbeam.runtime import Array
+from hornbeam.runtime import Array, compiled, simd
 
 FLOAT32_OVERFLOW = 2.0**128
 
@@ -24,9 +24,25 @@ def to_float32(thresholds: Array) -> Array:
     """The float32 cuts that split float32 values as `thresholds` do."""
     with np.errstate(over="ignore"):
         nearest = thresholds.astype(np.float32)
-        return np.where(nearest < thresholds, np.nextafter(nearest, np.float32(np.inf)), nearest) + np.float32(0)
+        return np.where(
+            nearest < thresholds, np.nextafter(nearest, np.float32(np.inf)), nearest
+        ) + np.float32(0)
 
 
 def is_ordinary(thresholds: Array) -> Array:
     ordinary: Array = from_float32(to_float32(thresholds)) == thresholds
     return ordinary
+
+
+@compiled
+def between(below: float, wanted: float, above: float) -> float:
+    """A threshold that parts two values: the ordinary one at `wanted` if that does."""
+    cut = np.float32(wanted) if np.float32(wanted) > np.float32(below) else np.float32(above)
+    bits = np.int64(simd.reinterpret(cut, np.int32))
+    previous = simd.reinterpret(np.int32(bits - 1 if cut > 0 else (bits | -(2**31)) + 1), np.float32)
+    middle = (min(np.float64(cut), FLOAT32_OVERFLOW) + max(np.float64(previous), -FLOAT32_OVERFLOW)) / 2
+    if np.float32(middle) < cut:
+        middle = simd.reinterpret(simd.reinterpret(middle, np.int64) + (1 if middle > 0 else -1), np.float64)
+    if below < middle <= above:
+        return float(middle)
+    return below / 2 + above / 2 if below < below / 2 + above / 2 else above

@@ -108,7 +108,9 @@ class Team:
             if helper is None or not helper.is_alive():
                 self._board.rows[index + 1, DISMISSED] = 0
                 serve = Kernel(_serve, self._board)
-                self._helpers[index] = helper = threading.Thread(target=serve, args=(index + 1,), name="hornbeam")
+                self._helpers[index] = helper = threading.Thread(
+                    target=serve, args=(index + 1,), name="hornbeam"
+                )
                 helper.start()
 
     def run(self, step: Kernel, tasks: int) -> None:

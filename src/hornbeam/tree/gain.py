@@ -1,23 +1,34 @@
 """The closed forms that every tree method shares. docs/mathematics.md derives them.
 
-They take scalars, or in kernels vectors. `score` is XGBoost's: minus twice the structure score of one leaf.
+They take scalars, arrays, or in kernels vectors. `score` is XGBoost's: minus twice the structure score of one leaf.
 """
 
 from typing import Any
 
+import numpy as np
+
+from hornbeam.params import Params
 from hornbeam.runtime import compiled, select
+
+
+def least_split_gain(params: Params) -> float:
+    """The least float32 gain, in units of `score`, that splits. `gamma` lets an equal gain pass; γ does not."""
+    with np.errstate(over="ignore"):
+        if params.leaf_penalty is None:
+            return float(np.float32(params.gamma))
+        return float(np.nextafter(np.float32(2 * params.leaf_penalty), np.float32(np.inf)))
 
 
 @compiled
 def best_weight(grad: Any, hess: Any, reg_lambda: float, reg_alpha: float) -> Any:
     """The weight w that minimises G·w + ½(H + λ)·w² + α·|w|."""
-    shrunk = grad - min(max(grad, -reg_alpha), reg_alpha)
+    shrunk = grad - clip(grad, -reg_alpha, reg_alpha)
     return select(hess > 0, -shrunk / select(hess > 0, hess + reg_lambda, 1.0), 0.0)
 
 
 @compiled
 def clip(weight: Any, lower: float, upper: float) -> Any:
-    return min(max(weight, lower), upper)
+    return select(weight < lower, lower, select(weight > upper, upper, weight))
 
 
 @compiled

@@ -44,12 +44,16 @@ def atomic_load(_: Any, span: Any, index: Any) -> Any:
 
 @intrinsic
 def atomic_store(_: Any, span: Any, index: Any, value: Any) -> Any:
-    return _on_item(types.void, span, 1, lambda builder, item, new: builder.store_atomic(new, item, "release", 8))
+    return _on_item(
+        types.void, span, 1, lambda builder, item, new: builder.store_atomic(new, item, "release", 8)
+    )
 
 
 @intrinsic
 def atomic_add(_: Any, span: Any, index: Any, amount: Any) -> Any:
-    return _on_item(types.int64, span, 1, lambda builder, item, more: builder.atomic_rmw("add", item, more, "acq_rel"))
+    return _on_item(
+        types.int64, span, 1, lambda builder, item, more: builder.atomic_rmw("add", item, more, "acq_rel")
+    )
 
 
 @intrinsic
@@ -166,7 +170,9 @@ def on_stack(_: Any, dtype: Any, count: Any) -> Any:
     span = Span(dtype.instance_type)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        items = cgutils.alloca_once(builder, ir.ArrayType(context.get_data_type(span.dtype), count.literal_value))
+        items = cgutils.alloca_once(
+            builder, ir.ArrayType(context.get_data_type(span.dtype), count.literal_value)
+        )
         items.align = 64
         return make_span(builder, items, [WORD(count.literal_value)])
 

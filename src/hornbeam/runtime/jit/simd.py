@@ -111,13 +111,19 @@ def _define_binary(function: Any, methods: tuple[str, ...] = ()) -> None:
     class Typing(AbstractTemplate):
         def generic(self, arguments: Any, _: Any) -> Any:
             if (vector := _first_vector(arguments)) is None:
-                return self.context.unify_types(*map(_dtype, arguments))(*arguments) if function in _EXTREMES else None
+                return (
+                    self.context.unify_types(*map(_dtype, arguments))(*arguments)
+                    if function in _EXTREMES
+                    else None
+                )
             return (Vector(types.boolean, vector.lanes) if function in _RELATIONS else vector)(*arguments)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = _first_vector(signature.args) or signature.return_type
         dtype = _dtype(vector)
-        left, right = (_as(context, builder, *pair, vector) for pair in zip(arguments, signature.args, strict=True))
+        left, right = (
+            _as(context, builder, *pair, vector) for pair in zip(arguments, signature.args, strict=True)
+        )
         if function in _RELATIONS:
             return _compare(builder, dtype, _RELATIONS[function], left, right)
         if function in _EXTREMES:
@@ -170,7 +176,9 @@ class Lane(AbstractTemplate):
 
 @lower_builtin(operator.getitem, Vector, types.Integer)
 def _lane(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return context.cast(builder, builder.extract_element(*arguments), signature.args[0].dtype, signature.return_type)
+    return context.cast(
+        builder, builder.extract_element(*arguments), signature.args[0].dtype, signature.return_type
+    )
 
 
 @infer_global(select)
@@ -186,7 +194,9 @@ class Select(AbstractTemplate):
 @lower_builtin(select, types.Any, types.Any, types.Any)
 def _select(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     choices = zip(arguments[1:], signature.args[1:], strict=True)
-    return builder.select(arguments[0], *(_as(context, builder, *pair, signature.return_type) for pair in choices))
+    return builder.select(
+        arguments[0], *(_as(context, builder, *pair, signature.return_type) for pair in choices)
+    )
 
 
 def _vector_pointer(context: Any, builder: Any, span: Span, value: Any, index: Any, lanes: int) -> Any:
@@ -199,7 +209,9 @@ def load(_: Any, span: Any, index: Any, lanes: Any) -> Any:
     """`span[index : index + lanes]` as a vector."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_vector_pointer(context, builder, span, *arguments[:2], lanes.literal_value), align=1)
+        return builder.load(
+            _vector_pointer(context, builder, span, *arguments[:2], lanes.literal_value), align=1
+        )
 
     return Vector(span.dtype, lanes.literal_value)(span, types.int64, lanes), emit
 
@@ -227,7 +239,9 @@ def store(_: Any, span: Any, index: Any, vector: Any) -> Any:
     """`span[index : index + lanes] = vector`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _vector_pointer(context, builder, span, *arguments[:2], vector.lanes), align=1)
+        builder.store(
+            arguments[2], _vector_pointer(context, builder, span, *arguments[:2], vector.lanes), align=1
+        )
 
     return types.void(span, types.int64, Vector(span.dtype, vector.lanes)), emit
 
@@ -327,7 +341,11 @@ def reinterpret(_: Any, value: Any, dtype: Any) -> Any:
     if isinstance(value, Span):
         result = Span(new)
     else:
-        result = Vector(new, value.lanes * value.dtype.bitwidth // new.bitwidth) if isinstance(value, Vector) else new
+        result = (
+            Vector(new, value.lanes * value.dtype.bitwidth // new.bitwidth)
+            if isinstance(value, Vector)
+            else new
+        )
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         if not isinstance(value, Span):
@@ -356,7 +374,9 @@ def interleave(_: Any, even: Any, odd: Any) -> Any:
     """A vector twice as long that takes its lanes from each in turn."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _shuffle(builder, *arguments, [lane // 2 + lane % 2 * even.lanes for lane in range(2 * even.lanes)])
+        return _shuffle(
+            builder, *arguments, [lane // 2 + lane % 2 * even.lanes for lane in range(2 * even.lanes)]
+        )
 
     return Vector(even.dtype, 2 * even.lanes)(even, even), emit
 
@@ -377,9 +397,13 @@ def _reduction(combine: Any) -> Any:
             (value,), lanes = arguments, vector.lanes
             while lanes := lanes // 2:
                 half = Vector(vector.dtype, lanes)
-                parts = [_shuffle(builder, value, value, list(range(start, start + lanes))) for start in (0, lanes)]
+                parts = [
+                    _shuffle(builder, value, value, list(range(start, start + lanes))) for start in (0, lanes)
+                ]
                 value = context.get_function(combine, half(half, half))(builder, parts)
-            return context.cast(builder, builder.extract_element(value, INT32(0)), vector.dtype, signature.return_type)
+            return context.cast(
+                builder, builder.extract_element(value, INT32(0)), vector.dtype, signature.return_type
+            )
 
         return Span(vector.dtype).item_type(vector), emit
 

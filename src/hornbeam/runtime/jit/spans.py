@@ -83,7 +83,9 @@ def pointer_to(context: Any, builder: Any, span: Span, value: Any, indices: list
 
 
 def _load_item(context: Any, builder: Any, span: Span, pointer: Any) -> Any:
-    return context.cast(builder, context.unpack_value(builder, span.dtype, pointer), span.dtype, span.item_type)
+    return context.cast(
+        builder, context.unpack_value(builder, span.dtype, pointer), span.dtype, span.item_type
+    )
 
 
 def _indices(context: Any, builder: Any, index_type: Any, index: Any) -> list[Any]:
@@ -161,7 +163,9 @@ def fill_slice(context: Any, builder: Any, signature: Any, arguments: Any) -> An
 def set_item(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     span, indices = signature.args[0], _indices(context, builder, signature.args[1], arguments[1])
     assert len(indices) == span.ndim
-    context.pack_value(builder, span.dtype, arguments[2], pointer_to(context, builder, span, arguments[0], indices))
+    context.pack_value(
+        builder, span.dtype, arguments[2], pointer_to(context, builder, span, arguments[0], indices)
+    )
     return context.get_dummy_value()
 
 

@@ -1,0 +1,161 @@
+"""New bins for each tree, at quantiles of the hessians.
+
+Each page of rows is sketched apart, while its hessians are in the cache; the sketches are then merged and
+pruned. By the bounds in data/sketch.py, the proposals are within 2.25 / max_bin of any rank.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data import sketch
+from hornbeam.data.bins import make_bins
+from hornbeam.data.by_row import rearrange
+from hornbeam.data.codes import BYTES, ENTRIES, Codes
+from hornbeam.data.layout import LANES, Layout
+from hornbeam.data.ranks import ROW_MASK, rank_columns
+from hornbeam.data.table import Table
+from hornbeam.runtime import Array, Kernel, Record, compiled
+from hornbeam.runtime.team import Team
+from hornbeam.tree.weights import RowWeights
+
+PAGE_ROWS = 2**17
+PAGE_DETAIL = 8  # entries in a page's sketch for each bin
+
+
+class Proposal(Record):
+    columns: Array  # those with more values than bins
+    ranks: Codes
+    rank_edges: Array
+    entries: Array
+    starts: Array
+    masses: Array  # each row's hessian as an integer, and then their sum
+    codes: Codes
+    edges: Array
+    layout: Layout
+    # Scratch, for each thread:
+    sketches: Array  # (4, room): values and weights below, of the column and of a page
+    code_of: Array  # for each rank
+
+
+@compiled
+def _sketch_page(
+    job: Proposal, entries: Array, has_missing: int, values: Array, below: Array
+) -> tuple[int, int]:
+    """List every distinct rank that has weight. Returns their count, and the weight with missing cells."""
+    count, total, missing, last = 0, 0, 0, has_missing - 1
+    for entry in entries:
+        mass, rank = job.masses[entry & ROW_MASK], entry >> 32
+        values[count], below[count] = rank, total - missing
+        count += (rank != last) & (mass > 0)
+        last = rank if mass else last
+        total, missing = total + mass, missing + mass * (rank < has_missing)
+    below[count] = total - missing
+    return count, total
+
+
+@compiled
+def _sketch_column(job: Proposal, column: int, sketches: Array) -> int:
+    values, below, page_values, page_below = sketches[0], sketches[1], sketches[2], sketches[3]
+    ranked, bins, starts = job.ranks.features[column], job.codes.features[column].bins, job.starts[column]
+    count, below[0], common_mass = 0, 0, job.masses[job.ranks.rows]
+    for page in range(len(starts)):
+        if page + 1 < len(starts):
+            size, mass = _sketch_page(
+                job, job.entries[starts[page] : starts[page + 1]], ranked.has_missing, page_values, page_below
+            )
+            size, common_mass = (
+                sketch.prune(page_values, page_below, size, PAGE_DETAIL * bins),
+                common_mass - mass,
+            )
+        else:  # the cells that have no entries
+            size = int(common_mass > 0 and ranked.common_code >= ranked.has_missing)
+            page_values[0], page_below[0], page_below[1] = ranked.common_code, 0, common_mass
+        count = sketch.merge(values, below, count, page_values, page_below, size)
+    return sketch.prune(values, below, count, bins)
+
+
+@compiled
+def _translate(ranks: Any, code_of: Array, out: Any) -> None:
+    for index in range(len(ranks)):
+        out[index] = code_of[ranks[index]]
+
+
+@compiled
+def _propose(job: Proposal, task: int, thread: int) -> None:
+    column, codes, code_of = job.columns[task], job.codes, job.code_of[thread]
+    feature, ranked, firsts = codes.features[column], job.ranks.features[column], job.sketches[thread, 0]
+    count, has_missing = max(_sketch_column(job, column, job.sketches[thread]), 1), feature.has_missing
+    code_of[0], firsts[0] = 0, has_missing
+    for index in range(feature.bins):  # bins that are not needed stay empty, at the top
+        end = firsts[index + 1] if index + 1 < count else ranked.bins + has_missing
+        code_of[firsts[index] if index < count else end : end] = index + has_missing
+        job.edges[feature.first_edge + index + 1] = job.rank_edges[ranked.first_edge + end - has_missing]
+    feature.common_code = code_of[ranked.common_code]
+    first_cell, group = job.layout.first_cells[column], job.layout.groups[job.layout.group_of[column]]
+    for lane in range(group.first_block * LANES, group.end_block * LANES):
+        if job.layout.lane_features[lane] == column:
+            job.layout.lane_common_rows[lane] = first_cell - lane % LANES + LANES * feature.common_code
+    if codes.forms[column] == ENTRIES:
+        first, end = codes.entry_starts[column], codes.entry_starts[column + 1]
+        _translate(job.ranks.entry_codes[first:end], code_of, codes.entry_codes[first:end])
+    elif codes.forms[column] == BYTES:
+        _translate(job.ranks.words[job.ranks.places[column]], code_of, codes.bytes_[codes.places[column]])
+    else:
+        _translate(job.ranks.words[job.ranks.places[column]], code_of, codes.words[codes.places[column]])
+
+
+class ChangingBins:
+    """`bins` that `propose` rewrites in place."""
+
+    def __init__(
+        self, table: Table, categorical: list[int], weights: Array | None, max_bin: int, team: Team
+    ) -> None:
+        self.bins = bins = make_bins(table, categorical, weights, max_bin, team)
+        self._team, self._weights, self._evenly_weighted = team, RowWeights.of(weights, table.rows), True
+        features = bins.boundaries.features
+        self._columns = np.flatnonzero((features["merges_values"] == 1) & (features["bins"] > 1))
+        if len(self._columns) == 0:
+            return
+        ranks = rank_columns(table, weights, PAGE_ROWS, team)
+        if len(bins.by_row.list_starts):  # a cell that is in the common bin now may not be for the next tree
+            cells = np.concatenate([bins.by_row.listed_cells, np.empty(len(ranks.entries), np.int32)])
+            self.bins = replace(bins, by_row=replace(bins.by_row, listed_cells=cells))
+        self._masses = np.empty(table.rows + 1, np.int64)
+        room = min(table.rows, max(PAGE_ROWS, ranks.starts.shape[1] * PAGE_DETAIL * max_bin)) + 3
+        job = Proposal(
+            self._columns,
+            ranks.codes,
+            ranks.cuts.edges,
+            ranks.entries,
+            ranks.starts,
+            self._masses,
+            bins.by_column,
+            bins.boundaries.edges,
+            bins.layout,
+            np.empty((team.size, 4, room), np.int64),
+            np.empty((team.size, table.rows + 1), np.uint16),
+        )
+        self._propose = Kernel(_propose, job)
+
+    def propose(self, hessians: Array) -> None:
+        """Rebin by one tree's hessians, of shape (width, rows)."""
+        was_even, self._evenly_weighted = self._evenly_weighted, hessians.min() == hessians.max()
+        if len(self._columns) == 0 or (was_even and self._evenly_weighted):
+            return
+        weights, masses = self._weights, np.abs(hessians).sum(axis=0, dtype=np.float64)
+        if weights.scaled:
+            masses *= weights.scales
+        if weights.copied:
+            masses[weights.copies == 0] = 0
+        if not 0 < (peak := masses.max()) < np.inf:
+            return
+        self._masses[:-1] = np.ceil(
+            masses * (2.0 ** (sketch.WEIGHT_BITS - weights.total_copies.bit_length()) / peak)
+        )
+        if weights.copied:
+            self._masses[:-1] *= weights.copies
+        self._masses[-1] = self._masses[:-1].sum()
+        self._team.run(self._propose, len(self._columns))
+        rearrange(self.bins.by_column, self.bins.layout, self.bins.by_row, self._team)

@@ -1,0 +1,192 @@
+"""Scoring candidate splits, eight at a time, and keeping the best.
+
+Whatever the tree method, candidates are laid out as `sums[channel, cell]`: what each would send left.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from hornbeam.data.layout import LANES
+from hornbeam.params import Params
+from hornbeam.runtime import Array, Const, Record, compiled, select, simd
+from hornbeam.tree.gain import best_weight, clip, score
+from hornbeam.tree.nodes import FIRST, Nodes
+
+CANDIDATE = np.dtype(
+    [
+        ("score", np.float64),  # of the two children
+        *((name, np.int64) for name in ("feature", "code", "missing_left", "listed")),
+        ("threshold", np.float64),
+    ]
+)
+
+
+class Rules(Record):
+    """What a split must satisfy, and how it is scored."""
+
+    reg_lambda: float
+    reg_alpha: float
+    least_hess: float  # of a child, summed over outputs; above 0
+    least_rows: float
+    most_weight: float
+    signs: Array  # each feature's monotone constraint
+    width: Const  # outputs in a leaf
+    children_score: Callable[..., Any]
+
+    @classmethod
+    def of(cls, params: Params, columns: int, width: int) -> Self:
+        signs = (
+            np.array(params.monotone_constraints, float) if params.monotone_constraints else np.zeros(columns)
+        )
+        constrained = params.reg_alpha or params.max_delta_step or params.min_child_samples or signs.any()
+        return cls(
+            params.reg_lambda,
+            params.reg_alpha,
+            max(params.min_child_weight * width, 1e-300),
+            params.min_child_samples,
+            params.max_delta_step or math.inf,
+            signs,
+            width,
+            _constrained_score if constrained or width > 1 else _plain_score,
+        )
+
+
+class Candidates(Record):
+    """The best split of each node of the batch within each group of features."""
+
+    best: Array  # (batch, groups) CANDIDATE
+    left_totals: Array  # (batch, groups, channels)
+    listed_codes: Array  # (batch, groups, most)
+    allowed: Array  # (batch, features) uint8, or no rows if all features are allowed
+
+    @classmethod
+    def empty(cls, nodes: Nodes, batch: int, groups: int, allowed: Array) -> Self:
+        left_totals = np.empty((batch, groups, nodes.totals.shape[1]))
+        listed_codes = np.empty((batch, groups, nodes.listed_codes.shape[1]), np.int32)
+        return cls(np.empty((batch, groups), CANDIDATE), left_totals, listed_codes, allowed)
+
+
+@compiled
+def leaf_weight(rules: Rules, grad: Any, hess: Any, bounds: Array, output: int) -> Any:
+    return clip(
+        best_weight(grad, hess, rules.reg_lambda, rules.reg_alpha), bounds[2 * output], bounds[2 * output + 1]
+    )
+
+
+@compiled
+def leaf_score(rules: Rules, totals: Array, bounds: Array) -> float:
+    total = 0.0
+    for output in range(rules.width):
+        grad, hess = totals[2 * output], totals[2 * output + 1]
+        total += score(
+            grad, hess, leaf_weight(rules, grad, hess, bounds, output), rules.reg_lambda, rules.reg_alpha
+        )
+    return total
+
+
+@compiled
+def child_weights(
+    rules: Rules, grad: Any, hess: Any, totals: Array, bounds: Array, output: int, sign: Any
+) -> Any:
+    """The weights of both children, given the left one's sums, and whether they break the constraint `sign`."""
+    total_grad, total_hess = totals[2 * output], totals[2 * output + 1]
+    left = leaf_weight(rules, grad, hess, bounds, output)
+    right = leaf_weight(rules, total_grad - grad, total_hess - hess, bounds, output)
+    broken = sign * (right - left) < 0
+    if rules.width == 1:
+        return left, right, broken
+    # One output of many does not veto a split: its two children share a weight.
+    shared = leaf_weight(rules, total_grad / 2, total_hess / 2, bounds, output)
+    return select(broken, shared, left), select(broken, shared, right), broken
+
+
+@compiled
+def _sent_left(row: Any, channel: int) -> Any:
+    """`row` is the sums, the candidates' cell, and a cell whose sums to take off in the lanes of a mask."""
+    sums, cell, removed_cell, removed = row
+    return simd.load(sums[channel], cell, LANES) - select(
+        removed, simd.load(sums[channel], removed_cell, LANES), 0.0
+    )
+
+
+@compiled
+def _plain_score(rules: Rules, row: Any, totals: Array, bounds: Array, signs: Any) -> Any:
+    """G²/(H + λ) of both children, over one division."""
+    left_grad, left_hess = _sent_left(row, 0), _sent_left(row, 1)
+    right_grad, right_hess = totals[0] - left_grad, totals[1] - left_hess
+    left, right = left_hess + rules.reg_lambda, right_hess + rules.reg_lambda
+    both = (left_grad * left_grad * right + right_grad * right_grad * left) / (left * right)
+    return select(min(left_hess, right_hess) >= rules.least_hess, both, -math.inf)
+
+
+@compiled
+def _constrained_score(rules: Rules, row: Any, totals: Array, bounds: Array, signs: Any) -> Any:
+    both = left_hess = right_hess = simd.splat(0.0, LANES)
+    for output in range(rules.width):
+        grad, hess = _sent_left(row, 2 * output), _sent_left(row, 2 * output + 1)
+        other_grad, other_hess = totals[2 * output] - grad, totals[2 * output + 1] - hess
+        left, right, broken = child_weights(rules, grad, hess, totals, bounds, output, signs)
+        left_score = score(grad, hess, left, rules.reg_lambda, rules.reg_alpha)
+        both += left_score + score(other_grad, other_hess, right, rules.reg_lambda, rules.reg_alpha)
+        both = select(broken & (rules.width == 1), -math.inf, both)
+        left_hess, right_hess = left_hess + hess, right_hess + other_hess
+    if rules.least_rows:
+        rows = _sent_left(row, 2 * rules.width)
+        both = select(min(rows, totals[2 * rules.width] - rows) >= rules.least_rows, both, -math.inf)
+    return select(min(left_hess, right_hess) >= rules.least_hess, both, -math.inf)
+
+
+@compiled
+def best_in_lanes(
+    rules: Rules, nodes: Nodes, node: int, start: Any, step: int, count: int, signs: Any
+) -> Any:
+    """Each lane's best score over `count` rows of candidates, and the first cell of the first row to reach it."""
+    sums, cell, removed_cell, removed = start
+    totals, bounds = nodes.totals[node], nodes.bounds[node]
+    best, best_cell, cells = simd.splat(-math.inf, LANES), simd.splat(cell, LANES), simd.splat(cell, LANES)
+    for _ in range(count):
+        scores = rules.children_score(rules, (sums, cell, removed_cell, removed), totals, bounds, signs)
+        best_cell, best = select(scores > best, cells, best_cell), max(best, scores)
+        cell, cells = cell + step, cells + step
+    return best, best_cell
+
+
+@compiled
+def best_in_sequence(
+    rules: Rules, nodes: Nodes, node: int, sums: Array, span: Any, feature: int
+) -> tuple[float, int]:
+    """The best score among one feature's candidates, and its position.
+
+    `span` is their first position, their end, and whether the last of equals wins. Cells past the end are cleared.
+    """
+    first, end, backwards = span
+    for channel in range(len(sums)):
+        simd.store(sums[channel], end, simd.splat(0.0, LANES))  # an empty child is never valid
+    rows, step = (end - first + LANES - 1) // LANES, select(backwards, -1, 1)
+    start = (sums, first + backwards * (rows - 1) * LANES, 0, simd.lane_numbers(LANES) < 0)
+    scores, cells = best_in_lanes(
+        rules, nodes, node, start, step * LANES, rows, simd.splat(rules.signs[feature], LANES)
+    )
+    best = simd.largest(scores)
+    return best, step * simd.smallest(select(scores == best, (cells + simd.lane_numbers(LANES)) * step, end))
+
+
+@compiled
+def place_of(nodes: Nodes, node: int) -> int:
+    """The node's place in its batch."""
+    place: int = node - nodes.batch[FIRST]
+    return place
+
+
+@compiled
+def is_allowed(candidates: Candidates, place: int, feature: int) -> bool:
+    return len(candidates.allowed) == 0 or candidates.allowed[place, feature] != 0
+
+
+@compiled
+def beats(best: Any, children_score: float, feature: int) -> bool:
+    """Among equal scores, the lowest feature wins, and then the first candidate offered."""
+    return bool(children_score > best.score or (children_score == best.score and feature < best.feature))

@@ -1,0 +1,123 @@
+"""Growing the trees of a round."""
+
+import numpy as np
+
+from hornbeam.data.bins import Bins
+from hornbeam.data.gradients import Gradients
+from hornbeam.data.ranks import Ranks, rank_columns
+from hornbeam.data.table import Table
+from hornbeam.errors import HornbeamError
+from hornbeam.model.forest import Tree
+from hornbeam.params import Params
+from hornbeam.runtime import Array, Kernel, Record, compiled, invoke
+from hornbeam.runtime.team import Team
+from hornbeam.tree.approx import ChangingBins
+from hornbeam.tree.harvest import Harvest
+from hornbeam.tree.leaves import Grown
+from hornbeam.tree.weights import RowWeights
+from hornbeam.tree.workspace import Blueprint
+
+TREES_PER_THREAD = 8  # between returns to Python, where Ctrl-C is noticed
+CELLS_PER_THREAD = 8_000
+SCANNED_ROWS = 1_000  # scanning a column's bins costs about as much as summing this many rows
+
+
+def useful_threads(rows: int, columns: int, outputs: int) -> float:
+    """How many threads a tree, or a round of many outputs, can keep busy."""
+    cells = (rows + min(4 * rows, SCANNED_ROWS)) * columns
+    return max(float(np.sqrt(cells / CELLS_PER_THREAD)), min(outputs, cells * outputs / CELLS_PER_THREAD))
+
+
+class Crew(Record):
+    workspaces: Array  # the address of each thread's own kernel
+    state: Array  # the first output and the tree's number
+    finite: Array
+
+
+@compiled
+def _grow_alone(crew: Crew, task: int, thread: int) -> None:
+    crew.finite[task] = invoke(crew.workspaces[thread], crew.state[0] + task, crew.state[1], task)
+
+
+class Grower:
+    """With several outputs, each thread grows whole trees; the team shares any tree that is left over."""
+
+    def __init__(
+        self,
+        source: Bins | Table,
+        params: Params,
+        gradients: Gradients,
+        team: Team,
+        *,
+        weights: Array | None,
+        least_gain: float,
+        categorical: list[int],
+        feature_weights: Array | None,
+    ) -> None:
+        self._params, self._gradients, self._team, self._weights = params, gradients, team, weights
+        self._outputs, rows = gradients.grad.shape
+        self._width = self._outputs if params.multi_strategy == "multi_output_tree" else 1
+        self._changing: ChangingBins | None = None
+        prepared = source if isinstance(source, Bins) else self._prepare(source, categorical)
+        row_weights = RowWeights.of(weights, rows)
+        blueprint = Blueprint(
+            prepared, params, gradients, row_weights, feature_weights, least_gain, self._width
+        )
+        trees = self._outputs // self._width
+        self._alone = 0 if team.size == 1 or self._changing else trees - trees % team.size
+        places = max(1, min(self._alone, TREES_PER_THREAD * team.size))
+        self._grown = grown = Grown.empty(places, blueprint.capacity, self._width, blueprint.listed)
+        self._harvest = Harvest(grown, prepared.boundaries if isinstance(prepared, Bins) else prepared.cuts)
+        if self._alone < trees:
+            self._together = blueprint.workspace(grown, team, 1)
+        if self._alone:
+            self._workspaces = [blueprint.workspace(grown, Team(1), team.size) for _ in range(team.size)]
+            addresses = np.array([workspace.__index__() for workspace in self._workspaces])
+            self._crew = Crew(addresses, np.zeros(2, np.int64), np.ones(places, np.int64))
+            self._grow_alone = Kernel(_grow_alone, self._crew)
+
+    def _prepare(self, table: Table, categorical: list[int]) -> Bins | Ranks:
+        if self._params.tree_method == "approx":
+            self._changing = ChangingBins(table, categorical, self._weights, self._params.max_bin, self._team)
+            return self._changing.bins
+        if categorical:
+            raise HornbeamError(
+                "tree_method='exact' cannot split categorical columns. Use 'hist' or 'approx'."
+            )
+        return rank_columns(table, self._weights, table.rows, self._team)
+
+    def grow(self, round: int, learning_rate: float) -> list[Tree]:
+        """Grow a round's trees, by output and then by parallel tree, and add them to the margins."""
+        parallel_trees = self._params.num_parallel_tree
+        self._grown.learning_rate[0] = learning_rate / parallel_trees
+        layers = [self._grow_layer(round, round * parallel_trees + layer) for layer in range(parallel_trees)]
+        return (
+            layers[0]
+            if parallel_trees == 1
+            else [tree for trees in zip(*layers, strict=True) for tree in trees]
+        )
+
+    def _grow_layer(self, round: int, number: int) -> list[Tree]:
+        trees = []
+        for first in range(0, self._alone, len(self._grown.sizes)):
+            count = min(len(self._grown.sizes), self._alone - first)
+            self._crew.state[:] = first, number
+            self._team.run(self._grow_alone, count)
+            if not self._crew.finite.all():
+                raise self._not_finite(round)
+            trees += [self._harvest.tree(place, first + place) for place in range(count)]
+        for output in range(self._alone, self._outputs, self._width):
+            if self._changing:
+                self._changing.propose(self._gradients.hess[output : output + self._width])
+            self._team.wake()
+            if not self._together(output, number, 0):
+                raise self._not_finite(round)
+            trees.append(self._harvest.tree(0, output))
+        return trees
+
+    def _not_finite(self, round: int) -> HornbeamError:
+        weights = 1.0 if self._weights is None else self._weights
+        with np.errstate(all="ignore"):
+            sizes = (np.abs(self._gradients.grad) + np.abs(self._gradients.hess)).sum(axis=0) * weights
+        row = int(np.argmax(~np.isfinite(sizes) & (weights > 0)))
+        return HornbeamError(f"In round {round}, the gradient or hessian of row {row} is NaN or infinite.")

@@ -1,0 +1,73 @@
+"""The tree being grown, as the steps of growth share it.
+
+Rows are cut once into *shards*, one for each thread. Each node owns a range of every shard's part of `order`.
+A split reads its range in one half of `order` and writes its children into the same range of the other:
+
+    depth 0, half 0    | 0 1 2 3 4 5 | 6 7 8 9 |        two shards
+    depth 1, half 1    | 1 4 5'3 2 0 | 6 9'8 7 |        left rows from the front, right rows from the back
+"""
+
+from typing import Self
+
+import numpy as np
+
+from hornbeam.runtime import Array, Record, aligned, compiled
+
+GROWING = np.dtype(
+    [
+        *((name, np.int64) for name in ("parent", "depth", "left")),  # `left` is 0 until the node is split
+        ("may_split", np.int64),
+        ("slot", np.int64),  # where its histogram is kept, or -1
+        ("score", np.float64),  # as a leaf
+        # The best split found. `feature` is -1 if there is none.
+        *((name, np.int64) for name in ("feature", "code", "missing_left", "listed")),
+        ("threshold", np.float64),
+    ]
+)
+FIRST, END = 0, 1
+
+
+class Nodes(Record):
+    """A *channel* is something summed over rows: each output's gradient and hessian, then perhaps a count."""
+
+    table: Array  # GROWING
+    batch: Array  # FIRST and END of the newest nodes: the root, or pairs of children
+    totals: Array  # (nodes, channels)
+    left_totals: Array  # the part of `totals` that the best split sends left
+    bounds: Array  # (nodes, 2 * width): each output's least and greatest weight
+    listed_codes: (
+        Array  # (nodes, most): the levels that a categorical split sends away from its missing values
+    )
+    order: Array  # (2, rows) int32
+    ranges: Array  # (shards, kinds, nodes, 2); kind 1, if any, is rows that this tree does not learn from
+
+    @classmethod
+    def empty(
+        cls, *, capacity: int, width: int, channels: int, rows: int, shards: int, kinds: int, listed: int
+    ) -> Self:
+        return cls(
+            np.empty(capacity, GROWING),
+            np.zeros(2, np.int64),
+            np.zeros((capacity, channels)),
+            np.zeros((capacity, channels)),
+            np.empty((capacity, 2 * width)),
+            np.empty((capacity, listed), np.int32),
+            aligned((2, rows), np.int32),
+            np.empty((shards, kinds, capacity, 2), np.int64),
+        )
+
+
+@compiled
+def rows_of(nodes: Nodes, node: int, shard: int, kind: int) -> Array:
+    span = nodes.ranges[shard, kind, node]
+    rows: Array = nodes.order[nodes.table[node].depth & 1][span[FIRST] : span[END]]
+    return rows
+
+
+@compiled
+def row_count(nodes: Nodes, node: int) -> int:
+    """How many of the node's rows the tree learns from."""
+    count = 0
+    for shard in range(len(nodes.ranges)):
+        count += nodes.ranges[shard, 0, node, END] - nodes.ranges[shard, 0, node, FIRST]
+    return count

@@ -1,0 +1,107 @@
+"""Sending each row of the nodes just split to its child."""
+
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.codes import BYTES, WORDS, Codes, count_up_to
+from hornbeam.runtime import Array, Kernel, Record, compiled, select
+from hornbeam.runtime.team import share
+from hornbeam.tree.nodes import END, FIRST, Nodes, rows_of
+from hornbeam.tree.weights import RowWeights, copies_of
+
+
+class Planting(Record):
+    nodes: Nodes
+    weights: RowWeights
+
+
+@compiled
+def _list_root_rows(job: Planting, shard: int, thread: int) -> None:
+    order, ranges = job.nodes.order[0], job.nodes.ranges[shard]
+    first, end = share(len(order), shard, len(job.nodes.ranges))
+    used, unused = first, end - 1
+    for row in range(first, end):
+        order[used] = row
+        if job.weights.copied:
+            order[unused] = row
+        learns = copies_of(job.weights, row) > 0
+        used, unused = used + learns, unused - 1 + learns
+    for kind in range(len(ranges)):
+        ranges[kind, 0, FIRST], ranges[kind, 0, END] = select(kind, used, first), select(kind, end, used)
+
+
+def planting_step(nodes: Nodes, weights: RowWeights) -> Kernel:
+    return Kernel(_list_root_rows, Planting(nodes, weights))
+
+
+@compiled
+def divide(nodes: Nodes, node: int, shard: int, keys: Array, goes_left: Array) -> None:
+    """Split a node's rows in one shard by `goes_left[keys[row]]`."""
+    child, out = nodes.table[node].left, nodes.order[1 - (nodes.table[node].depth & 1)]
+    for kind in range(len(nodes.ranges[shard])):
+        ranges = nodes.ranges[shard, kind]
+        left, right = ranges[node, FIRST], ranges[node, END] - 1
+        for row in rows_of(nodes, node, shard, kind):
+            is_left = goes_left[keys[row]]
+            out[left] = out[right] = row  # one of the two is overwritten later: cheaper than a branch
+            left, right = left + is_left, right - 1 + is_left
+        ranges[child, FIRST], ranges[child, END] = ranges[node, FIRST], left
+        ranges[child + 1, FIRST], ranges[child + 1, END] = left, ranges[node, END]
+
+
+class Partition(Record):
+    nodes: Nodes
+    codes: Codes
+    sides: Array  # (threads, most codes) scratch
+    marks: Array  # (rows,) zeros, between uses
+
+
+@compiled
+def _fill_sides(nodes: Nodes, node: int, feature: Any, goes_left: Array) -> None:
+    split = nodes.table[node]
+    goes_left[0 : feature.bins + feature.has_missing] = (split.listed > 0) & (split.missing_left == 1)
+    if split.listed == 0:
+        goes_left[0 : split.code + 1] = 1
+    for code in nodes.listed_codes[node][0 : split.listed]:
+        goes_left[code] = 1 - split.missing_left
+    if feature.has_missing:
+        goes_left[0] = split.missing_left
+
+
+@compiled
+def _toggle_marks(job: Partition, column: int, shard: int, goes_left: Array) -> None:
+    """Flip the marks of the shard's rows that do not go where the column's common code goes."""
+    codes, start = job.codes, job.codes.entry_starts[column]
+    rows, common_side = (
+        codes.entry_rows[start : codes.entry_starts[column + 1]],
+        goes_left[codes.features[column].common_code],
+    )
+    first, end = share(codes.rows, shard, len(job.nodes.ranges))
+    for entry in range(count_up_to(rows, first - 1), count_up_to(rows, end - 1)):
+        job.marks[rows[entry]] ^= goes_left[codes.entry_codes[start + entry]] ^ common_side
+
+
+@compiled
+def _partition(job: Partition, shard: int, thread: int) -> None:
+    nodes, codes = job.nodes, job.codes
+    by_mark, goes_left = job.sides[thread][0:2], job.sides[thread][2:]
+    for child in range(nodes.batch[FIRST], nodes.batch[END], 2):
+        node = nodes.table[child].parent
+        column = nodes.table[node].feature
+        _fill_sides(nodes, node, codes.features[column], goes_left)
+        if codes.forms[column] == BYTES:
+            divide(nodes, node, shard, codes.bytes_[codes.places[column]], goes_left)
+        elif codes.forms[column] == WORDS:
+            divide(nodes, node, shard, codes.words[codes.places[column]], goes_left)
+        else:
+            by_mark[0] = goes_left[codes.features[column].common_code]
+            by_mark[1] = 1 - by_mark[0]
+            _toggle_marks(job, column, shard, goes_left)
+            divide(nodes, node, shard, job.marks, by_mark)
+            _toggle_marks(job, column, shard, goes_left)
+
+
+def partition_step(nodes: Nodes, codes: Codes, threads: int) -> Kernel:
+    sides = np.empty((threads, int(codes.features["bins"].max()) + 128), np.uint8)
+    return Kernel(_partition, Partition(nodes, codes, sides, np.zeros(codes.rows, np.uint8)))

@@ -1,0 +1,143 @@
+"""Which rows a tree learns from."""
+
+import numpy as np
+
+from hornbeam.data.gradients import Gradients
+from hornbeam.params import Params
+from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, select, simd
+from hornbeam.runtime.draws import substream, uniform
+from hornbeam.runtime.team import Team, parallel, share
+from hornbeam.tree.rounding import EXPONENT, magnitude, nearest
+from hornbeam.tree.weights import RowWeights, copies_of, scale_of
+
+ROW_DRAWS = -1  # beside the draws of features
+HESS_SHARE = 0.1  # of the squared hessian in a row's importance
+IMPORTANCE_UNITS = 2.0**30
+KEY, OUTPUT = 0, 1
+PEAK, CERTAIN = 0, 1  # the greatest importance, and that from which a row is always kept
+COUNT, TOTAL = 0, 1
+
+
+class Sampling(Record):
+    gradients: Gradients
+    given: RowWeights
+    drawn: RowWeights
+    rate: float
+    width: int
+    state: Array
+    limits: Array
+    tallies: Array  # (shards, 8)
+
+
+@compiled
+def _draw_uniformly(job: Sampling, shard: int, thread: int) -> None:
+    first, end = share(len(job.drawn.copies), shard, len(job.tallies))
+    key = job.state[KEY]
+    for row in range(first, end):
+        job.drawn.copies[row] = copies_of(job.given, row) * (uniform(key, row) < job.rate)
+
+
+@compiled
+def _measure_importance(job: Sampling, shard: int, thread: int) -> None:
+    first, end = share(len(job.drawn.copies), shard, len(job.tallies))
+    importance, peak = job.drawn.scales, 0
+    importance[first:end] = 0.0
+    for output in range(job.state[OUTPUT], job.state[OUTPUT] + job.width):
+        grad, hess = job.gradients.grad[output], job.gradients.hess[output]
+        for row in range(first, end):
+            importance[row] += np.float64(grad[row]) * grad[row] + HESS_SHARE * hess[row] * hess[row]
+    for row in range(first, end):
+        weight = scale_of(job.given, row) * copies_of(job.given, row)
+        importance[row] = select(weight > 0, np.sqrt(importance[row]) * weight, 0.0)
+        peak = max(peak, magnitude(importance[row]))
+    job.tallies[shard, TOTAL] = peak
+
+
+@compiled
+def _tally_importance(job: Sampling, shard: int, thread: int) -> None:
+    first, end = share(len(job.drawn.copies), shard, len(job.tallies))
+    certain, scale, count, total = (
+        job.limits[CERTAIN],
+        IMPORTANCE_UNITS / min(job.limits[PEAK], job.limits[CERTAIN]),
+        0,
+        0,
+    )
+    for row in range(first, end):
+        count += job.drawn.scales[row] >= certain
+        total += select(job.drawn.scales[row] >= certain, 0, nearest(job.drawn.scales[row] * scale))
+    job.tallies[shard, COUNT], job.tallies[shard, TOTAL] = count, total
+
+
+@compiled
+def _draw_by_importance(job: Sampling, shard: int, thread: int) -> None:
+    first, end = share(len(job.drawn.copies), shard, len(job.tallies))
+    key, certain = job.state[KEY], job.limits[CERTAIN]
+    for row in range(first, end):
+        chance = min(1.0, job.drawn.scales[row] / certain)  # NaN gives 1, so that the row is reported
+        job.drawn.copies[row] = uniform(key, row) < chance
+        job.drawn.scales[row] = scale_of(job.given, row) * copies_of(job.given, row) / chance
+
+
+class SamplingSteps(Record):
+    job: Sampling
+    team: Kernel
+    draw: Kernel
+    measure: Kernel | None
+    tally: Kernel | None
+
+
+@compiled
+def _find_certain_importance(steps: SamplingSteps) -> None:
+    """Solve Σ min(1, importance / u) = rows wanted. Each step lowers u, until no more rows reach it."""
+    job, shards, peak = steps.job, len(steps.job.tallies), 0
+    parallel(steps.team, steps.measure, shards)
+    for shard in range(shards):
+        peak = max(peak, job.tallies[shard, TOTAL])
+    job.limits[PEAK], job.limits[CERTAIN] = simd.reinterpret(peak, np.float64), np.inf
+    wanted, last_count = max(1, int(len(job.drawn.copies) * job.rate)), -1
+    while 0 < peak < EXPONENT:
+        parallel(steps.team, steps.tally, shards)
+        count = total = 0
+        for shard in range(shards):
+            count, total = count + job.tallies[shard, COUNT], total + job.tallies[shard, TOTAL]
+        if count <= last_count or count >= wanted or total == 0:
+            break
+        unit = min(job.limits[PEAK], job.limits[CERTAIN]) / IMPORTANCE_UNITS
+        job.limits[CERTAIN], last_count = total * unit / (wanted - count), count
+
+
+@compiled
+def _sample_uniformly(steps: SamplingSteps, output: int, key: int) -> None:
+    steps.job.state[KEY], steps.job.state[OUTPUT] = substream(key, ROW_DRAWS), output
+    parallel(steps.team, steps.draw, len(steps.job.tallies))
+
+
+@compiled
+def _sample_by_importance(steps: SamplingSteps, output: int, key: int) -> None:
+    steps.job.state[OUTPUT] = output
+    _find_certain_importance(steps)
+    _sample_uniformly(steps, output, key)
+
+
+def sampling_step(
+    params: Params, gradients: Gradients, given: RowWeights, width: int, team: Team
+) -> tuple[Kernel | None, RowWeights]:
+    """The kernel that draws a tree's rows, if any is needed, and the weights that the tree then sees."""
+    if params.subsample == 1:
+        return None, given
+    rows, by_importance = gradients.grad.shape[1], params.sampling_method == "gradient_based"
+    copies = np.empty(rows, np.uint16)
+    if by_importance:
+        drawn = RowWeights(np.empty(rows), copies, True, True, rows, 1)
+    else:
+        drawn = RowWeights(given.scales, copies, given.scaled, True, given.total_copies, given.most_copies)
+    tallies = aligned((team.size, 8), np.int64)
+    job = Sampling(
+        gradients, given, drawn, params.subsample, width, np.zeros(2, np.int64), np.zeros(2), tallies
+    )
+    if not by_importance:
+        return Kernel(
+            _sample_uniformly, SamplingSteps(job, team.lead, Kernel(_draw_uniformly, job), None, None)
+        ), drawn
+    steps = (Kernel(step, job) for step in (_draw_by_importance, _measure_importance, _tally_importance))
+    return Kernel(_sample_by_importance, SamplingSteps(job, team.lead, *steps)), drawn
