@@ -38,7 +38,7 @@ class Request:
 
     def labels(self, domain: Domain = ANY) -> Array:
         """The labels as (outputs, rows), or as (1, rows) for several quantiles or expectiles."""
-        labels = checked_labels(self.targets, self.name, domain)
+        labels = checked_labels(self.targets, self.name)
         shared = len(labels) == 1 and self.params.objective in ("reg:quantileerror", "reg:expectileerror")
         if len(labels) != self.outputs and not shared:
             hint = " For several classes use mlogloss, merror or auc." if self.has_classes else ""
@@ -46,6 +46,7 @@ class Request:
                 f"{self.name} needs a column of labels for each output, but the model has {self.outputs} "
                 f"outputs and the data has {len(labels)}.{hint}"
             )
+        domain.check(labels, self.name)
         return labels
 
     def need_one_output(self) -> None:

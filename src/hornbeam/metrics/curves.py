@@ -101,10 +101,11 @@ class Curve:
 
 
 class Area(Metric):
-    """Classes are taken one against the rest and count by their weight. Columns of labels count alike."""
+    """The mean over columns of labels, or over the classes present, each taken against the rest."""
 
     maximised = True
     piece: Any
+    weighs_classes = False
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -129,7 +130,7 @@ class Area(Metric):
         if not all(curve.hits > 0 and curve.misses > 0 for curve in curves):
             warn(f"{self.name} is NaN, because the data holds only one class.")
             return lambda: math.nan
-        importance = [curve.hits if request.has_classes else 1.0 for curve in curves]
+        importance = [curve.hits if request.has_classes and self.weighs_classes else 1.0 for curve in curves]
         map_curves: Any = request.team.map if margins.size > 2 * ROWS_PER_THREAD else map
 
         def measure() -> float:
@@ -143,6 +144,7 @@ class Area(Metric):
 
 class RocArea(Area):
     piece = staticmethod(_roc_piece)
+    weighs_classes = True
 
     def share_of(self, area: float, hits: float, misses: float) -> float:
         return area / hits / misses
