@@ -42,8 +42,12 @@ def _short_functions(value):
 
 
 def test_float32_functions():
-    values = np.append(np.linspace(-60, 60, 5001), np.geomspace(1e-9, 1, 500)).astype(np.float32).astype(float)
-    assert_allclose(mapped(_short_functions, values), np.tanh(values) * np.log1p(np.exp(-abs(values))), rtol=6e-7)
+    values = (
+        np.append(np.linspace(-60, 60, 5001), np.geomspace(1e-9, 1, 500)).astype(np.float32).astype(float)
+    )
+    assert_allclose(
+        mapped(_short_functions, values), np.tanh(values) * np.log1p(np.exp(-abs(values))), rtol=6e-7
+    )
 
 
 @pytest.mark.parametrize("scale", [5e-324, 1e-200, 1, 1e200])

@@ -132,7 +132,12 @@ def test_gamma_deviance_has_no_unit(scale):
 
 @pytest.mark.parametrize(
     ("objective", "name"),
-    [("binary:logistic", "auc"), ("multi:softprob", "aucpr"), ("rank:ndcg", "auc"), ("survival:cox", "cox-nloglik")],
+    [
+        ("binary:logistic", "auc"),
+        ("multi:softprob", "aucpr"),
+        ("rank:ndcg", "auc"),
+        ("survival:cox", "cox-nloglik"),
+    ],
 )
 def test_an_undefined_metric_is_nan_with_a_warning(objective, name):
     with pytest.warns(UserWarning, match=f"{name} is NaN"):

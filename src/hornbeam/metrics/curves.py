@@ -37,7 +37,7 @@ def _precision_piece(hits: float, misses: float, new_hits: float, new_misses: fl
 
 @compiled
 def _area(piece: Any, keys: Any, mask: int, labels: Any, weights: Any) -> tuple[float, float, float]:
-    """The area under a curve of weights, and the weights of all hits and misses. Keys' codes index the rest."""
+    """The area under the curve, and the weight of all hits and misses. Labels and weights are by code."""
     area = hits = misses = 0.0
     first = 0
     while first < len(keys):

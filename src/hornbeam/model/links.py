@@ -1,9 +1,8 @@
 """How margins become predictions, and how a model file's `base_score` becomes a margin."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,11 @@ from numpy.typing import ArrayLike
 
 from hornbeam.errors import HornbeamError
 from hornbeam.params import Params
-from hornbeam.runtime import Array, Kernel, Record, compiled, select, simd
+from hornbeam.runtime import Array, Kernel, Record, compiled, machine, select, simd
 from hornbeam.runtime.elementary import exp, expm1, log, sigmoid, softplus
 
 LANES = 8
 EPSILON = 1e-6  # how far probabilities start from 0 and 1, and expectiles stay from each other
-SCRATCH_CELLS = 2048
 
 
 @compiled
@@ -29,52 +27,47 @@ def is_positive(margin: Any) -> Any:
     return select(margin > 0.0, 1.0, 0.0)
 
 
-class Cells(Record):
-    values: Array  # flat float64, changed in place
+class Mapping(Record):
     function: Any
 
 
 @compiled
-def _map_cells(job: Cells, count: int, width: int) -> None:
-    values = job.values[0:count]
-    for index in range(0, count, LANES):
+def _map_cells(job: Mapping, array_id: int, width: int) -> None:
+    values = machine.borrow(array_id, np.float64)
+    for index in range(0, len(values), LANES):
         simd.store_inside(values, index, job.function(simd.load_inside(values, index, LANES)))
 
 
 @compiled
-def _normalise_rows(job: Cells, count: int, width: int) -> None:
+def _normalise_rows(job: Mapping, array_id: int, width: int) -> None:
     """With `exp` as the function, this is the softmax of each row."""
-    for first in range(0, count, width):
-        row = job.values[first : first + width]
+    values = machine.borrow(array_id, np.float64)
+    for first in range(0, len(values), width):
+        row = values[first : first + width]
         largest = row[0]
         for value in row:
             largest = max(largest, value)
         for column in range(width):
             row[column] -= largest
-    _map_cells(job, count, width)
-    for first in range(0, count, width):
-        row, total = job.values[first : first + width], 0.0
+    _map_cells(job, array_id, width)
+    for first in range(0, len(values), width):
+        row, total = values[first : first + width], 0.0
         for value in row:
             total += value
         for column in range(width):
             row[column] /= total
 
 
-_bound = threading.local()
+@cache
+def _kernel(step: Callable[..., None], function: Any) -> Kernel:
+    return Kernel(step, Mapping(function))
 
 
-def _transformed(step: Callable[..., None], function: Any, margins: Array) -> Array:
-    """A copy of `margins` after a step. Few cells go through a kernel that this thread has already bound."""
-    if margins.size > SCRATCH_CELLS:
-        result = np.array(margins, np.float64, order="C")
-        Kernel(step, Cells(result.reshape(-1), function))(result.size, result.shape[-1])
-        return result
-    if (kernel := vars(_bound).get((step, function))) is None:
-        kernel = vars(_bound)[step, function] = Kernel(step, Cells(np.empty(SCRATCH_CELLS), function))
-    scratch: Array = kernel.record.values[: margins.size].reshape(margins.shape)
-    scratch[...] = margins
-    kernel(margins.size, max(1, margins.shape[-1]))
-    return scratch.copy()
+def _transformed(step: Callable[..., None], function: Any, values: Array) -> Array:
+    result = np.array(values, np.float64, order="C")
+    flat = result.reshape(-1)
+    _kernel(step, function)(id(flat), max(1, result.shape[-1]))
+    return result
 
 
 def mapped(function: Any, values: Array) -> Array:
@@ -82,7 +75,8 @@ def mapped(function: Any, values: Array) -> Array:
     return _transformed(_map_cells, function, values)
 
 
-softmax = partial(_transformed, _normalise_rows, exp)
+def softmax(margins: Array) -> Array:
+    return _transformed(_normalise_rows, exp, margins)
 
 
 def _best_class(margins: Array) -> Array:

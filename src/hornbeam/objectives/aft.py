@@ -1,4 +1,4 @@
-"""The accelerated failure time model: log(time) = margin + scale · noise, with the time known to an interval."""
+"""Accelerated failure time: log(time) = margin + scale · noise, with the time known to an interval."""
 
 from collections.abc import Callable
 from typing import Any, Self

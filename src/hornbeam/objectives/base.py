@@ -39,9 +39,11 @@ class Objective(ABC):
             if len(scores) not in (1, self.outputs):
                 raise HornbeamError(f"base_score has {len(scores)} values for {self.outputs} outputs.")
             return link_of(self.params).to_margin(np.broadcast_to(scores, self.outputs))
-        if self.targets.base_margin is not None:
+        if (given := self.targets.base_margin) is not None:
+            if len(given) != self.outputs:
+                raise HornbeamError(f"base_margin has {len(given)} columns for {self.outputs} outputs.")
             # The trees learn what base margins leave over, so a typical one stands in where none is given.
-            return self.means(self.targets.base_margin)
+            return self.means(given)
         return self.estimate_intercept(team)
 
     def means(self, values: Array) -> Array:

@@ -61,7 +61,7 @@ def _merge(keys: Any, middle: int, merged: Any) -> None:
 
 @compiled
 def ranked(margins: Any, rows: Any, scratch: Any) -> tuple[Any, int]:
-    """The ascending keys of `rows`, coded by position, and their mask. `scratch` is (2, at least rows) int64."""
+    """The ascending keys of `rows`, coded by position, and their mask. `scratch` has two rows."""
     size, mask = len(rows), code_mask(len(rows))
     spare, keys = scratch[0][0:size], scratch[1][0:size]
     for position in range(size):

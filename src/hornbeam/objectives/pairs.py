@@ -1,4 +1,4 @@
-"""The kernel of LambdaMART: a logistic loss on pairs of a query's rows, weighted by what swapping them changes.
+"""LambdaMART's kernel: a logistic loss on pairs of a query's rows, weighted by what a swap would change.
 
 For ranks i < j, every supported measure changes by `min(|gain[i] − gain[j]|, 1) · (upper[i] − lower[j])`.
 """
@@ -24,13 +24,13 @@ SCORE_GAP_FLOOR = 0.01
 
 
 class Draws(Record):
-    """For drawing partners with another label. The arrays are those of `Queries`."""
+    """For drawing partners with another label. The last three arrays are those of `Queries`."""
 
+    key: Array  # (1,) int64, new each round
+    rank_of: Array  # (threads, longest) scratch
     by_label: Array
     grades: Array
     grade_starts: Array
-    rank_of: Array  # (threads, longest) scratch
-    key: Array  # (1,) int64, new each round
 
 
 class Biases(Record):

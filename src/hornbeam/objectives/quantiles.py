@@ -1,6 +1,7 @@
 """Quantiles and expectiles: an output for each level α, all of one label."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from hornbeam.runtime.elementary import sigmoid, softplus, tanh32
 from hornbeam.runtime.team import Team, share
 
 WIDTH = 0.04  # the pinball's corner is rounded off within this share of the typical residual
+CLOSED_BELOW = 4.0  # a gap has closed once its margin is this far below 0 and below where it began
+FLOOR, FIRST_SLOPE, FACTOR = range(3)
 
 
 def levels_of(params: Params, parameter: str, user: str) -> Array:
@@ -42,10 +45,8 @@ class Quantile(FollowsResiduals):
         relative = narrow((margin - label) * (1.0 / max(WIDTH * typical, 1e-100)))
         distance = max(abs(relative), 1e-6)
         side = tanh32(distance)
-        grad = (
-            select(relative == 0.0, 0.0, select(relative < 0.0, -side, side)) + (1.0 - 2.0 * level)
-        ) * typical
-        return 0.5 * grad, max(side / distance, 3e-4) * (0.5 / WIDTH)
+        signed = select(relative < 0.0, -side, select(relative > 0.0, side, 0.0))
+        return (signed + (1.0 - 2.0 * level)) * (0.5 * typical), max(side / distance, 3e-4) * (0.5 / WIDTH)
 
     def settings(self) -> tuple[Any, ...]:
         return 0.0, self.levels
@@ -63,9 +64,19 @@ class Chain(Record):
     gradients: Gradients
     labels: Array
     levels: Array
-    factors: Array
+    gaps: Array  # (outputs, 3): FLOOR, FIRST_SLOPE and FACTOR
     residuals: Array  # (threads, outputs, LANES)
     parts: int
+
+
+@compiled
+def _gap_slope(margin: Any, gap: Any) -> tuple[Any, Any]:
+    """How fast a gap grows with its margin, and how far the margin is below its floor.
+
+    A gap that has closed has no slope and could never open again, so below the floor it is taken to go on
+    shrinking in a straight line.
+    """
+    return select(margin < gap[FLOOR], gap[FIRST_SLOPE], sigmoid(margin)), min(margin - gap[FLOOR], 0.0)
 
 
 @compiled
@@ -83,9 +94,12 @@ def _differentiate_chain(job: Chain, part: int, thread: int) -> None:
             residual = simd.load(residuals[output], 0, LANES)
             weight = asymmetry(residual, job.levels[output])
             grad, hess = grad + weight * residual, hess + weight
-            slope = sigmoid(load(gradients.margins[output], row)) if output else simd.splat(1.0, LANES)
-            store32(gradients.grad[output], row, grad * slope * job.factors[output])
-            store32(gradients.hess[output], row, hess * slope * slope * job.factors[output])
+            slope, shortfall = simd.splat(1.0, LANES), simd.splat(0.0, LANES)
+            if output:
+                slope, shortfall = _gap_slope(load(gradients.margins[output], row), job.gaps[output])
+            scaled = slope * job.gaps[output, FACTOR]
+            store32(gradients.grad[output], row, (grad + hess * slope * shortfall) * scaled)
+            store32(gradients.hess[output], row, hess * slope * scaled)
 
 
 class Expectile(Pointwise):
@@ -99,24 +113,27 @@ class Expectile(Pointwise):
         self.levels = levels_of(params, "expectile_alpha", self.name)
         self.outputs = len(self.levels)
 
-    def _first_expectiles(self) -> Array:
+    @cached_property
+    def _first_margins(self) -> Array:
         """One Newton step from the mean for each level."""
         residuals = self.label_means - self.labels[0]
         weights = (asymmetry(residuals, level) for level in self.levels)
         sums = np.array([self.means(np.array([each * residuals, each])) for each in weights])
-        return np.maximum.accumulate(self.label_means - sums[:, 0] / np.maximum(sums[:, 1], 1e-300))
+        expectiles = self.label_means - sums[:, 0] / np.maximum(sums[:, 1], 1e-300)
+        return EXPECTILES.to_margin(np.maximum.accumulate(expectiles))
+
+    def _gaps(self) -> Array:
+        slopes, factors = sigmoid(self._first_margins), np.ones(self.outputs)
+        if 0 < self.label_variances[0] < SMALL_HESSIAN:  # small gaps have small slopes
+            factors[1:] = restoring_factor(np.square(slopes[1:]))
+        return np.column_stack([np.minimum(self._first_margins, 0) - CLOSED_BELOW, slopes, factors])
 
     def estimate_intercept(self, team: Team) -> Array:
-        return EXPECTILES.to_margin(self._first_expectiles())
+        return self._first_margins.copy()
 
     def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
-        # A small gap is about exp(margin), so labels in a small unit leave a gap's margin almost no hessian.
-        factors = np.ones(self.outputs)
-        if self.outputs > 1 and 0 < self.label_variances[0] < SMALL_HESSIAN:
-            factors[1:] = restoring_factor(np.square(sigmoid(self.estimate_intercept(team)[1:])))
         residuals = aligned((team.size, self.outputs, LANES), np.float64)
-        job = Chain(
-            gradients, self.labels[0], self.levels, factors, residuals, part_count(gradients.grad.size, team)
-        )
+        parts = part_count(gradients.grad.size, team)
+        job = Chain(gradients, self.labels[0], self.levels, self._gaps(), residuals, parts)
         run = runner(_differentiate_chain, job, team)
         return lambda round_number: run()

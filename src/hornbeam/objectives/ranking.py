@@ -44,17 +44,20 @@ class LambdaMart(Objective):
             weights = self.queries.weights
             self.weights = self.weights * (np.count_nonzero(weights) / sums.total(weights))
         if params.lambdarank_unbiased:
-            tracked = min(self.count, max(self.queries.longest, DEFAULT_CUT_OFF))
-            tracked = min(self.queries.longest, DEFAULT_CUT_OFF) if self.drawn else tracked
-            self._tracked = tracked
-            self.state.update({name: np.ones(tracked) for name in BIAS_NAMES})
+            self.state.update({name: np.ones(self._tracked_places()) for name in BIAS_NAMES})
+
+    def _tracked_places(self) -> int:
+        """How many of a query's first places have a bias of their own."""
+        if self.drawn:
+            return min(self.queries.longest, DEFAULT_CUT_OFF)
+        return min(self.count, max(self.queries.longest, DEFAULT_CUT_OFF))
 
     def _check_limits(self) -> None:
         if self.queries.longest > LONGEST_QUERY:
             raise HornbeamError(f"A query has {self.queries.longest} rows; the limit is {LONGEST_QUERY}.")
         if self.drawn and self.count > MOST_PARTNERS:
             raise HornbeamError(
-                f"lambdarank_num_pair_per_sample is {self.count}; with drawn pairs the limit is {MOST_PARTNERS}."
+                f"lambdarank_num_pair_per_sample is {self.count}; for 'mean' the limit is {MOST_PARTNERS}."
             )
 
     @abstractmethod
@@ -87,7 +90,10 @@ class LambdaMart(Objective):
         layout = queries.layout(team)
         threads, width = len(layout.keys), (queries.longest // 16 + 1) * 16
         grading = (queries.by_label, queries.grades, queries.grade_starts) if self.drawn else (UNUSED,) * 3
-        tracked, costed = (self._tracked, len(queries.rows)) if params.lambdarank_unbiased else (0, 0)
+        draws = pairs.Draws(np.zeros(1, np.int64), np.empty((threads, width), np.int32), *grading)
+        tracked, costed = (
+            (self._tracked_places(), len(queries.rows)) if params.lambdarank_unbiased else (0, 0)
+        )
         return pairs.Pairing(
             layout=layout,
             gradients=gradients,
@@ -97,7 +103,7 @@ class LambdaMart(Objective):
             add_pairs=pairs.drawn_pairs if self.drawn else pairs.top_pairs,
             count=self.count,
             lanes=1 if self.drawn else pairs.LANES,
-            draws=pairs.Draws(*grading, np.empty((threads, width), np.int32), np.zeros(1, np.int64)),
+            draws=draws,
             unbiased=params.lambdarank_unbiased,
             biases=pairs.Biases(np.ones((2, tracked)), np.zeros((2, costed), np.float32)),
             normalise=params.lambdarank_normalization,

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from hornbeam.model.links import mapped
-from hornbeam.objectives.labels import ABOVE_MINUS_ONE, quantiles
+from hornbeam.objectives.labels import ABOVE_MINUS_ONE, quantiles, variance
 from hornbeam.objectives.pointwise import FollowsResiduals, Pointwise, restoring_factor
 from hornbeam.objectives.rows import LANES
 from hornbeam.runtime import Array, compiled, simd
-from hornbeam.runtime.elementary import expm1, log1p, sqrt
+from hornbeam.runtime.elementary import exp, expm1, log1p, sqrt
 from hornbeam.runtime.team import Team
 
 HUBER_INTERCEPT_STEPS = 4
@@ -98,15 +98,18 @@ class SquaredLogError(Pointwise):
         return (labels.min(axis=1) - 1) / 2, self._factor
 
     @cached_property
-    def _best_constants(self) -> Array:
-        return np.asarray(expm1(self.means(mapped(log1p, self.labels))))
+    def _log_moments(self) -> tuple[Array, Array]:
+        logs = mapped(log1p, self.labels)
+        return self.means(logs), np.array([variance(each, self.weights) for each in logs])
 
     @cached_property
     def _factor(self) -> Array:
-        return restoring_factor(1 / np.square(1 + self._best_constants))
+        # Large labels have the least hessian, so it is judged a standard deviation above the middle.
+        means, variances = self._log_moments
+        return restoring_factor(exp(-2 * (means + sqrt(variances))))
 
     def gain_units(self) -> Array:
-        return np.asarray(self.label_variances * self._factor / np.square(1 + self._best_constants))
+        return np.asarray(self._log_moments[1] * self._factor)
 
     def estimate_intercept(self, team: Team) -> Array:
-        return self._best_constants.copy()
+        return np.asarray(expm1(self._log_moments[0]))

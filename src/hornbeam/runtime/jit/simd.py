@@ -263,7 +263,7 @@ def load_inside(_: Any, span: Any, index: Any, lanes: Any) -> Any:
         kind = context.get_value_type(signature.return_type)
         pointer = pointer_to(context, builder, span, arguments[0], [arguments[1]], 0)
         pointer, result = builder.bitcast(pointer, kind.as_pointer()), cgutils.alloca_once(builder, kind)
-        crosses, inside = _at_edge(builder, *arguments[:2], kind.count)
+        crosses, inside = _at_edge(builder, arguments[0], arguments[1], kind.count)
         with builder.if_else(crosses, likely=False) as (partly, wholly):
             with partly:
                 name = f"llvm.masked.load.{_suffix(kind)}.p0"
@@ -283,7 +283,7 @@ def store_inside(_: Any, span: Any, index: Any, vector: Any) -> Any:
         value = arguments[2]
         pointer = pointer_to(context, builder, span, arguments[0], [arguments[1]], 0)
         pointer = builder.bitcast(pointer, value.type.as_pointer())
-        crosses, inside = _at_edge(builder, *arguments[:2], vector.lanes)
+        crosses, inside = _at_edge(builder, arguments[0], arguments[1], vector.lanes)
         with builder.if_else(crosses, likely=False) as (partly, wholly):
             with partly:
                 name = f"llvm.masked.store.{_suffix(value.type)}.p0"
