@@ -1,3 +1,7 @@
+import hashlib
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -217,3 +221,18 @@ def test_a_bad_label_is_named(name, label, message):
 def test_missing_targets_are_asked_for(name, info, message):
     with pytest.raises(HornbeamError, match=message):
         case_for(name).having(**info).objective()
+
+
+def fingerprint():
+    digest = hashlib.sha256()
+    for name in ("binary:logistic", "reg:tweedie"):
+        case = case_for(name)
+        digest.update(case.gradients().tobytes() + case.intercept().tobytes())
+        digest.update(case.metric(case.objective().default_metric).hex().encode())
+    return digest.hexdigest()
+
+
+def test_a_plainer_processor_gives_the_same_bits():
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic", "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", "import test_objectives; print(test_objectives.fingerprint())"]
+    assert subprocess.check_output(command, env=environment, text=True).strip() == fingerprint()

@@ -19,8 +19,8 @@ from hornbeam.runtime.elementary import sigmoid, softplus, tanh32
 from hornbeam.runtime.team import Team, share
 
 WIDTH = 0.04  # the pinball's corner is rounded off within this share of the typical residual
-CLOSED_BELOW = 4.0  # a gap has closed once its margin is this far below 0 and below where it began
-FLOOR, FIRST_SLOPE, FACTOR = range(3)
+FLOOR_DEPTH = 4.0  # a gap's floor is this far below 0, or below its first margin
+NARROW, FLOOR, FIRST_SLOPE, FACTOR = range(4)
 
 
 def levels_of(params: Params, parameter: str, user: str) -> Array:
@@ -64,7 +64,7 @@ class Chain(Record):
     gradients: Gradients
     labels: Array
     levels: Array
-    gaps: Array  # (outputs, 3): FLOOR, FIRST_SLOPE and FACTOR
+    gaps: Array  # (outputs, 4): NARROW, FLOOR, FIRST_SLOPE and FACTOR
     residuals: Array  # (threads, outputs, LANES)
     parts: int
 
@@ -73,10 +73,10 @@ class Chain(Record):
 def _gap_slope(margin: Any, gap: Any) -> tuple[Any, Any]:
     """How fast a gap grows with its margin, and how far the margin is below its floor.
 
-    A gap that has closed has no slope and could never open again, so below the floor it is taken to go on
-    shrinking in a straight line.
+    A gap that has nearly closed has no slope and could never open again. So a narrow gap is given the slope
+    it began with, and a margin below the floor is drawn back up.
     """
-    return select(margin < gap[FLOOR], gap[FIRST_SLOPE], sigmoid(margin)), min(margin - gap[FLOOR], 0.0)
+    return select(margin < gap[NARROW], gap[FIRST_SLOPE], sigmoid(margin)), min(margin - gap[FLOOR], 0.0)
 
 
 @compiled
@@ -126,7 +126,10 @@ class Expectile(Pointwise):
         slopes, factors = sigmoid(self._first_margins), np.ones(self.outputs)
         if 0 < self.label_variances[0] < SMALL_HESSIAN:  # small gaps have small slopes
             factors[1:] = restoring_factor(np.square(slopes[1:]))
-        return np.column_stack([np.minimum(self._first_margins, 0) - CLOSED_BELOW, slopes, factors])
+        floors = np.minimum(self._first_margins, 0) - FLOOR_DEPTH
+        # A gap is narrow once its slope is falling away and it is a small part of what it was.
+        narrow_below = np.minimum(floors + np.maximum(self._first_margins, 0) / 8, 0)
+        return np.column_stack([narrow_below, floors, slopes, factors])
 
     def estimate_intercept(self, team: Team) -> Array:
         return self._first_margins.copy()
