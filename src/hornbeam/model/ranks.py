@@ -21,12 +21,14 @@ from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, machine, 
 
 TILE = 128
 RUNGS = 255
-FAN = 16  # thresholds compared at once: one comparison finds a group of this many, and another the rank
+FAN = 16  # for a lone value, one comparison finds a group of this many rungs, and another the rank
 LOWEST, HIGHEST = -128, 127
+STRIP = 32  # rows of a dense table ranked at once
+SHORT_LADDER, STRIDE = 40, 8
 
 LADDER = np.dtype(
-    [(name, np.int64) for name in ("column", "first", "groups", "slot", "twin_slot", "twin_of_nan")]
-)  # no groups: categorical
+    [(name, np.int64) for name in ("column", "first", "count", "slot", "twin_slot", "twin_of_nan")]
+)  # a count of 0 is categorical
 
 
 class Ranker(Record):
@@ -39,36 +41,74 @@ class Ranker(Record):
 
 
 @compiled
+def _count_rungs(values: Any, rungs: Array, count: int, stride: int) -> Any:
+    """For each lane, how many it has reached of every `stride`-th of the first `count` rungs."""
+    reached, rung = simd.splat(np.int32(0), STRIP), stride - 1
+    while rung < count:
+        reached += simd.convert(values >= rungs[rung], np.int32)
+        rung += stride
+    return reached
+
+
+@compiled
+def _refine(lane: int, ranks: Array, values: Array, rungs: Array) -> None:
+    ranks[lane] += machine.count_bits(simd.bits(simd.load(rungs, ranks[lane], STRIDE) <= values[lane]))
+
+
+@compiled
+def _rank_strip(ladder: Any, rungs: Array, values: Array, ranks: Array, tile: Array) -> None:
+    """Climb a long ladder in strides, all rows together, and then finish each row with one comparison."""
+    strip, stride = simd.load(values, 0, STRIP), select(ladder.count > SHORT_LADDER, STRIDE, 1)
+    simd.store(ranks, 0, _count_rungs(strip, rungs, ladder.count, stride) * stride)
+    if stride > 1:
+        for first in range(0, STRIP, 4):
+            machine.unrolled(_refine, 4, 4, (ranks[first:], values[first:], rungs))
+    rank = simd.load(ranks, 0, STRIP) + LOWEST
+    simd.store(tile, ladder.slot * TILE, simd.convert(rank, tile))
+    simd.store(
+        tile, ladder.twin_slot * TILE, simd.convert(select(strip != strip, ladder.twin_of_nan, rank), tile)
+    )
+
+
+@compiled
+def _rank_dense(job: Ranker, table: Any, first_row: int, count: int, tile: Array) -> None:
+    cells, row_step, column_step = table
+    places, ranks = machine.on_stack(np.int64, STRIP), machine.on_stack(np.int32, STRIP)
+    values = machine.on_stack(cells, STRIP)
+    for row in range(0, count, STRIP):
+        for lane in range(STRIP):
+            places[lane] = (first_row + min(row + lane, count - 1)) * row_step
+        for ladder in job.ladders:
+            # Read ahead through the next strip in memory order, whichever way the table is laid out.
+            ahead = places[0] + STRIP * row_step + ladder.column * max(column_step, STRIP)
+            machine.prefetch(cells, ahead)
+            machine.prefetch(cells, ahead + STRIP // 2)
+            simd.store(values, 0, simd.gather(cells[ladder.column * column_step :], places, 0, STRIP))
+            if ladder.count:
+                _rank_strip(ladder, job.rungs[ladder.first + FAN :], values, ranks, tile[row:])
+            else:
+                for lane in range(STRIP):
+                    tile[ladder.slot * TILE + row + lane] = code_of(values[lane])
+
+
+@compiled
 def _reached(value: float, rungs: Array, first: int) -> int:
     return machine.count_bits(simd.bits(simd.load(rungs, first, FAN) <= value))
 
 
 @compiled
-def _rank(value: float, rungs: Array, groups: int) -> int:
-    if groups == 0:
+def _rank(value: float, rungs: Array, count: int) -> int:
+    if count == 0:
         return code_of(value)
-    group = _reached(value, rungs, 0) if groups > 1 else 0
+    group = _reached(value, rungs, 0)
     return LOWEST + FAN * group + _reached(value, rungs, FAN + FAN * group)
-
-
-@compiled
-def _rank_dense(job: Ranker, table: Any, first_row: int, count: int, tile: Array) -> None:
-    values, row_step, column_step = table
-    for ladder in job.ladders:
-        rungs, groups, of_nan = job.rungs[ladder.first :], ladder.groups, ladder.twin_of_nan
-        ranks, twins = tile[ladder.slot * TILE :], tile[ladder.twin_slot * TILE :]
-        cells = values[first_row * row_step + ladder.column * column_step :]
-        for row in range(count):
-            value = cells[row * row_step]
-            ranks[row] = rank = _rank(value, rungs, groups)
-            twins[row] = select(value != value, of_nan, rank)
 
 
 @compiled
 def _rank_sparse(job: Ranker, table: Any, first_row: int, count: int, tile: Array) -> None:
     values, column_of, row_starts, absent = table
     for ladder in job.ladders:
-        rank = _rank(absent, job.rungs[ladder.first :], ladder.groups)
+        rank = _rank(absent, job.rungs[ladder.first :], ladder.count)
         tile[ladder.slot * TILE :][:TILE] = rank
         tile[ladder.twin_slot * TILE :][:TILE] = select(absent != absent, ladder.twin_of_nan, rank)
     starts = job.ladder_starts
@@ -76,7 +116,7 @@ def _rank_sparse(job: Ranker, table: Any, first_row: int, count: int, tile: Arra
         for entry in range(row_starts[first_row + row], row_starts[first_row + row + 1]):
             column, value = min(column_of[entry], len(starts) - 2), values[entry]
             for ladder in job.ladders[starts[column] : starts[column + 1]]:
-                tile[ladder.slot * TILE + row] = rank = _rank(value, job.rungs[ladder.first :], ladder.groups)
+                tile[ladder.slot * TILE + row] = rank = _rank(value, job.rungs[ladder.first :], ladder.count)
                 tile[ladder.twin_slot * TILE + row] = select(value != value, ladder.twin_of_nan, rank)
 
 
@@ -112,9 +152,9 @@ class Ranking:
         self._kernels: dict[Any, Kernel] = {}
 
     def _place_rungs(self, thresholds: Array, ladder_of: Array, height: Array, categorical: Array) -> None:
-        groups = np.bincount(ladder_of) // FAN + 1
-        firsts = FAN * np.concatenate([[0], np.cumsum(groups + 1)])
-        self._ladders["first"], self._ladders["groups"] = firsts[:-1], np.where(categorical, 0, groups)
+        counts = np.bincount(ladder_of)
+        firsts = FAN * np.concatenate([[0], np.cumsum(counts // FAN + 2)])
+        self._ladders["first"], self._ladders["count"] = firsts[:-1], np.where(categorical, 0, counts)
         self._rungs = np.full(firsts[-1], np.nan)
         self._rungs[firsts[ladder_of] + FAN + height] = thresholds
         last = height % FAN == FAN - 1
@@ -126,14 +166,14 @@ class Ranking:
         wanted[ladder_of, nan_goes_right.view(np.uint8)] = True
         ladders["twin_slot"] = np.cumsum(wanted.sum(axis=1)) - 1
         ladders["slot"] = ladders["twin_slot"] - wanted.all(axis=1)
-        ladders["twin_of_nan"] = np.where(wanted[:, 1], HIGHEST, np.where(ladders["groups"], LOWEST, 0))
+        ladders["twin_of_nan"] = np.where(wanted[:, 1], HIGHEST, np.where(ladders["count"], LOWEST, 0))
         self.tile_size = TILE * max(1, int(wanted.sum()))
         return np.where(nan_goes_right, ladders["twin_slot"][ladder_of], ladders["slot"][ladder_of])
 
     def row_cost(self, table: Table) -> float:
         """About how many nanoseconds ranking takes a row."""
         if isinstance(table, Dense):
-            return 1.5 * len(self._ladders)
+            return 1.0 * len(self._ladders)
         return (5 * len(table.values) + 5 * len(self._ladders)) / table.rows + 0.05 * len(self._ladders)
 
     def equip(self, request: Array, table: Table, threads: int, tiles: int) -> Array:

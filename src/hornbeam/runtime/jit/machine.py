@@ -166,8 +166,8 @@ def borrow(_: Any, array_id: Any, like: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def on_stack(_: Any, dtype: Any, count: Any) -> Any:
-    """A span of `count` unset items that lasts until the calling function returns."""
-    span = Span(dtype.instance_type)
+    """A span of `count` items, of a type or of another span's, that lasts until its maker returns."""
+    span = Span(dtype.dtype if isinstance(dtype, Span) else dtype.instance_type)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         items = cgutils.alloca_once(

@@ -318,8 +318,8 @@ def lane_numbers(_: Any, lanes: Any) -> Any:
 
 @intrinsic
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
-    """Each lane converted to `dtype`, such as `np.float64`. Floats become integers by truncation."""
-    old, new = vector.dtype, dtype.instance_type
+    """Each lane as `dtype`, such as `np.float64`, or as a span's. Floats become integers by truncation."""
+    old, new = vector.dtype, dtype.dtype if isinstance(dtype, Span) else dtype.instance_type
     widens = old == types.boolean or new.bitwidth > old.bitwidth
     if isinstance(old, types.Float):
         method = ("fpext" if widens else "fptrunc") if isinstance(new, types.Float) else "fptosi"
