@@ -13,7 +13,8 @@ from hornbeam.objectives.labels import variance
 from hornbeam.params import Params
 from hornbeam.runtime import Array
 
-Derivatives: TypeAlias = Callable[[Array], Any]  # from margins (outputs, rows) to the user's (grad, hess)
+# From margins (outputs, rows) to the user's (grad, hess), and None or another such pair to choose splits by.
+Derivatives: TypeAlias = Callable[[Array], tuple[Any, Any]]
 
 
 def least_gain(params: Params, targets: Targets) -> float:
@@ -24,11 +25,21 @@ def least_gain(params: Params, targets: Targets) -> float:
     return LEAST_GAIN * min([1.0, *filter(None, spreads)])
 
 
-def fill(gradients: Gradients, pair: Any, round_number: int) -> None:
-    """Check and copy the user's gradients and hessians, in which any weights are already applied."""
+def width_of(pair: Any) -> int:
+    shape = np.shape(_checked_pair(pair)[0])
+    return max(1, shape[1]) if len(shape) == 2 else 1
+
+
+def _checked_pair(pair: Any) -> Any:
     if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
         raise HornbeamError(f"A custom objective must return (grad, hess), not a {type(pair).__name__}.")
-    for name, given, target in (("gradient", pair[0], gradients.grad), ("hessian", pair[1], gradients.hess)):
+    return pair
+
+
+def fill(gradients: Gradients, pair: Any, round_number: int) -> None:
+    """Check and copy the user's gradients and hessians, in which any weights are already applied."""
+    grad, hess = _checked_pair(pair)
+    for name, given, target in (("gradient", grad, gradients.grad), ("hessian", hess, gradients.hess)):
         values = _by_row(name, given, *target.shape)
         with np.errstate(over="ignore"):
             target[...] = values.T

@@ -11,7 +11,7 @@ import numpy as np
 from hornbeam.boosting.custom import Derivatives
 from hornbeam.boosting.margins import RunningMargins
 from hornbeam.boosting.samples import Samples
-from hornbeam.boosting.start import count_outputs, given_intercept
+from hornbeam.boosting.start import check_outputs, count_outputs, given_intercept
 from hornbeam.config import requested_threads
 from hornbeam.data.matching import extend_schema
 from hornbeam.data.schema import Schema
@@ -95,6 +95,8 @@ class Learner:
         with self.lock:
             model, old = self.model, vars(self.model.params)
             changed = {name for name, value in vars(params).items() if value != old[name]} - {"learning_rate"}
+            if model.forest.trees and changed:
+                check_outputs(params, model.outputs)
             restarts = "base_score" in changed or ("objective" in changed and not model.forest.trees)
             if restarts and model.schema.columns:
                 self._set_intercept(given_intercept(params, model.outputs))

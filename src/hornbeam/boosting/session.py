@@ -1,6 +1,8 @@
 """A model's loss and grower, bound to one training set."""
 
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from hornbeam.model.forest import Forest, Tree
 from hornbeam.model.model import Model
 from hornbeam.model.predict import Predictor
 from hornbeam.objectives import Objective
-from hornbeam.params import for_columns
+from hornbeam.params import Params, for_columns
 from hornbeam.runtime import aligned
 from hornbeam.runtime.team import Team
 from hornbeam.tree.grower import Grower
@@ -33,6 +35,7 @@ class Session:
         self._weights = None if objective is None else objective.weights
         grad, hess = (aligned(margins.values.shape, np.float32, zeroed=True) for _ in range(2))
         self._gradients = Gradients(margins.values, grad, hess)
+        self._narrow: tuple[Gradients, Grower] | None = None
         if objective is not None:
             objective.state.update({name: array.copy() for name, array in model.objective_state.items()})
             self._fill = objective.bind(self._gradients, team)
@@ -46,14 +49,18 @@ class Session:
             self._margins.leave_out(forest, dropped)
         else:
             self._margins.catch_up(forest)
-        self._differentiate(derivatives)
-        trees = self._grower.grow(forest.rounds, model.params.learning_rate)
+        for_splits = self._differentiate(derivatives)
+        if for_splits is None:
+            trees = self._grower.grow(forest.rounds, model.params.learning_rate)
+        else:
+            trees = self._grow_from(for_splits)
         if not forest.trees:
             self._warn_if_too_light(trees)
         if dropped:
             model.forest = dropout.with_round(forest, trees, dropped, model.params)
-        else:
-            forest.add_round(trees)
+            return
+        forest.add_round(trees)
+        if for_splits is None:
             self._margins.now_hold(forest)
 
     def revisit(self, earlier: Forest, derivatives: custom.Derivatives | None) -> None:
@@ -62,38 +69,57 @@ class Session:
         if forest.rounds >= earlier.rounds:
             raise HornbeamError(f"process_type='update' has only {earlier.rounds} rounds to revisit.")
         revisited = earlier.take([forest.rounds])
-        self._margins.catch_up(forest)
+        trees = revisited.trees
         for updater in model.params.updater:
             if updater == "refresh":
+                self._margins.catch_up(forest)
                 self._differentiate(derivatives)
-                trees = self._refreshed(revisited)
+                trees = self._refreshed(trees, model.params)
             else:
-                trees = [prune(tree, model.params) for tree in revisited.trees]
-            revisited = Forest(trees, revisited.round_starts, revisited.scales)
-        first = len(forest.trees)
-        forest.add_round(revisited.trees)
-        for position, scale in enumerate(revisited.scales, first):
+                trees = [prune(tree, model.params) for tree in trees]
+        forest.add_round(trees)
+        for position, scale in zip(forest.positions(forest.rounds - 1), revisited.scales, strict=True):
             if scale != 1:
                 forest.rescale([position], scale)
 
-    def _differentiate(self, derivatives: custom.Derivatives | None) -> None:
+    def _differentiate(self, derivatives: custom.Derivatives | None) -> Any:
+        """Fill the gradients. Give any others that the user wants splits to be chosen by."""
         round_number = self._model.forest.rounds
         if derivatives is None:
             self._fill(round_number)
-        else:
-            custom.fill(self._gradients, derivatives(self._margins.values), round_number)
+            return None
+        pair, for_splits = derivatives(self._margins.values)
+        custom.fill(self._gradients, pair, round_number)
+        return for_splits
 
-    def _refreshed(self, one_round: Forest) -> list[Tree]:
-        model, weights = self._model, 1.0 if self._weights is None else self._weights
-        walker = Predictor(Model(model.schema, model.params, model.intercept, one_round))
+    def _grow_from(self, for_splits: Any) -> list[Tree]:
+        """Vector trees whose shape comes from `for_splits`, and whose leaves from the whole gradients."""
+        model, params = self._model, self._model.params
+        if params.multi_strategy != "multi_output_tree" or params.monotone_constraints:
+            raise HornbeamError(
+                "split_grad needs multi_strategy='multi_output_tree' and no monotone_constraints."
+            )
+        shape = custom.width_of(for_splits), self._samples.targets.rows
+        if self._narrow is None or self._narrow[0].grad.shape != shape:
+            gradients = Gradients.empty(*shape)
+            self._narrow = gradients, self._make_grower(gradients)
+        gradients, grower = self._narrow
+        custom.fill(gradients, for_splits, model.forest.rounds)
+        blanks = [
+            tree._replace(values=np.zeros((len(tree.nodes), model.outputs), np.float32))
+            for tree in grower.grow(model.forest.rounds, params.learning_rate)
+        ]
+        return self._refreshed(blanks, replace(params, refresh_leaf=True))
+
+    def _refreshed(self, trees: list[Tree], params: Params) -> list[Tree]:
+        walker = Predictor(replace(self._model, forest=Forest(trees, [0, len(trees)], [1.0] * len(trees))))
         leaves = np.ascontiguousarray(walker.leaves(self._table, threads=self._team.size).T)
-        grad, hess = (
-            each.astype(np.float64) * weights for each in (self._gradients.grad, self._gradients.hess)
-        )
-        spans = [slice(tree.output, tree.output + tree.values.shape[1]) for tree in one_round.trees]
+        weights = np.float64(1) if self._weights is None else self._weights
+        grad, hess = self._gradients.grad * weights, self._gradients.hess * weights
+        spans = [slice(tree.output, tree.output + tree.values.shape[1]) for tree in trees]
         return [
-            refresh(tree, reached, grad[span], hess[span], model.params)
-            for tree, reached, span in zip(one_round.trees, leaves, spans, strict=True)
+            refresh(tree, reached, grad[span], hess[span], params)
+            for tree, reached, span in zip(trees, leaves, spans, strict=True)
         ]
 
     @cached_property
@@ -102,20 +128,20 @@ class Session:
 
     @cached_property
     def _grower(self) -> Grower:
-        params, samples, schema = self._params, self._samples, self._model.schema
+        return self._make_grower(self._gradients)
+
+    def _make_grower(self, gradients: Gradients) -> Grower:
+        params, samples, schema, team = self._params, self._samples, self._model.schema, self._team
         if params.tree_method != "hist" and samples.only_bins is not None:
             raise HornbeamError(f"tree_method={params.tree_method!r} needs a DMatrix, not a QuantileDMatrix.")
+        objective = self.objective
         return Grower(
-            samples.bins_for(schema, params.max_bin, self._team)
-            if params.tree_method == "hist"
-            else self._table,
+            samples.bins_for(schema, params.max_bin, team) if params.tree_method == "hist" else self._table,
             params,
-            self._gradients,
-            self._team,
+            gradients,
+            team,
             weights=self._weights,
-            least_gain=self.objective.least_gain
-            if self.objective
-            else custom.least_gain(params, samples.targets),
+            least_gain=objective.least_gain if objective else custom.least_gain(params, samples.targets),
             categorical=schema.categorical,
             feature_weights=samples.feature_weights_for(schema),
         )

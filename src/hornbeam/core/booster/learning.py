@@ -8,7 +8,7 @@ from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.booster.predicting import Predicting
 from hornbeam.core.dmatrix import DMatrix, samples_of
 from hornbeam.errors import HornbeamError
-from hornbeam.objective import Objective
+from hornbeam.objective import Objective, TreeObjective
 from hornbeam.runtime import Array
 
 
@@ -28,11 +28,14 @@ class Learning(Predicting):
         if (grad is None, hess is None) != (fobj is not None,) * 2:
             raise HornbeamError("boost needs either grad and hess, or fobj.")
 
-        def derivatives(margins: Array) -> Any:
+        def derivatives(margins: Array) -> tuple[Any, Any]:
             if fobj is None:
-                return grad, hess
+                return (grad, hess), None
             shown = self._finish(margins.T.copy(), True, False)
-            return fobj(iteration, shown, dtrain) if isinstance(fobj, Objective) else fobj(shown, dtrain)
+            if not isinstance(fobj, Objective):
+                return fobj(shown, dtrain), None
+            pair = fobj(iteration, shown, dtrain)
+            return pair, fobj.split_grad(iteration, *pair) if isinstance(fobj, TreeObjective) else None
 
         self._learner.add_round(samples_of(dtrain), derivatives)
 
