@@ -1,0 +1,3 @@
+from hornbeam.cli import main
+
+raise SystemExit(main())
