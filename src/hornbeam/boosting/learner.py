@@ -198,22 +198,19 @@ class Learner:
                 model = self.model
                 binding.metrics = [
                     make_metric(name, model.params, samples.targets, model.outputs, binding.team)
-                    for name in self._metric_names(samples)
+                    for name in self._metric_names()
                 ]
             margins = binding.margins.catch_up(self.model.forest)
             return [(metric.name, metric(margins)) for metric in binding.metrics]
 
-    def _metric_names(self, samples: Samples) -> tuple[str, ...]:
+    def _metric_names(self) -> tuple[str, ...]:
         params = self.model.params
         if params.eval_metric or params.disable_default_eval_metric:
             return params.eval_metric
-        in_use = (each.session.objective for each in self._bindings.values() if each.session is not None)
-        return ((next(in_use, None) or make_objective(params, samples.targets)).default_metric,)
+        return (self.default_metric(),)
 
-    def default_metric(self) -> str | None:
-        """The objective's own metric, if that is known without any data."""
-        metric = getattr(OBJECTIVES[self.model.params.objective], "default_metric", None)
-        return metric if isinstance(metric, str) else None
+    def default_metric(self) -> str:
+        return OBJECTIVES[self.model.params.objective].metric_for(self.model.params)
 
     def known_margins(self, samples: Samples) -> Array | None:
         """`(rows, outputs)`, for a set that training or evaluation already follows."""

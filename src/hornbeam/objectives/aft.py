@@ -112,7 +112,7 @@ def _differentiate(job: Fitting, part: int, thread: int) -> None:
 
 
 class FailureTime(Objective):
-    default_metric = "aft-nloglik"
+    metric = "aft-nloglik"
 
     def __init__(self, params: Params, targets: Targets) -> None:
         super().__init__(params, targets)

@@ -20,13 +20,19 @@ LEAST_GAIN = 1e-6
 class Objective(ABC):
     """A loss on one set of targets. Making one checks the labels."""
 
-    default_metric: str
+    metric: str
     outputs = 1
 
     def __init__(self, params: Params, targets: Targets) -> None:
         self.name, self.params, self.targets = params.objective, params, targets
         self.weights = row_weights(targets)  # for the grower to apply: gradients come unweighted
         self.state: dict[str, Array] = {}  # what the loss learns; to resume, update it before `bind`
+        self.default_metric = self.metric_for(params)
+
+    @classmethod
+    def metric_for(cls, params: Params) -> str:
+        """The name of the metric that goes with this loss."""
+        return cls.metric
 
     @property
     def least_gain(self) -> float:

@@ -15,7 +15,7 @@ LEAST_FLOAT32 = 2.0**-126
 
 
 class Logistic(Pointwise):
-    default_metric = "logloss"
+    metric = "logloss"
     domain = UNIT_INTERVAL
     scales_positives = True
 
@@ -37,11 +37,11 @@ class Logistic(Pointwise):
 
 
 class LogisticRegression(Logistic):
-    default_metric = "rmse"
+    metric = "rmse"
 
 
 class Hinge(Pointwise):
-    default_metric = "error"
+    metric = "error"
     domain = BINARY
 
     @staticmethod

@@ -116,7 +116,7 @@ def _differentiate(job: Fitting, part: int, thread: int) -> None:
 
 
 class Cox(Objective):
-    default_metric = "cox-nloglik"
+    metric = "cox-nloglik"
 
     def __init__(self, params: Params, targets: Targets) -> None:
         super().__init__(params, targets)

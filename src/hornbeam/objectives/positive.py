@@ -7,6 +7,7 @@ import numpy as np
 
 from hornbeam.objectives.labels import NOT_NEGATIVE, POSITIVE
 from hornbeam.objectives.pointwise import Pointwise, restoring_factor
+from hornbeam.params import Params
 from hornbeam.runtime import Array, compiled
 from hornbeam.runtime.elementary import exp, log
 from hornbeam.runtime.team import Team
@@ -38,7 +39,7 @@ class LogMean(Pointwise):
 
 
 class Poisson(LogMean):
-    default_metric = "poisson-nloglik"
+    metric = "poisson-nloglik"
     power = 1.0
 
     @staticmethod
@@ -53,7 +54,7 @@ class Poisson(LogMean):
 
 
 class Gamma(LogMean):
-    default_metric = "gamma-deviance"
+    metric = "gamma-deviance"
     domain = POSITIVE
     scales_positives = True
     power = 2.0
@@ -76,9 +77,9 @@ class Tweedie(LogMean):
     def power(self) -> float:  # type: ignore[override]
         return self.params.tweedie_variance_power
 
-    @property
-    def default_metric(self) -> str:  # type: ignore[override]
-        return f"tweedie-nloglik@{self.power:g}"
+    @classmethod
+    def metric_for(cls, params: Params) -> str:
+        return f"tweedie-nloglik@{params.tweedie_variance_power:g}"
 
     @staticmethod
     @compiled

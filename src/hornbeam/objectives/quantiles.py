@@ -30,7 +30,7 @@ def levels_of(params: Params, parameter: str, user: str) -> Array:
 
 
 class Quantile(FollowsResiduals):
-    default_metric = "quantile"
+    metric = "quantile"
     one_column = True
 
     def __init__(self, params: Params, targets: Targets) -> None:
@@ -105,7 +105,7 @@ def _differentiate_chain(job: Chain, part: int, thread: int) -> None:
 class Expectile(Pointwise):
     """Later margins stand for gaps (see `model.links`), so each moves its own expectile and all above it."""
 
-    default_metric = "expectile"
+    metric = "expectile"
     one_column = in_label_units = True
 
     def __init__(self, params: Params, targets: Targets) -> None:

@@ -28,7 +28,7 @@ UNUSED = np.empty(0, np.int64)
 
 
 class LambdaMart(Objective):
-    measure = "ndcg"
+    metric = "ndcg"
     set_changes: Any
 
     def __init__(self, params: Params, targets: Targets) -> None:
@@ -39,12 +39,17 @@ class LambdaMart(Objective):
         self.drawn = params.lambdarank_pair_method == "mean"
         self.count = params.lambdarank_num_pair_per_sample or (1 if self.drawn else DEFAULT_CUT_OFF)
         self._check_limits()
-        self.default_metric = self.measure if self.drawn else f"{self.measure}@{self.count}"
         if self.weights is not None:
             weights = self.queries.weights
             self.weights = self.weights * (np.count_nonzero(weights) / sums.total(weights))
         if params.lambdarank_unbiased:
             self.state.update({name: np.ones(self._tracked_places()) for name in BIAS_NAMES})
+
+    @classmethod
+    def metric_for(cls, params: Params) -> str:
+        if params.lambdarank_pair_method == "mean":
+            return cls.metric
+        return f"{cls.metric}@{params.lambdarank_num_pair_per_sample or DEFAULT_CUT_OFF}"
 
     def _tracked_places(self) -> int:
         """How many of a query's first places have a bias of their own."""
@@ -138,7 +143,7 @@ class Ndcg(LambdaMart):
 
 
 class AveragePrecision(LambdaMart):
-    measure = "map"
+    metric = "map"
     set_changes = staticmethod(pairs.precision_changes)
 
     def domain(self) -> Domain:

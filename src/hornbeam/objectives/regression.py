@@ -17,7 +17,7 @@ HUBER_INTERCEPT_STEPS = 4
 
 
 class SquaredError(Pointwise):
-    default_metric = "rmse"
+    metric = "rmse"
     in_label_units = scales_positives = True
 
     @staticmethod
@@ -29,7 +29,7 @@ class SquaredError(Pointwise):
 class AbsoluteError(FollowsResiduals):
     """|r| is rounded off within the typical residual, and the hessian is that of a parabola above it."""
 
-    default_metric = "mae"
+    metric = "mae"
 
     @staticmethod
     @compiled
@@ -54,7 +54,7 @@ class PseudoHuber(FollowsResiduals):
     typical residuals are beyond the slope, the loss is scaled up so that a typical hessian stays near 1.
     """
 
-    default_metric = "mphe"
+    metric = "mphe"
 
     @staticmethod
     @compiled
@@ -81,7 +81,7 @@ class SquaredLogError(Pointwise):
     The loss is concave from d = 1 on, so from d = ⅓ the hessian follows a line on which steps stay in range.
     """
 
-    default_metric = "rmsle"
+    metric = "rmsle"
     domain = ABOVE_MINUS_ONE
 
     @staticmethod

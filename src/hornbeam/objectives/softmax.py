@@ -59,7 +59,7 @@ def _differentiate(job: Classes, part: int, thread: int) -> None:
 
 
 class Softmax(Objective):
-    default_metric = "mlogloss"
+    metric = "mlogloss"
 
     def __init__(self, params: Params, targets: Targets) -> None:
         super().__init__(params, targets)
