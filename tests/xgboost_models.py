@@ -6,8 +6,20 @@ import numpy as np
 import pandas as pd
 import xgboost
 
+from hornbeam.data.reading import read_like
+from hornbeam.model import files
+from hornbeam.model.links import link_of
+from hornbeam.model.predict import Predictor
+
 ROWS = 240
-POSITIVE = ("reg:squaredlogerror", "count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
+POSITIVE = (
+    "reg:squaredlogerror",
+    "count:poisson",
+    "reg:gamma",
+    "reg:tweedie",
+    "survival:cox",
+    "survival:aft",
+)
 BINARY = ("reg:logistic", "binary:logistic", "binary:logitraw", "binary:hinge", "rank:map")
 VECTOR = {"multi_strategy": "multi_output_tree"}
 
@@ -73,6 +85,15 @@ def train(case, library=xgboost, rounds=4):
 
 
 trained = cache(train)
+
+
+def loaded(case):
+    return files.load(trained(case).save_raw())
+
+
+def predictions(model, X):
+    margins = Predictor(model).margins(read_like(X, model.schema))
+    return link_of(model.params).predictions(margins).squeeze()
 
 
 def in_xgboost(raw):

@@ -24,16 +24,22 @@ TREE = (
     *("max_cat_to_onehot", "max_delta_step", "max_depth", "max_leaves", "min_child_weight", "min_split_loss"),
     *("monotone_constraints", "refresh_leaf", "reg_alpha", "reg_lambda", "sampling_method", "subsample"),
 )
+LOSS_OF = {  # the metrics that repeat the settings of an objective
+    "aft-nloglik": "survival:aft",
+    "expectile": "reg:expectileerror",
+    "mphe": "reg:pseudohubererror",
+    "quantile": "reg:quantileerror",
+}
 UNUSED = {"fail_on_invalid_gpu_id": "0", "rng_state": "", "seed_per_iteration": "0"}
 
 
 def save_config(model: Model, default_metric: str | None = None) -> str:
     """`default_metric` is the objective's own, which is listed if the parameters name none."""
     params = model.params
-    listed = default_metric and not params.eval_metric and not params.disable_default_eval_metric
+    standing_in = [default_metric] if default_metric and not params.disable_default_eval_metric else []
     derived = {
         "learner_model_param": task.model_section(model, task.base_score(model.intercept, params)),
-        "metrics": [{"name": name} for name in ([default_metric] if listed else params.eval_metric)],
+        "metrics": [_metric(name, params) for name in params.eval_metric or standing_in],
     }
     learner = _learner(params, len(model.forest.trees)) | derived
     learner["objective"] |= task.position_bias(model)
@@ -43,6 +49,11 @@ def save_config(model: Model, default_metric: str | None = None) -> str:
         "version": task.XGBOOST_VERSION,
     }
     return orjson.dumps(document, option=orjson.OPT_SORT_KEYS | orjson.OPT_SERIALIZE_NUMPY).decode()
+
+
+def _metric(name: str, params: Params) -> dict[str, Any]:
+    shared = task.objective_section(replace(params, objective=LOSS_OF[name])) if name in LOSS_OF else {}
+    return shared | {"name": name}
 
 
 def _learner(params: Params, trees: int) -> dict[str, Any]:

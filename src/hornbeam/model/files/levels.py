@@ -17,7 +17,11 @@ NO_LEVELS = {"offsets": np.zeros(0, np.int32), "values": np.zeros(0, np.int8)}
 
 def is_plain(levels: Array) -> bool:
     """Whether XGBoost has such levels. Others are written as their text, and kept among the extras."""
-    return levels.dtype in TYPE_OF or (levels.dtype.kind == "O" and len(levels) > 0)
+    return _is_integer(levels) or (levels.dtype.kind == "O" and len(levels) > 0)
+
+
+def _is_integer(levels: Array) -> bool:
+    return levels.dtype in TYPE_OF and levels.max(initial=0) < 2**63
 
 
 def as_text(levels: Array) -> list[str]:
@@ -30,7 +34,7 @@ def cats_section(schema: Schema) -> dict[str, Any]:
     encodings: list[Any] = [NO_LEVELS] * schema.columns
     counts, orders = np.zeros(schema.columns, np.int64), []
     for column, levels in sorted(schema.levels.items()):
-        encodings[column], order = _integers(levels) if levels.dtype in TYPE_OF else _strings(as_text(levels))
+        encodings[column], order = _integers(levels) if _is_integer(levels) else _strings(as_text(levels))
         counts[column] = len(levels)
         orders.append(order)
     return {

@@ -10,12 +10,13 @@ from hornbeam.model.files import extras, task
 from hornbeam.model.files.columns import Checksum, StoredTrees
 from hornbeam.model.files.levels import read_levels
 from hornbeam.model.files.section import Section, damaged
-from hornbeam.model.files.trees_in import INT32_MAX, Bounds, read_trees
+from hornbeam.model.files.trees_in import Bounds, read_trees
 from hornbeam.model.files.writing import OUR_BOOSTER
 from hornbeam.model.forest import Forest
 from hornbeam.model.links import link_of
 from hornbeam.model.model import Model
 from hornbeam.params import Params, read_params
+from hornbeam.params.kinds import INT32_MAX
 from hornbeam.runtime import Array
 
 

@@ -10,6 +10,7 @@ from hornbeam.model.links import link_of
 from hornbeam.model.model import Model
 from hornbeam.params import Params
 from hornbeam.params.declarations import MOST_OUTPUTS
+from hornbeam.params.kinds import FLOAT32_MAX
 from hornbeam.runtime import Array
 
 XGBOOST_VERSION = [3, 4, 1]  # the release whose documents ours follow
@@ -67,13 +68,14 @@ def position_bias(model: Model) -> dict[str, Array]:
 
 
 def base_score(intercept: Array, params: Params) -> Array:
-    with np.errstate(over="ignore"):
-        return link_of(params).to_base_score(intercept).astype(np.float32)
+    """Scores past the range of float32 stop at its ends; the exact intercept is among the extras."""
+    scores = link_of(params).to_base_score(intercept)
+    return np.maximum(np.minimum(scores, FLOAT32_MAX), -FLOAT32_MAX).astype(np.float32)
 
 
 def model_section(model: Model, scores: Array) -> dict[str, str]:
     params = model.params
-    classes = params.num_class if params.num_class in (1, model.outputs) or not model.forest.trees else 0
+    classes = params.num_class if params.num_class in (1, model.outputs) else 0
     return {
         "base_score": f"[{','.join(map(str, scores))}]",
         "boost_from_average": spelt(params.boost_from_average and params.base_score is None),

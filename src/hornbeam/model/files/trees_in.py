@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hornbeam.data.schema import MOST_LEVELS
 from hornbeam.data.thresholds import from_float32
 from hornbeam.model.batches import ancestry, drop_unreachable, parents_of, spans, starts_of
 from hornbeam.model.files.columns import Checksum, StoredTrees
 from hornbeam.model.files.limits import MOST_DEPTH
 from hornbeam.model.files.section import as_whole, damaged
 from hornbeam.model.forest import NODE, Tree
+from hornbeam.params.kinds import INT32_MAX
 from hornbeam.runtime import Array
 
-INT32_MAX = 2**31 - 1
 NO_CATEGORIES = np.zeros(0, np.int32)
 
 
@@ -66,7 +67,12 @@ def _shape(position: int, nodes: Any, width: Any) -> tuple[int, int]:
 
 class _BatchReader:
     def __init__(
-        self, stored: StoredTrees, span: slice, shapes: list[tuple[int, int]], bounds: Bounds, checksum: Checksum
+        self,
+        stored: StoredTrees,
+        span: slice,
+        shapes: list[tuple[int, int]],
+        bounds: Bounds,
+        checksum: Checksum,
     ) -> None:
         self.stored, self.span, self.bounds, self.checksum = stored, span, bounds, checksum
         self.sizes, self.width = [nodes for nodes, _ in shapes], shapes[0][1]
@@ -230,7 +236,7 @@ class _BatchReader:
         codes = self.field("categories", np.int64, np.diff(tree_starts).tolist())
         wrong = np.diff(codes, prepend=-1) <= 0
         wrong[offsets[:-1]] = False
-        wrong |= codes.view(np.uint64) > INT32_MAX
+        wrong |= codes.view(np.uint64) >= MOST_LEVELS
         self.refuse(
             wrong, listed.repeat(sizes), lambda i: f"categories holds {codes[i]}, out of range or of order"
         )

@@ -7,9 +7,9 @@ from hornbeam.errors import HornbeamError
 from hornbeam.model.batches import Batch, ancestry, joined, starts_of
 from hornbeam.model.files.columns import NO_PARENT, PLACEHOLDER, PRUNED, Column, TreeTable
 from hornbeam.model.files.limits import MOST_DEPTH
+from hornbeam.params.kinds import FLOAT32_MAX
 from hornbeam.runtime import Array
 
-FLOAT32_MAX = np.finfo(np.float32).max
 NONE32, NONE64 = np.zeros(0, np.int32), np.zeros(0, np.int64)
 
 

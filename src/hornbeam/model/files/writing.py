@@ -15,7 +15,6 @@ from hornbeam.model.model import Model
 from hornbeam.runtime import Array
 
 OUR_BOOSTER = "hornbeam"  # XGBoost refuses a booster that it does not know
-CODE_LIMIT = 1 << 24  # XGBoost holds codes as float32
 INTERCEPT_TOLERANCE = 1e-3  # of the spread of the trees
 CONSTANT_TOLERANCE = 1e-5  # of the intercept, where the trees have no spread
 
@@ -36,7 +35,7 @@ def contents(model: Model) -> Contents:
     scores = task.base_score(model.intercept, model.params)
     try:
         tables = _tables(model, wide=False)
-        obstacle = _large_code(tables) or _rounded_intercept(model, scores)
+        obstacle = _rounded_intercept(model, scores)
     except NeedsFloat64 as found:
         feature = model.schema.names[found.args[0]] if model.schema.names else found.args[0]
         obstacle = f"feature {feature!r} is split between values that float32 cannot tell apart"
@@ -47,14 +46,6 @@ def _tables(model: Model, *, wide: bool) -> TreeTables:
     return TreeTables(
         tree_table(batch, model.schema.columns, wide=wide) for batch in batches(model.forest.trees)
     )
-
-
-def _large_code(tables: TreeTables) -> str | None:
-    for table in tables:
-        codes = table.columns["categories"].values
-        if len(codes) and codes.max() >= CODE_LIMIT:
-            return f"the category code {codes.max()} is past XGBoost's limit of {CODE_LIMIT - 1}"
-    return None
 
 
 def _rounded_intercept(model: Model, scores: Array) -> str | None:
