@@ -37,7 +37,7 @@ def save_config(model: Model, default_metric: str | None = None) -> str:
     """`default_metric` is the objective's own, which is listed if the parameters name none."""
     params = model.params
     standing_in = [default_metric] if default_metric and not params.disable_default_eval_metric else []
-    derived = {
+    derived: dict[str, Any] = {
         "learner_model_param": task.model_section(model, task.base_score(model.intercept, params)),
         "metrics": [_metric(name, params) for name in params.eval_metric or standing_in],
     }

@@ -19,7 +19,7 @@ from hornbeam.model.files.arrays import pack, unpack
 from hornbeam.model.files.levels import as_text, is_plain
 from hornbeam.model.files.section import Section, as_whole, damaged
 from hornbeam.model.model import Model
-from hornbeam.params import as_dict, read_params
+from hornbeam.params import as_dict
 from hornbeam.runtime import Array
 
 ATTRIBUTE = "hornbeam"
@@ -69,7 +69,7 @@ def parse(text: str) -> Section:
 
 def apply(extras: Section, model: Model, checksum: int, scores: Array) -> None:
     """Add to a model that was read as XGBoost reads it. `scores` is the file's `base_score`."""
-    params = read_params(extras.get("params", dict))
+    params = task.checked_params(extras.get("params", dict))
     intercept = extras.finite("intercept", np.float64)
     same_task = params.objective == model.params.objective and len(intercept) == model.outputs
     same_intercept = same_task and (task.base_score(intercept, params) == scores).all()
@@ -116,7 +116,8 @@ def _levels(stored: Section, schema: Schema) -> dict[int, Array]:
             column, exact = as_whole(name), levels_from_json(content)
         except (ValueError, TypeError, LookupError, OverflowError):
             raise stored.refuse(name, "is not a list of distinct levels") from None
-        if column in schema.categorical and as_text(exact) == as_text(levels.get(column, exact[:0])):
+        categorical = 0 <= column < schema.columns and schema.meaning(column) != "number"
+        if categorical and as_text(exact) == as_text(levels.get(column, exact[:0])):
             levels[column] = exact
     return levels
 
@@ -131,6 +132,6 @@ def _times(extras: Section, schema: Schema) -> dict[int, str]:
 def _objective_state(stored: Section) -> dict[str, Array]:
     state = {name: unpack(stored, name) for name in stored.content}
     for name, array in state.items():
-        if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+        if array.dtype.kind not in "iuf" or not np.isfinite(array.astype(np.float32)).all():
             raise stored.refuse(name, "is not an array of finite numbers")
     return state

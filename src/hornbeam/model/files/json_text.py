@@ -108,7 +108,8 @@ def _standardised(data: bytes) -> bytes:
 
 def _replace_outside_strings(data: bytes, word: bytes, replacement: bytes) -> bytes:
     *pieces, last = data.split(word)
-    parts, quotes = [], 0
+    parts: list[bytes] = []
+    quotes = 0
     for piece in pieces:
         quotes += piece.count(b'"')
         parts += (piece, word if quotes % 2 else replacement)

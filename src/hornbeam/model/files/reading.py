@@ -15,7 +15,7 @@ from hornbeam.model.files.writing import OUR_BOOSTER
 from hornbeam.model.forest import Forest
 from hornbeam.model.links import link_of
 from hornbeam.model.model import Model
-from hornbeam.params import Params, read_params
+from hornbeam.params import Params
 from hornbeam.params.kinds import INT32_MAX
 from hornbeam.runtime import Array
 
@@ -113,12 +113,9 @@ def _params(objective: Section, forest: Forest, classes: int, parallel: int) -> 
     if forest.trees and forest.trees[-1].values.shape[1] > 1:
         given["multi_strategy"] = "multi_output_tree"
     settings = task.read_objective(objective)
-    try:
-        return read_params(given | {name: text for name, text in settings.items() if text != "[]"})
-    except HornbeamError as error:
-        raise damaged(str(error).removesuffix(".")) from None
+    return task.checked_params(given | {name: text for name, text in settings.items() if text != "[]"})
 
 
 def _position_bias(objective: Section) -> dict[str, Array]:
-    state = {name: objective.finite(name, np.float64) for name in task.POSITION_BIAS if name in objective}
-    return {name: array for name, array in state.items() if len(array)}
+    state = {name: objective.finite(name, np.float32) for name in task.POSITION_BIAS if name in objective}
+    return {name: array.astype(np.float64) for name, array in state.items() if len(array)}

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.errors import HornbeamError
 from hornbeam.model.files.limits import MOST_FEATURES
 from hornbeam.model.files.section import Section, damaged
 from hornbeam.model.links import link_of
 from hornbeam.model.model import Model
-from hornbeam.params import Params
+from hornbeam.params import Params, read_params
 from hornbeam.params.declarations import MOST_OUTPUTS
 from hornbeam.params.kinds import FLOAT32_MAX
 from hornbeam.runtime import Array
@@ -105,6 +106,13 @@ def shortest(text: str) -> str:
         return text if text.lstrip("-").isdigit() else spelt(float(text))
     except ValueError:
         return text
+
+
+def checked_params(settings: dict[str, Any]) -> Params:
+    try:
+        return read_params(settings)
+    except HornbeamError as error:
+        raise HornbeamError(f"The model file has a parameter that cannot be used. {error}") from None
 
 
 def read_features(section: Section) -> int:

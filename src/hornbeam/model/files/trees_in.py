@@ -180,7 +180,7 @@ class _BatchReader:
             return
         self.nodes["gain"] = gains = self.field("loss_changes", np.float32)
         self.nodes["cover"] = covers = self.field("sum_hessian", np.float32)
-        self.refuse(np.isnan(gains), None, lambda _: "loss_changes holds nan")
+        self.refuse(~(gains > -np.inf), None, lambda node: f"loss_changes holds {gains[node]}")
         self.require_finite("sum_hessian", covers)
 
     def tests(self, splits: Array, conditions: Array) -> None:

@@ -34,13 +34,13 @@ def tree_table(batch: Batch, features: int, *, wide: bool) -> TreeTable:
     by_node = {
         "default_left": _scatter(len(nodes), 0, np.uint8, splits, at_splits["default_left"]),
         "left_children": _scatter(len(nodes), -1, np.int32, splits, at_splits["left"]),
-        "loss_changes": nodes["gain"].copy(),
+        "loss_changes": np.fmax(nodes["gain"], -FLOAT32_MAX),  # an overflow here must not lose the model
         "parents": np.maximum(batch.parents - batch.roots, 0).astype(np.int32),
         "right_children": _scatter(len(nodes), -1, np.int32, splits, at_splits["left"] + 1),
         "split_conditions": conditions,
         "split_indices": _scatter(len(nodes), 0, np.int32, splits, at_splits["feature"]),
         "split_type": _scatter(len(nodes), 0, np.uint8, categorical, 1),
-        "sum_hessian": np.minimum(nodes["cover"], FLOAT32_MAX),
+        "sum_hessian": np.fmin(nodes["cover"], FLOAT32_MAX),
     }
     by_node["parents"][starts[:-1]] = NO_PARENT if width == 1 else -1
     columns = {name: Column(array, starts) for name, array in by_node.items()}
