@@ -35,7 +35,7 @@ def as_next_round_sees(model: Model) -> Model:
 def with_round(forest: Forest, trees: list[Tree], dropped: list[int], params: Params) -> Forest:
     """A new forest, in which `trees` and the dropped ones together stand for what the dropped ones did."""
     count = len(dropped) if params.normalize_type == "tree" else 1
-    whole = count + params.learning_rate / len(trees)
+    whole = count + params.learning_rate
     grown = forest.copy()
     grown.rescale(dropped, count / whole)
     grown.add_round(trees, float(np.float32(1 / whole)))

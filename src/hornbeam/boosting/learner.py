@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
@@ -16,7 +17,7 @@ from hornbeam.config import requested_threads
 from hornbeam.data.matching import extend_schema
 from hornbeam.data.schema import Schema
 from hornbeam.errors import HornbeamError, suggestion
-from hornbeam.metrics import Metric, make_metric
+from hornbeam.metrics import make_metric
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import STOPPING_ATTRIBUTES, Model
 from hornbeam.model.predict import Predictor
@@ -38,7 +39,7 @@ class Binding:
     team: Team
     margins: RunningMargins
     session: "Session | None" = None
-    metrics: list[Metric] | None = None
+    measures: list[tuple[str, Callable[[], float]]] | None = None
 
 
 class Checkpoint(NamedTuple):
@@ -110,7 +111,7 @@ class Learner:
             if "nthread" in changed:
                 self.release()
             for binding in self._bindings.values() if changed else ():
-                binding.session = binding.metrics = None
+                binding.session = binding.measures = None
 
     def _set_intercept(self, intercept: Array) -> None:
         if not np.array_equal(intercept, self.model.intercept):
@@ -194,14 +195,14 @@ class Learner:
     def evaluate(self, samples: Samples) -> list[tuple[str, float]]:
         with self.lock:
             binding = self._binding(samples)
-            if binding.metrics is None:
-                model = self.model
-                binding.metrics = [
+            model, margins = self.model, binding.margins.catch_up(self.model.forest)
+            if binding.measures is None:
+                metrics = [
                     make_metric(name, model.params, samples.targets, model.outputs, binding.team)
                     for name in self._metric_names()
                 ]
-            margins = binding.margins.catch_up(self.model.forest)
-            return [(metric.name, metric(margins)) for metric in binding.metrics]
+                binding.measures = [(metric.name, metric.bind(margins)) for metric in metrics]
+            return [(name, measure()) for name, measure in binding.measures]
 
     def _metric_names(self) -> tuple[str, ...]:
         params = self.model.params

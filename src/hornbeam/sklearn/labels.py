@@ -14,6 +14,8 @@ def read_labels(y: Any) -> Array:
     if np.ma.is_masked(y):
         raise HornbeamError(f"The label of row {np.argwhere(y.mask)[0, 0]} is masked.")
     labels = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple):
+        _of_one_type(np.array(y, object))  # NumPy would have turned a NaN among text into "nan"
     if labels.dtype.kind in "OT":
         labels = _of_one_type(labels.astype(object))
     if labels.ndim == 2 and labels.shape[1] == 1:
