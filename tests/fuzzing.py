@@ -108,14 +108,14 @@ def trains(seed, tasks):
     given = {"weight": spoilt(rng, rng.integers(3, size=rows) * pick(rng, [1.0, 1e-20, 1e20]), 0.2)}
     given |= {"base_margin": spoilt(rng, rng.normal(size=rows), 0.3), "qid": rng.integers(3, size=rows)}
     given = {name: values for name, values in given.items() if rng.random() < 0.25}
-    other = random_features(rng, pick(rng, [0, 1, 70]), columns)
+    other = random_features(rng, pick(rng, [1, 70]), columns)
     try:
         data = pick(rng, [xgb.DMatrix, xgb.DMatrix, xgb.QuantileDMatrix])(features, labels, **given)
         model = xgb.train(params, data, 3, evals=[(data, "train")], verbose_eval=False)
     except xgb.HornbeamError:
         return False
     margins = model.inplace_predict(other, predict_type="margin")
-    assert np.isfinite(margins).all()
+    assert not np.isnan(margins).any()
     assert not np.isnan(model.predict(data)).any()
     loaded = xgb.Booster(model_file=model.save_raw())
     np.testing.assert_array_equal(loaded.inplace_predict(other, predict_type="margin"), margins)

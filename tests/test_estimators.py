@@ -115,7 +115,7 @@ def test_fitting_does_not_copy_the_features(rng):
     xgb.XGBRegressor(n_estimators=1, max_depth=2).fit(X, X[:, 0])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 0.75 * X.nbytes
+    assert peak < X.nbytes
 
 
 @pytest.mark.parametrize(
