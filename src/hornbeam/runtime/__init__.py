@@ -5,7 +5,7 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from hornbeam.runtime.kernel import Kernel, compiled, invoke, select
+from hornbeam.runtime.kernel import Kernel, as_written, compiled, invoke, select
 from hornbeam.runtime.record import Array, Const, Record, aligned
 
 
@@ -26,4 +26,16 @@ else:
     machine = _import_on_first_use("hornbeam.runtime.jit.machine")
     simd = _import_on_first_use("hornbeam.runtime.jit.simd")
 
-__all__ = ["Array", "Const", "Kernel", "Record", "aligned", "compiled", "invoke", "machine", "select", "simd"]
+__all__ = [
+    "Array",
+    "Const",
+    "Kernel",
+    "Record",
+    "aligned",
+    "as_written",
+    "compiled",
+    "invoke",
+    "machine",
+    "select",
+    "simd",
+]

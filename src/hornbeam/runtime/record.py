@@ -4,12 +4,13 @@ import dataclasses
 import math
 import struct
 from collections.abc import Hashable
-from functools import cached_property
 from types import FunctionType
 from typing import Annotated, Any, NamedTuple, TypeAlias, dataclass_transform
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+from hornbeam.runtime.once import once
 
 Array: TypeAlias = NDArray[Any]
 Const: TypeAlias = Annotated[int, "fixed when the kernel is compiled"]
@@ -39,23 +40,17 @@ class Record:
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
 
-    @cached_property
+    # Packed on first use, since many records never meet a kernel.
+    @once
     def record_type(self) -> RecordType:
         return self._packed[0]
 
-    @cached_property
+    @once
     def address(self) -> int:
         return int(np.frombuffer(self._packed[1], np.uint8).ctypes.data)
 
-    @property
+    @once
     def _packed(self) -> tuple[RecordType, bytes]:
-        # Made on first use, since many records never meet a kernel. Threads that race agree on one copy.
-        packed: tuple[RecordType, bytes] = self.__dict__.get("_memory") or self.__dict__.setdefault(
-            "_memory", self._pack()
-        )
-        return packed
-
-    def _pack(self) -> tuple[RecordType, bytes]:
         types: list[FieldType] = []
         slots: list[Any] = []
         formats = ""

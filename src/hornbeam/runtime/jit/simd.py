@@ -194,9 +194,12 @@ class Select(AbstractTemplate):
 @lower_builtin(select, types.Any, types.Any, types.Any)
 def _select(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     choices = zip(arguments[1:], signature.args[1:], strict=True)
-    return builder.select(
+    chosen = builder.select(
         arguments[0], *(_as(context, builder, *pair, signature.return_type) for pair in choices)
     )
+    # Without this, LLVM turns a select back into a branch when a loop waits for its result.
+    chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return chosen
 
 
 def _vector_pointer(context: Any, builder: Any, span: Span, value: Any, index: Any, lanes: int) -> Any:
