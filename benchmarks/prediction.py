@@ -94,7 +94,9 @@ class Libraries:
         if X.shape[0] == 1:
             calls["hessboost"] = partial(self.hessboost.predict_row, X[0])
         if self.daal4py is not None:
-            calls["daal4py"] = partial(self.daal4py.predict if self.daal4py.is_regressor_ else self.daal4py.predict_proba, X)
+            calls["daal4py"] = partial(
+                self.daal4py.predict if self.daal4py.is_regressor_ else self.daal4py.predict_proba, X
+            )
         return calls
 
     def explanations(self, X, flag: str, threads: int, cold: bool) -> dict[str, Callable]:
@@ -133,7 +135,9 @@ def best_seconds(calls: dict[str, Callable], turns: int) -> dict[str, float]:
 
 def report(title: str, best: dict[str, float]) -> None:
     ours = best["Hornbeam"]
-    ratios = (f"{best[name] / ours:.1f}x" if name in best else "-" for name in ("XGBoost", "hessboost", "daal4py"))
+    ratios = (
+        f"{best[name] / ours:.1f}x" if name in best else "-" for name in ("XGBoost", "hessboost", "daal4py")
+    )
     print(f"| {title} | {1e3 * ours:.4g} | {' | '.join(ratios)} |", flush=True)
 
 
@@ -150,7 +154,9 @@ def run(name: str, threads: int, shrink: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--quick", action="store_true", help="a tenth of the rows")

@@ -43,7 +43,9 @@ def boosters(request):
 def both(boosters, rows, **options):
     name, ours, theirs = boosters
     given = data(name, rows, 1)
-    return ours.predict(hornbeam.DMatrix(**given), **options), theirs.predict(xgboost.DMatrix(**given), **options)
+    return ours.predict(hornbeam.DMatrix(**given), **options), theirs.predict(
+        xgboost.DMatrix(**given), **options
+    )
 
 
 @pytest.mark.parametrize("rows", [1, 50, 30_000])

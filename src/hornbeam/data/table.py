@@ -16,10 +16,15 @@ class Dense(Record):
     def of(cls, matrix: Array) -> Self:
         """A view of a float matrix that is contiguous by rows or by columns."""
         rows, columns = matrix.shape
-        if matrix.flags.c_contiguous:
-            return cls(matrix.reshape(-1), rows, columns, columns, 1)
-        assert matrix.flags.f_contiguous
-        return cls(matrix.T.reshape(-1), rows, columns, 1, rows)
+        if not matrix.flags.c_contiguous:
+            assert matrix.flags.f_contiguous
+            return cls(matrix.T.ravel(), rows, columns, 1, rows)
+        # A frozen class's constructor would be a tenth of the time that predicting one row takes.
+        table = object.__new__(cls)
+        table.__dict__.update(
+            values=matrix.ravel(), rows=rows, columns=columns, row_step=columns, column_step=1
+        )
+        return table
 
     @property
     def matrix(self) -> Array:

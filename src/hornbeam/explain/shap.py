@@ -28,7 +28,7 @@ from hornbeam.model.requests import (
     run_rows,
     threads_for,
 )
-from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, invoke, machine
+from hornbeam.runtime import Array, Kernel, Record, aligned, as_written, compiled, invoke, machine
 
 CELL = np.dtype([(name, np.int64) for name in ("feature", "other_feature", "column", "other_column")])
 DEEPEST_FULL_TILE = 32  # deeper trees take fewer rows at once, which keeps their stack small
@@ -62,6 +62,7 @@ def _write(cells: Array, totals: Array, result: Array, output: int, count: int) 
                 totals[cell.other_feature, row] -= totals[index, row]
 
 
+@as_written
 @compiled
 def _explain_block(job: Explaining, request_id: int, first_row: int, end_row: int, thread: int) -> None:
     request, extents = machine.borrow(request_id, np.int64), job.flat.extents
@@ -151,7 +152,8 @@ def _explain(
     )
     result[..., -1, -1] = bias + mean_margins(snapshot.derived(survey_of), first, end, bias.shape[1])
 
-    row_cost, block_rows = explainer.tree_cost * (1 + end - first), explainer.block_rows
+    row_cost = explainer.tree_cost * (1 + end - first)
+    block_rows = explainer.block_rows if table.rows > LANES else LANES
     threads = threads_for(table.rows * row_cost, threads) if table.rows > block_rows else 1
     stack = aligned((threads, *explainer.stack_shape, block_rows), np.float32, zeroed=True)
     totals = aligned((threads, explainer.cell_count, block_rows), np.float64)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from hornbeam.model.forest import NODE, Tree
-from hornbeam.runtime import Array, Kernel, Record, compiled, machine, select
+from hornbeam.runtime import Array, Kernel, Record, as_written, compiled, machine, select
 
 STEP = np.dtype(
     [
@@ -122,6 +122,7 @@ def _write_no_set(sets: Array, word: int, step: Any, node: Any, categories: Arra
     return word
 
 
+@as_written
 @compiled
 def _copy_tree(
     job: Copying, tree: int, nodes_id: int, values_id: int, categories_id: int, output: int

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 from hornbeam.data.table import Dense, Table
@@ -14,9 +13,10 @@ from hornbeam.model.ranks import Ranking
 from hornbeam.model.requests import NANOSECONDS_WORTH_A_THREAD, request_for, run_rows, threads_for
 from hornbeam.model.tiles import TiledTrees, can_tile
 from hornbeam.runtime import Array, Kernel
+from hornbeam.runtime.once import once
 
 SPARSE_SLOWDOWN = 6  # a step of the walk searches the row
-FEWEST_TILED_ROWS = 16
+FEWEST_TILED_ROWS = 24
 TILING_OVERHEAD, TILING_A_NODE = 1e6, 150.0  # nanoseconds, like every cost here
 
 
@@ -33,50 +33,37 @@ class PreparedTrees:
         flattener = Flattener(Room.needed_by(trees))
         self.needs = flattener.fill(trees, scales)
         self.flat = flattener.filled()
-        self._walk_cost = walk.NANOSECONDS_A_STEP * (
-            2 + self.flat.extents["depth"].sum().item() / max(1, len(trees))
-        )
+        mean_depth = self.flat.extents["depth"].sum().item() / max(1, len(trees))
+        self._tree_cost = walk.NANOSECONDS_A_STEP * (2 + mean_depth)
         self._walks: dict[Any, Kernel] = {}
-        self._walked, self._cost_of_tiling = 0.0, TILING_OVERHEAD + TILING_A_NODE * len(self.flat.steps)
+        self._cost_of_tiling = TILING_OVERHEAD + TILING_A_NODE * len(self.flat.steps)
+        self._walked = 0.0
+
+    @once
+    def ranking(self) -> Ranking:
+        return Ranking(self.flat)
+
+    @once
+    def _tiled(self) -> TiledTrees | None:
+        return TiledTrees(self.flat, self.ranking) if can_tile(self.flat) else None
 
     def add(self, table: Table, margins: Array, first: int, end: int, threads: int | None) -> None:
         """Add the trees from `first` up to `end` into contiguous `(outputs, rows)` float64 margins."""
         check_fit(self.needs, table, len(margins))
-        if table.rows >= FEWEST_TILED_ROWS and first < end and self._tiles_repay(table, end - first):
+        rows, kind = table.rows, (type(table), table.values.dtype)
+        row_cost = self._tree_cost * (end - first) * (1 if kind[0] is Dense else SPARSE_SLOWDOWN)
+        if rows >= FEWEST_TILED_ROWS and self._tiles_repay(table, row_cost) and self._tiled:
             self._tiled.add(table, margins, first, end, threads)
-        else:
-            self._walk(table, margins, first, end, threads)
-
-    @cached_property
-    def ranking(self) -> Ranking:
-        return Ranking(self.flat)
-
-    @cached_property
-    def _tiled(self) -> TiledTrees:
-        return TiledTrees(self.flat, self.ranking)
-
-    def _tiles_repay(self, table: Table, trees: int) -> bool:
-        """Walk until walking has cost as much as building the tiled form, which at worst doubles the time."""
-        row_cost = self._row_cost(table, trees)
-        if self._walked < self._cost_of_tiling:
-            self._walked += table.rows * row_cost
-            if self._walked < self._cost_of_tiling:
-                return False
-            if not can_tile(self.flat):
-                self._cost_of_tiling = math.inf
-                return False
-        return row_cost > self.ranking.row_cost(table)
-
-    def _row_cost(self, table: Table, trees: int) -> float:
-        return self._walk_cost * trees * (1 if isinstance(table, Dense) else SPARSE_SLOWDOWN)
-
-    def _walk(self, table: Table, margins: Array, first: int, end: int, threads: int | None) -> None:
-        request, rows = request_for(table, margins, first, end), table.rows
-        kind = type(table), table.values.dtype
+            return
         kernel = self._walks.get(kind) or self._walks.setdefault(kind, walk.walk_kernel(self.flat, table))
-        row_cost = self._row_cost(table, end - first)
+        request = request_for(table, margins, first, end)
         if rows * row_cost < NANOSECONDS_WORTH_A_THREAD:
             kernel(id(request), 0, rows, 0)
         else:
             block_rows = walk.LANES * math.ceil(NANOSECONDS_WORTH_A_THREAD / 2 / walk.LANES / row_cost)
             run_rows(kernel, request, rows, block_rows, row_cost, threads_for(rows * row_cost, threads))
+
+    def _tiles_repay(self, table: Table, row_cost: float) -> bool:
+        """Walk until walking has cost as much as building the tiled form, which at worst doubles the time."""
+        self._walked += table.rows * row_cost
+        return self._walked > self._cost_of_tiling and row_cost > self.ranking.row_cost(table)

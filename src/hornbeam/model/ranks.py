@@ -17,7 +17,7 @@ from hornbeam.data.thresholds import to_float32
 from hornbeam.model import requests
 from hornbeam.model.flat import Flat, code_of, has_categories, split_nodes
 from hornbeam.model.requests import RANKER, RANKS
-from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, machine, select, simd
+from hornbeam.runtime import Array, Kernel, Record, aligned, as_written, compiled, machine, select, simd
 
 TILE = 128
 RUNGS = 255
@@ -120,6 +120,7 @@ def _rank_sparse(job: Ranker, table: Any, first_row: int, count: int, tile: Arra
                 tile[ladder.twin_slot * TILE + row] = select(value != value, ladder.twin_of_nan, rank)
 
 
+@as_written
 @compiled
 def _rank_block(job: Ranker, request_id: int, first_row: int, end_row: int, thread: int) -> None:
     request = machine.borrow(request_id, np.int64)

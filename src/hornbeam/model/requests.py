@@ -6,6 +6,7 @@ names the caller's arrays by `id`.
 """
 
 import math
+import struct
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,13 @@ from hornbeam.runtime import Array, Kernel, Record, compiled, invoke, machine, s
 from hornbeam.runtime.cpus import thread_count
 from hornbeam.runtime.team import Team
 
-RESULT, FIRST_TREE, END_TREE = range(3)
-RANKER, RANKS = 3, 4  # for kernels that work on ranks: see ranks.py
-STACK, TOTALS = 5, 6  # the scratch of explanations
-VALUES = 7
-ROW_STEP, COLUMN_STEP = 8, 9  # of a dense table
-COLUMN_OF, ROW_STARTS, ABSENT_IS_MISSING = 8, 9, 10  # of a sparse one
+RESULT, FIRST_TREE, END_TREE, VALUES = range(4)
+ROW_STEP, COLUMN_STEP = 4, 5  # of a dense table
+COLUMN_OF, ROW_STARTS, ABSENT_IS_MISSING = 4, 5, 6  # of a sparse one
+RANKER, RANKS = 7, 8  # for kernels that work on ranks: see ranks.py
+STACK, TOTALS = 9, 10  # the scratch of explanations
+REQUEST_LENGTH = 11
+_pack_into = struct.Struct("7q").pack_into  # quicker than NumPy at so few numbers
 
 NANOSECONDS_WORTH_A_THREAD = 200_000
 NANOSECONDS_BETWEEN_SIGNALS = 50_000_000  # Python hears Ctrl-C only between kernels
@@ -30,10 +32,12 @@ NANOSECONDS_BETWEEN_SIGNALS = 50_000_000  # Python hears Ctrl-C only between ker
 def request_for(table: Table, result: Array, first_tree: int, end_tree: int) -> Array:
     """The caller keeps `table` and `result` alive for as long as it uses the request."""
     if isinstance(table, Dense):
-        layout: tuple[int, ...] = (table.row_step, table.column_step)
+        layout = table.row_step, table.column_step, False
     else:
-        layout = (id(table.column_of), id(table.row_starts), math.isnan(table.absent))
-    return np.array((id(result), first_tree, end_tree, 0, 0, 0, 0, id(table.values), *layout), np.int64)
+        layout = id(table.column_of), id(table.row_starts), math.isnan(table.absent)
+    request = np.empty(REQUEST_LENGTH, np.int64)
+    _pack_into(request, 0, id(result), first_tree, end_tree, id(table.values), *layout)
+    return request
 
 
 @compiled

@@ -22,7 +22,7 @@ from hornbeam.model.requests import (
     run_rows,
     threads_for,
 )
-from hornbeam.runtime import Array, Kernel, Record, compiled, invoke, machine, select, simd
+from hornbeam.runtime import Array, Kernel, Record, as_written, compiled, invoke, machine, select, simd
 
 SPLITS_WORTH_A_HOP = 40
 GROUP = 8
@@ -122,6 +122,7 @@ def _add_tree(
         _add_leaves(values, leaves, margins[extent.output + lane][row:], count)
 
 
+@as_written
 @compiled
 def _add_block(job: Tiled, request_id: int, first_row: int, end_row: int, thread: int) -> None:
     request, extents = machine.borrow(request_id, np.int64), job.flat.extents
