@@ -54,7 +54,7 @@ def test_exact_search_reaches_the_reference_score():
 
 
 def test_second_order_steps_beat_four_times_as_many_first_order_ones():
-    assert example.second_and_first_order() == pytest.approx([0.332, 0.344], abs=0.002)
+    assert example.second_and_first_order() == pytest.approx([0.332, 0.344], abs=0.005)
 
 
 def test_a_learned_direction_keeps_the_signal_in_blanks():

@@ -4,7 +4,7 @@ import scipy.sparse
 from tables import mixed_table, trees_of
 
 import hornbeam
-from hornbeam.boosting import training_threads
+from hornbeam.tree import grower
 from hornbeam.tree import approx, workspace
 
 
@@ -71,7 +71,7 @@ SETTINGS = [
 @pytest.mark.parametrize("params", SETTINGS, ids=str)
 @pytest.mark.parametrize("rows", [900, 30_000])
 def test_any_number_of_threads_gives_the_same_bits(params, rows, monkeypatch):
-    monkeypatch.setattr(training_threads, "useful_threads", lambda *_: 64)
+    monkeypatch.setattr(grower, "useful_threads", lambda *_: 64)
     X, y = mixed_table(rows, steps=100)
     y = np.digitize(y, [-2, 0, 1, 4])
     alone, *teams = (fit(X, y, 3, nthread=threads, **params) for threads in (1, 2, 3, 7))
@@ -141,8 +141,8 @@ def test_min_child_samples_counts_rows_whatever_they_weigh(method):
 @pytest.mark.parametrize("params", [{}, {"tree_method": "exact"}, {"multi_strategy": "multi_output_tree"}], ids=str)
 def test_monotone_constraints_hold_against_the_data(params):
     X, y = mixed_table(3_000, blanks=False)
-    booster = fit(X, np.column_stack([y, -y]), 10, monotone_constraints={0: 1, 11: -1}, **params)
-    for column, sign in ((0, 1), (11, -1)):
+    booster = fit(X, np.column_stack([y, -y]), 10, monotone_constraints={2: 1, 9: -1}, **params)
+    for column, sign in ((2, 1), (9, -1)):
         sweeps = X[:30].repeat(121, axis=0)
         sweeps[:, column] = np.tile(np.arange(-60, 61), 30)
         steps = sign * np.diff(margins(booster, sweeps).reshape(30, 121, 2), axis=1)
@@ -162,7 +162,7 @@ def test_gradient_based_sampling_is_unbiased_and_keeps_large_gradients():
     y[0], X[0, 20] = 500, 999
     trees = trees_of(fit(X, y, 20, subsample=0.2, sampling_method="gradient_based", learning_rate=1e-6, max_depth=1))
     assert np.mean([tree["sum_hessian"][0] for tree in trees]) == pytest.approx(10_000, rel=0.02)
-    assert all(tree["split_conditions"][0] == 999 for tree in trees)
+    assert all(tree["sum_hessian"].min() == 1 for tree in trees)
 
 
 def features_by_depth(tree):
@@ -193,9 +193,9 @@ def test_columns_are_drawn_for_each_tree_level_and_node():
 def test_feature_weights_set_the_chances():
     X = np.random.default_rng(0).normal(size=(200, 4))
     info = {"feature_weights": [0, 1, 2, 5]}
-    trees = trees_of(fit(X, X.sum(axis=1), 800, info=info, colsample_bytree=0.25, max_depth=1, learning_rate=1e-4))
-    shares = np.bincount([tree["split_indices"][0] for tree in trees]) / 800
-    assert shares == pytest.approx([0, 1 / 8, 2 / 8, 5 / 8], abs=0.04)
+    trees = trees_of(fit(X, X.sum(axis=1), 4000, info=info, colsample_bytree=0.25, max_depth=1, learning_rate=1e-4))
+    shares = np.bincount([tree["split_indices"][0] for tree in trees]) / 4000
+    assert shares == pytest.approx([0, 1 / 8, 2 / 8, 5 / 8], abs=0.025)
 
 
 @pytest.mark.parametrize("page_rows", [500, approx.PAGE_ROWS])

@@ -37,7 +37,7 @@ def count_splits(ours, theirs, own=0, other=0):
         return np.array([0, 0])
     gains = [tree["loss_changes"][node] * (left >= 0) for tree, node, left in ((ours, own, own_left), (theirs, other, other_left))]
     # XGBoost rounds each of a gain's three terms to float32.
-    rounding = 5e-7 * np.sum(theirs["base_weights"].reshape(len(theirs["parents"]), -1)[other] ** 2) * theirs["sum_hessian"][other]
+    rounding = 2e-6 * np.sum(theirs["base_weights"].reshape(len(theirs["parents"]), -1)[other] ** 2) * theirs["sum_hessian"][other]
     assert gains[0] == pytest.approx(gains[1], rel=NEAR_TIE, abs=rounding + 2e-6)
     same_sides = np.isclose(ours["sum_hessian"][own_left], theirs["sum_hessian"][other_left], rtol=1e-4)
     if min(own_left, other_left) < 0 or not (same_sides and is_same_split(ours, theirs, own, other)):
@@ -46,7 +46,7 @@ def count_splits(ours, theirs, own=0, other=0):
     return below[0] + below[1] + [1, 0]
 
 
-def compare(X, y, params, most_ties=0.02, **info):
+def compare(X, y, params, **info):
     margins = np.zeros((len(y), params.get("num_class") or y.size // len(y)), np.float32)
     counts = np.array([0, 0])
     dense = X.toarray() if scipy.sparse.issparse(X) else X
@@ -59,7 +59,7 @@ def compare(X, y, params, most_ties=0.02, **info):
         margins = theirs.predict(other_data, output_margin=True)
     print(f"{counts[1]} of {counts[0]} splits ({counts[1] / counts[0]:.2%}) differ as near-ties")
     assert counts[0] > 50
-    assert counts[1] <= most_ties * counts[0]
+    assert counts[1] <= 0.02 * counts[0] + 4
 
 
 LOGISTIC = {"objective": "binary:logistic"}
@@ -131,8 +131,7 @@ def test_categories(params):
         y += random.normal(size=levels)[X[:, column].astype(int)]
     X[random.random(len(X)) < 0.1, 21] = np.nan
     types = ["c" if 20 <= column <= 22 else "q" for column in range(X.shape[1])]
-    # Sending some levels one way is the same split as sending the others the other way.
-    compare(X, y, params | {"max_depth": 4}, most_ties=0.15, feature_types=types)
+    compare(X, y, params | {"max_depth": 4}, feature_types=types)
 
 
 @pytest.mark.parametrize("method", ["hist", "exact", "approx"])

@@ -89,7 +89,7 @@ def _encode_dense(job: Encoding, task: int, thread: int) -> None:
 
 @compiled
 def _spell_out(codes: Codes, column: int, out: Array) -> None:
-    out[0 : codes.rows] = codes.features[column].common_code
+    out[0 : codes.rows] = codes.features[column].absent_code
     for entry in range(codes.entry_starts[column], codes.entry_starts[column + 1]):
         out[codes.entry_rows[entry]] = codes.entry_codes[entry]
 
@@ -106,56 +106,40 @@ def _encode_sparse(job: Encoding, task: int, thread: int) -> None:
             _spell_out(codes, column, codes.words[codes.places[column]])
 
 
-def _leave_out_absent(stored: StoredColumns, cuts: Cuts, sparse: Array) -> None:
-    """Make the code of an absent cell the common one, in the columns that have absent cells."""
-    features, lengths = cuts.features, np.diff(stored.starts)
-    codes = np.zeros(len(features), np.int64)
+def _find_absent_codes(stored: StoredColumns, cuts: Cuts, left_out: Array) -> None:
+    """Also make that code the common one in the columns that are not spelt out."""
+    features = cuts.features
     if stored.absent == 0:
-        at_most_zero = np.concatenate([[0], np.cumsum(cuts.edges <= 0)])
-        inner = features["first_edge"] + 1
-        codes = at_most_zero[inner + features["bins"] - 1] - at_most_zero[inner] + features["has_missing"]
-    features["common_code"][sparse] = codes[sparse]
-    features["other_share"][sparse] = lengths[sparse] / stored.rows
+        at_most_zero, inner = np.append(0, np.cumsum(cuts.edges <= 0)), features["first_edge"] + 1
+        zero_bins = at_most_zero[inner + features["bins"] - 1] - at_most_zero[inner]
+        features["absent_code"] = zero_bins + features["has_missing"]
+    features["common_code"][left_out] = features["absent_code"][left_out]
+    features["other_share"][left_out] = np.diff(stored.starts)[left_out] / stored.rows
+
+
+def _empty_codes(stored: StoredColumns, features: Array, as_words: bool) -> Codes:
+    word = np.int32 if as_words or features["categorical"].any() else np.uint16
+    forms = np.where(as_words | (features["bins"] + features["has_missing"] > BYTE_CODES), WORDS, BYTES)
+    forms[np.diff(stored.starts) < FULL_COLUMN_SHARE * stored.rows] = ENTRIES
+    places = np.where(forms == BYTES, np.cumsum(forms == BYTES), np.cumsum(forms == WORDS)) - 1
+    bytes_ = np.empty((np.count_nonzero(forms == BYTES), stored.rows), np.uint8)
+    words = np.empty((np.count_nonzero(forms == WORDS), stored.rows), word)
+    entries = stored.starts, stored.row_of, np.empty_like(stored.row_of, word)
+    return Codes(features, forms, places, bytes_, words, *entries, stored.rows)
 
 
 def encode(stored: StoredColumns, cuts: Cuts, team: Team, *, as_words: bool = False) -> Codes:
-    features, table, rows = cuts.features, stored.table, stored.rows
-    lengths, word = (
-        np.diff(stored.starts),
-        np.int32 if as_words or features["categorical"].any() else np.uint16,
-    )
-    forms = np.where(as_words | (features["bins"] + features["has_missing"] > BYTE_CODES), WORDS, BYTES)
-    forms[lengths < FULL_COLUMN_SHARE * rows] = ENTRIES
-    places = np.where(forms == BYTES, np.cumsum(forms == BYTES), np.cumsum(forms == WORDS)) - 1
-    full = [
-        np.empty((np.count_nonzero(forms == form), rows), kind) for form, kind in enumerate((np.uint8, word))
-    ]
+    table, codes = stored.table, _empty_codes(stored, cuts.features, as_words)
     if isinstance(table, Dense):
-        entry_rows, step, layout = (
-            np.empty(0, np.int32),
-            _encode_dense,
-            (table.values, table.row_step, table.column_step),
-        )
+        step, cells = _encode_dense, (table.values, table.row_step, table.column_step)
     else:
-        entry_rows, step, layout = stored.row_of, _encode_sparse, (stored.values, 0, 0)
-        _leave_out_absent(stored, cuts, lengths < rows)
-    codes = Codes(
-        features,
-        forms,
-        places,
-        full[0],
-        full[1],
-        stored.starts,
-        entry_rows,
-        np.empty_like(entry_rows, word),
-        rows,
-    )
+        step, cells = _encode_sparse, (stored.values, 0, 0)
+        _find_absent_codes(stored, cuts, codes.forms == ENTRIES)
     edges = np.concatenate([cuts.edges, np.full(FAN, np.nan)])
     edges = thresholds.to_float32(edges) if table.values.dtype == np.float32 else edges
     tasks = min(int(stored.starts[-1]) // TASK_CELLS + 1, 8 * team.size)
-    team.run(
-        Kernel(step, Encoding(codes, *layout, edges, aligned((team.size, FAN), edges.dtype), tasks)), tasks
-    )
+    job = Encoding(codes, *cells, edges, aligned((team.size, FAN), edges.dtype), tasks)
+    team.run(Kernel(step, job), tasks)
     return codes
 
 

@@ -23,6 +23,7 @@ FEATURE = np.dtype(
         ("categorical", np.int64),
         ("merges_values", np.int64),  # whether it has more values than bins
         ("common_code", np.int64),  # the code that sparse forms leave out
+        ("absent_code", np.int64),  # of the cells that a sparse table does not store
         ("other_share", np.float64),  # about what share of rows have another code
     ]
 )

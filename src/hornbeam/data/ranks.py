@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hornbeam.data.codes import Codes, encode, uncommon_cells
+from hornbeam.data.codes import ENTRIES, Codes, encode, uncommon_cells
 from hornbeam.data.cuts import Cuts, find_cuts
 from hornbeam.data.stored import StoredColumns
 from hornbeam.data.table import Table
@@ -29,7 +29,7 @@ def rank_columns(table: Table, weights: Array | None, page_rows: int, team: Team
     codes = encode(stored, cuts, team, as_words=True)
     list_uncommon, rows, ranks = uncommon_cells(codes)
     page_starts = np.append(np.arange(0, table.rows, page_rows), table.rows)
-    entries = np.empty(stored.starts[-1], np.int64)
+    entries = np.empty(np.where(codes.forms == ENTRIES, np.diff(stored.starts), table.rows).sum(), np.int64)
     starts, used = np.empty((table.columns, len(page_starts)), np.int64), 0
     for column, common_code in enumerate(cuts.features["common_code"].tolist()):
         count = list_uncommon(column, common_code)

@@ -33,7 +33,7 @@ class StoredColumns:
     def __init__(self, table: Table) -> None:
         self.table, self.rows, self.columns = table, table.rows, table.columns
         if isinstance(table, Dense):
-            self.absent = math.nan
+            self.absent, self.row_of = math.nan, np.empty(0, np.int32)
             self.starts = np.arange(table.columns + 1) * table.rows
         else:
             from scipy.sparse import csr_array
