@@ -125,6 +125,13 @@ def test_cox_finds_hazard_ratios(unit):
     assert hazards / hazards[0] == pytest.approx([1, 3, 9, 27], rel=0.2)
 
 
+def test_cox_stays_stable_on_many_rows():
+    features = np.random.default_rng(1).normal(size=(30_000, 2))
+    data, history = hornbeam.DMatrix(features, np.exp(features @ [1, 0.1])), {}
+    hornbeam.train({"objective": "survival:cox"}, data, 10, evals=[(data, "all")], evals_result=history)
+    assert (np.diff(history["all"]["cox-nloglik"]) < 0).all()
+
+
 @pytest.mark.parametrize("unbiased", [False, True])
 @pytest.mark.parametrize("pairs", ["topk", "mean"])
 @pytest.mark.parametrize("objective", ["rank:ndcg", "rank:map", "rank:pairwise"])

@@ -87,6 +87,13 @@ def test_tied_rows_score_the_mean_of_their_orders(name):
     assert case.metric(name) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("named", [[], ["ndcg"]])
+def test_only_the_default_metric_of_drawn_pairs_has_no_cut_off(named):
+    case = case_for("rank:ndcg", rows=900, lambdarank_pair_method="mean", eval_metric=named)
+    booster, matrix = case.xgboost_booster()
+    assert case.metric("ndcg") == pytest.approx(float(booster.eval(matrix).rsplit(":", 1)[1]))
+
+
 def test_areas_with_ties():
     case = case_for("binary:logistic").weighted()
     case = replace(case, margins=case.margins.round())

@@ -6,10 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import xgboost
 from loss_cases import Case, case_for
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
+import hornbeam
 from hornbeam.errors import HornbeamError
 from hornbeam.model.links import link_of
 from hornbeam.objectives import OBJECTIVES
@@ -52,6 +54,16 @@ def test_gradients_and_intercepts_are_xgboosts(name, params, weighted):
     if name not in OWN_INTERCEPT:
         base_score = link_of(read_params(case.params)).to_base_score(case.intercept())
         assert_allclose(base_score, case.xgboost_base_score(), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", sorted(set(OBJECTIVES) - OWN_INTERCEPT | {"survival:cox"}))
+def test_training_gives_xgboosts_model(name):
+    case, features = case_for(name, rows=1000), np.random.default_rng(3).integers(0, 12, (1000, 4))
+    ours, theirs = (
+        library.train(case.params | {"max_depth": 3}, library.DMatrix(features, **case.info), 5)
+        for library in (hornbeam, xgboost)
+    )
+    assert_allclose(ours.inplace_predict(features), theirs.inplace_predict(features), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", OBJECTIVES)
@@ -101,7 +113,7 @@ def test_position_bias_resumes_from_its_state():
 
 
 def test_drawn_pairs_average_to_xgboosts():
-    case = case_for("rank:ndcg", lambdarank_pair_method="mean", lambdarank_num_pair_per_sample=4000)
+    case = case_for("rank:ndcg", lambdarank_pair_method="mean", lambdarank_num_pair_per_sample=1000)
     ours, theirs = case.gradients(), case.xgboost_gradients()
     assert np.linalg.norm(ours - theirs) < 0.05 * np.linalg.norm(theirs)
     assert not np.array_equal(ours, case.gradients(rounds=2))

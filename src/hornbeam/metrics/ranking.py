@@ -55,7 +55,10 @@ class OverQueries(Metric):
     def _cut_off(self) -> int:
         argument, params = self.request.argument, self.request.params
         if argument is None:
-            return self.queries.longest if params.lambdarank_pair_method == "mean" else DEFAULT_CUT_OFF
+            follows_objective = (
+                params.lambdarank_pair_method == "mean" and self.name not in params.eval_metric
+            )
+            return self.queries.longest if follows_objective else DEFAULT_CUT_OFF
         if argument < 1 or not argument.is_integer():
             raise HornbeamError(f"{self.name} needs a whole number of at least 1 after the @.")
         return int(argument)

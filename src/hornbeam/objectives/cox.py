@@ -13,11 +13,12 @@ from hornbeam.objectives.labels import checked_labels, row_weights
 from hornbeam.objectives.pointwise import LEAST_HESSIAN
 from hornbeam.objectives.rows import LANES, NO_WEIGHTS, load, part_count, runner
 from hornbeam.params import Params
-from hornbeam.runtime import Array, Kernel, Record, compiled, simd
+from hornbeam.runtime import Array, Kernel, Record, compiled, machine, simd
 from hornbeam.runtime.elementary import clamp, exp
 from hornbeam.runtime.team import Team, share
 
 LEAST_LOG_RISK = -250.0  # the square of a risk must not underflow
+PREFETCH_AHEAD = 48
 LARGEST_GRADIENT = 1e30  # only a row of no weight can reach it
 
 
@@ -109,6 +110,7 @@ def _differentiate(job: Fitting, part: int, thread: int) -> None:
     events, risks, gradients = job.risks.events, job.risks.by_row, job.gradients
     first, end = share(len(risks), part, job.parts)
     for row in range(first, end):
+        machine.prefetch(job.hazards, events.last_time[min(row + PREFETCH_AHEAD, end - 1)])
         risk, time = risks[row], events.last_time[row]
         expected = risk * job.hazards[time, 0]
         gradients.grad[0, row] = min(expected, LARGEST_GRADIENT) - events.happened[row]

@@ -105,7 +105,10 @@ class Params:
     min_child_weight: float = param(1.0, Real(), "Least sum of hessians in each child of a split.")
     min_child_samples: int = param(0, Whole(), "Least number of rows in each child of a split.")
     max_delta_step: float = param(
-        0.0, Real(), "Largest size of a leaf weight; 0 lifts the cap. The default is 0.7 for `count:poisson`."
+        0.0,
+        Real(),
+        "Largest size of a leaf weight; 0 lifts the cap. "
+        "The default is 0.7 for `count:poisson` and 6 for `survival:cox`.",
     )
     # `for_columns` turns both constraints into positions, before any tree is grown.
     monotone_constraints: tuple[int, ...] = param(

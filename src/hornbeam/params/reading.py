@@ -149,6 +149,8 @@ def _implied_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
         implied["objective"] = "multi:softmax"
     if values.get("objective") == "count:poisson":
         implied["max_delta_step"] = 0.7
+    if values.get("objective") == "survival:cox":  # a leaf of the earliest events has almost no hessian
+        implied["max_delta_step"] = 6.0
     return implied
 
 
