@@ -1,19 +1,21 @@
 """From a file's cells to typed columns."""
 
-from collections.abc import Mapping, Sequence
+import re
+import unicodedata
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from hornbeam.cli.source import Source
 from hornbeam.cli.spellings import (
+    GAPS,
     INFERRED,
     IS_GAP,
-    IS_GAP_AMONG_VALUES,
+    IS_PLAIN_NUMBER,
     LOOKS_LIKE_A_VALUE,
     OPTIONS,
+    OUTLINES,
     SPELLINGS,
 )
 from hornbeam.data.columns import Column, factorise, from_array
@@ -37,31 +39,61 @@ class Reader:
     source: Source
     chosen: Mapping[str, str | None]  # the convention that the user gave for a kind of value
 
-    def read(self, wanted: Mapping[int, str | None]) -> dict[int, Column]:
-        """Read each column as "text" or a kind in `SPELLINGS`. With None, its cells decide."""
-        fits = {position: self._fit(position, kind) for position, kind in wanted.items()}
-        spellings = {
-            kind: self._settle(kind, {place: fit for place, fit in fits.items() if fit and fit.kind == kind})
-            for kind in SPELLINGS
+    def read(
+        self, wanted: Mapping[int, str | None], known: Mapping[int, Container[str]] | None = None
+    ) -> dict[int, Column]:
+        """Read each column as "text" or a kind in `SPELLINGS`; with None, its cells decide.
+
+        A level that is `known` for its column is kept as it is spelt.
+        """
+        plain = self._plain_numbers(wanted)
+        fits = {
+            position: self._fit(position, wanted[position]) for position in wanted if position not in plain
         }
-        columns = {}
-        for position, fit in fits.items():
-            if fit:
-                columns[position] = from_array(self._fetch(position, spellings[fit.kind]))
-            elif wanted[position] == "text" or self.source.types[position].startswith(STORED_AS_TEXT):
-                columns[position] = self._text(position)
-            else:
-                columns[position] = self._stored(position)
-        return columns
+        if self._point_is_in_doubt(fits):
+            fits |= {position: self._fit(position, "number") for position, point in plain.items() if point}
+        expressions = {position: "TRY_CAST(cell AS DOUBLE)" for position in plain}
+        for kind in SPELLINGS:
+            alike = {position: fit for position, fit in sorted(fits.items()) if fit and fit.kind == kind}
+            expressions |= dict.fromkeys(alike, self._settle(kind, alike))
+        texts = wanted.keys() - expressions.keys()
+        for position in sorted(texts):
+            if wanted[position] != "text" and not self.source.types[position].startswith(STORED_AS_TEXT):
+                texts.remove(position)
+                expressions[position] = self._as_stored(position)
+        values = self._fetch(expressions | dict.fromkeys(texts, "cell::VARCHAR"))
+        return {
+            position: self._levels(values[position], (known or {}).get(position, ()))
+            if position in texts
+            else from_array(values[position])
+            for position in wanted
+        }
+
+    def _plain_numbers(self, wanted: Mapping[int, str | None]) -> dict[int, bool]:
+        """The columns that need only a cast, found in one pass, and whether each has a decimal point."""
+        positions = [position for position, kind in wanted.items() if kind in (None, "number")]
+        if not positions or not self.source.separator:
+            return {}
+        tests = f"coalesce(bool_and({IS_PLAIN_NUMBER}), true), bool_or(contains(cell, '.'))"
+        found = self.source.first(
+            f"SELECT {', '.join(_of(position, tests) for position in positions)} FROM file"
+        )
+        return {
+            position: point
+            for position, is_plain, point in zip(positions, found[::2], found[1::2], strict=True)
+            if is_plain
+        }
+
+    def _point_is_in_doubt(self, fits: Mapping[int, Fit | None]) -> bool:
+        other_numbers = any(fit and fit.kind == "number" for fit in fits.values())
+        return other_numbers or self.source.separator == ";" or self.chosen.get("number") == ","
 
     def _fit(self, position: int, wanted: str | None) -> Fit | None:
         """None unless the column is text that spells other values."""
         stored_type = self.source.types[position]
         if wanted == "text" or stored_type != "VARCHAR" or not (wanted or self.source.separator):
             return None
-        for kind in (
-            INFERRED if wanted is None else ("number", "boolean") if wanted == "number" else (wanted,)
-        ):
+        for kind in self._possible_kinds(position, wanted):
             spellings = self._spellings(kind)
             if conventions := [name for name, sql in spellings.items() if not self._unread(position, [sql])]:
                 return Fit(kind, conventions)
@@ -69,6 +101,12 @@ class Reader:
             raise self._unreadable(position, wanted, "as it was in training.")
         self._refuse_stray_text(position)
         return None
+
+    def _possible_kinds(self, position: int, wanted: str | None) -> list[str]:
+        """Judged by one cell, because preparing a query for dates takes longer than reading most columns."""
+        kinds = INFERRED if wanted is None else ("number", "boolean") if wanted == "number" else (wanted,)
+        found = self._find(position, f"NOT {IS_GAP}")
+        return [kind for kind in kinds if not found or re.search(OUTLINES[kind], found[1], re.IGNORECASE)]
 
     def _spellings(self, kind: str) -> dict[str, str]:
         return {name: sql for name, sql in SPELLINGS[kind].items() if self.chosen.get(kind) in (None, name)}
@@ -112,7 +150,7 @@ class Reader:
 
     def _unread(self, position: int, spellings: Sequence[str]) -> tuple[Any, ...]:
         return self._find(
-            position, f"CASE WHEN coalesce({', '.join(spellings)}) IS NULL THEN NOT {IS_GAP_AMONG_VALUES} END"
+            position, f"CASE WHEN coalesce({', '.join(spellings)}) IS NULL THEN NOT {IS_GAP} END"
         )
 
     def _find(self, position: int, condition: str) -> tuple[Any, ...]:
@@ -121,25 +159,32 @@ class Reader:
     def _cell(self, position: int, found: tuple[Any, ...]) -> str:
         return f"Row {found[0]} of column {self.source.names[position]!r} holds {found[1][:60]!r}"
 
-    def _fetch(self, position: int, expression: str) -> Any:
-        return self.source.connection.execute(f"SELECT {expression} AS value {_from(position)}").fetchnumpy()[
-            "value"
-        ]
+    def _fetch(self, expressions: Mapping[int, str]) -> dict[int, Any]:
+        selected = ", ".join(f"{_of(position, sql)} AS v{position}" for position, sql in expressions.items())
+        values = self.source.connection.execute(f"SELECT {selected} FROM cells").fetchnumpy()
+        return {position: values[f"v{position}"] for position in expressions}
 
-    def _text(self, position: int) -> Column:
-        text = f"CASE WHEN NOT {IS_GAP} THEN nfc_normalize(trim(cell)) END"
-        spelt = self.source.separator is not None
-        values = self._fetch(position, text if spelt else "cell::VARCHAR")
-        return Column("c", *factorise(np.ma.asarray(values).tolist()))
+    def _levels(self, texts: Any, known: Container[str]) -> Column:
+        positions, levels = factorise(texts.tolist())
+        if self.source.separator:
+            levels = [level if level is None or level in known else _tidied(level) for level in levels]
+        return Column("c", positions, levels)
 
-    def _stored(self, position: int) -> Column:
+    def _as_stored(self, position: int) -> str:
         stored_type = self.source.types[position]
         if stored_type.endswith(("]", ")")) and not stored_type.startswith("DECIMAL"):
-            raise HornbeamError(
-                f"Column {self.source.names[position]!r} holds nested values, which cannot be used."
-            )
-        cast = next((f"::{new}" for old, new in CASTS.items() if stored_type.startswith(old)), "")
-        return from_array(self._fetch(position, f"cell{cast}"))
+            name = self.source.names[position]
+            raise HornbeamError(f"Column {name!r} holds nested values, which cannot be used.")
+        return next((f"cell::{new}" for old, new in CASTS.items() if stored_type.startswith(old)), "cell")
+
+
+def _tidied(level: str) -> str | None:
+    level = unicodedata.normalize("NFC", level.strip())
+    return None if level.lower() in GAPS else level
+
+
+def _of(position: int, sql: str) -> str:
+    return sql.replace("cell", f"c{position}")
 
 
 def _from(position: int) -> str:

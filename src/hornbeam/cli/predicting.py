@@ -44,7 +44,8 @@ def read_features(reader: Reader, schema: Schema) -> dict[str, Column]:
         raise HornbeamError(
             f"Column {shared!r} matches two features whose names differ only in case or spacing."
         )
-    columns = reader.read({position: _kind(schema, index) for index, position in enumerate(positions)})
+    wanted = {position: _kind(schema, index) for index, position in enumerate(positions)}
+    columns = reader.read(wanted, {positions[index]: codes for index, codes in schema.codes.items()})
     return {
         name: _as_levels(columns[position], schema.codes[index])
         if index in schema.levels

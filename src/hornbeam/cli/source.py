@@ -7,8 +7,9 @@ import glob
 import re
 import statistics
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ BLANKS = ' ,;|"\t\r\n'
 ONE_FILE = "hive_partitioning = false"
 CSV = """$path, encoding = $encoding, skip = $skip, header = false, all_varchar = true,
     quote = '"', escape = '"', comment = '', ignore_errors = true"""
+SNIFF = f"SELECT Delimiter, Columns FROM sniff_csv({CSV})"
+READ = f"FROM read_csv({CSV}, store_rejects = true, {ONE_FILE})"
 TOP_LINES = f"""FROM read_csv($path, encoding = $encoding, auto_detect = false, columns = {{line: 'VARCHAR'}},
     delim = chr(1), quote = '', header = false, strict_mode = false, {ONE_FILE}) LIMIT 50"""
 FIRST_REJECT = (
@@ -40,7 +43,7 @@ class Source:
     types: list[str]  # DuckDB's
     separator: str | None = None  # None unless the file is text
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return int(self.first("SELECT count(*) FROM cells")[0])
 
@@ -92,9 +95,11 @@ def _open_parquet(path: Path) -> Source:
     connection = connect()
     connection.execute(f"CREATE TABLE file AS FROM read_parquet(?, {ONE_FILE})", [_literal_path(path)])
     file = connection.table("file")
-    columns = _aliases(range(len(file.columns)))
-    connection.execute(f"CREATE VIEW cells AS SELECT rowid + 1 AS place, * FROM file AS renamed({columns})")
-    return Source(path, connection, dict(enumerate(file.columns)), [str(kind) for kind in file.types])
+    names, types = dict(enumerate(file.columns)), [str(kind) for kind in file.types]
+    connection.execute(
+        f"CREATE VIEW cells AS FROM file AS renamed({_aliases(len(types))}) SELECT rowid + 1 AS place, *"
+    )
+    return Source(path, connection, names, types)
 
 
 def _open_text(path: Path, expected: Collection[str], encoding: str) -> Source:
@@ -106,25 +111,27 @@ def _open_text(path: Path, expected: Collection[str], encoding: str) -> Source:
     options["skip"] = _header_line(top, expected)
     if options["skip"]:
         warn(f"Took line {options['skip'] + 1} as the header, and skipped what is above it.")
-    [(separator,)] = connection.execute(f"SELECT Delimiter FROM sniff_csv({CSV})", options).fetchall()
-    connection.execute(
-        f"CREATE TABLE file AS FROM read_csv({CSV}, store_rejects = true, {ONE_FILE})", options
-    )
+    [(separator, described)] = connection.execute(SNIFF, options).fetchall()
+    connection.execute(f"CREATE TABLE file({_aliases(len(described))}) AS {READ}", options)
     for line, fault in connection.execute(FIRST_REJECT, [BLANKS]).fetchall():
         advice = ENCODING_ADVICE if "unicode" in fault.lower() else ""
         raise HornbeamError(f"Line {line} of {path} does not fit the table. {fault.strip(' .')}.{advice}")
-    header = [(cell or "").strip() for cell in connection.table("file").limit(1).fetchall()[0]]
-    columns = _aliases(range(len(header)))
-    body = f"SELECT rowid AS place, * FROM file AS renamed({columns}) WHERE rowid > 0"
-    connection.execute(f"CREATE VIEW cells AS {body} AND coalesce({columns}) IS NOT NULL")
+    header = [(cell or "").strip() for cell in connection.execute("FROM file LIMIT 1").fetchone() or ()]
+    connection.execute("CREATE VIEW cells AS FROM file SELECT rowid AS place, *")
     names = {position: name for position, name in enumerate(header) if name}
-    source = Source(path, connection, names, ["VARCHAR"] * len(header), separator)
-    if empty := source.first(f"SELECT count(*) FROM ({body})")[0] - source.rows:
-        warn(f"Skipped {empty:,} empty rows.")
-    for position in sorted(set(range(len(header))) - names.keys()):
-        if source.first(f"SELECT count(c{position}) FROM cells")[0]:
-            warn(f"Skipped column {position + 1}, which has no name.")
+    source = Source(path, connection, names, ["VARCHAR"] * len(described), separator)
+    _keep_only_data(source)
     return source
+
+
+def _keep_only_data(source: Source) -> None:
+    width = len(source.types)
+    source.first("DELETE FROM file WHERE rowid = 0")
+    if empty := source.first(f"DELETE FROM file WHERE coalesce({_aliases(width)}) IS NULL")[0]:
+        warn(f"Skipped {empty:,} empty rows.")
+    for position in sorted(set(range(width)) - source.names.keys()):
+        if source.first(f"SELECT count(c{position}) FROM file")[0]:
+            warn(f"Skipped column {position + 1}, which has no name.")
 
 
 def _header_line(top: list[str], expected: Collection[str]) -> int:
@@ -140,5 +147,5 @@ def _header_line(top: list[str], expected: Collection[str]) -> int:
     return scores.index(max(scores))
 
 
-def _aliases(positions: Iterable[int]) -> str:
-    return ", ".join(f"c{position}" for position in positions)
+def _aliases(width: int) -> str:
+    return ", ".join(f"c{position}" for position in range(width))

@@ -2,9 +2,10 @@
 
 from itertools import product
 
-NO_VALUE = "('', 'na', 'n/a', '#n/a', 'nan', 'null', '<na>')"
-IS_GAP = f"lower(trim(cell)) IN {NO_VALUE}"
-IS_GAP_AMONG_VALUES = f"({IS_GAP} OR lower(trim(cell)) IN ('none', 'nat', '?', '-', '.', '–'))"
+GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
+GAPS_AMONG_VALUES = (*GAPS, "none", "nat", "?", "-", ".", "–")  # these could be the names of levels
+IS_GAP = f"lower(trim(cell)) IN {GAPS_AMONG_VALUES}"
+IS_PLAIN_NUMBER = f"CASE WHEN TRY_CAST(cell AS DOUBLE) IS NULL THEN {IS_GAP} ELSE NOT contains(cell, '_') END"
 LOOKS_LIKE_A_VALUE = r"regexp_full_match(cell, '[^\pL]*\d[^\pL]*( \pL{1,3})?')"
 
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
@@ -57,6 +58,13 @@ SPELLINGS = {
             try_strptime(cell, ['%I:%M %p', '%I:%M:%S %p'])::TIME, TRY_CAST(cell AS TIME)) END"""
     },
     "duration": {"": "TRY_CAST(cell AS INTERVAL)"},
+}
+OUTLINES = {  # patterns that every spelling of a kind contains
+    "number": r"^\W*(\d|inf|nan)",
+    "boolean": r"true|false",
+    "datetime": r"\d\W+\w*\W*\d",
+    "time": r"\d:\d",
+    "duration": r"\d",
 }
 INFERRED = ("number", "boolean", "datetime", "time")
 OPTIONS = {"number": "--decimal", "datetime": "--date-order"}
