@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench docs test-install
+.PHONY: demo test neighbours lint bench docs test-install
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/.installed-test
 	$(BIN)/python -m pytest -q
+
+neighbours: .venv/.installed-neighbours
+	$(BIN)/python -m pytest -q neighbours
+	$(BIN)/python -m pytest -q neighbours --as-xgboost
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .

@@ -2,14 +2,13 @@ import json
 import os
 import threading
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
-from xgboost_models import CASES, data, features, in_xgboost, loaded, predictions, trained
+from xgboost_models import CASES, KEPT, data, features, in_xgboost, loaded, predictions, trained
 
 from hornbeam.data.schema import Schema
 from hornbeam.data.thresholds import from_float32
@@ -19,7 +18,6 @@ from hornbeam.model.forest import NODE, Forest, Tree
 from hornbeam.model.model import Model
 from hornbeam.params import Params, read_params
 
-KEPT = Path(__file__).parent / "model_files"
 both_formats = pytest.mark.parametrize("form", ["json", "ubj"])
 
 
@@ -339,7 +337,7 @@ def test_an_interrupted_save_leaves_the_earlier_file(tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Path, "replace", interrupt)
+    monkeypatch.setattr(os, "replace", interrupt)
     with pytest.raises(KeyboardInterrupt):
         files.save(stumps(ORDINARY), path)
     assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], b"earlier")

@@ -1,6 +1,7 @@
 """Small models trained by XGBoost, one for each objective and kind of tree."""
 
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from hornbeam.model import files
 from hornbeam.model.links import link_of
 from hornbeam.model.predict import Predictor
 
+KEPT = Path(__file__).parent / "model_files"
 ROWS = 240
 POSITIVE = (
     "reg:squaredlogerror",

@@ -5,6 +5,7 @@ from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
+from types import SimpleNamespace
 
 import hornbeam
 from hornbeam.errors import HornbeamError
@@ -30,4 +31,6 @@ def install_as_xgboost() -> None:
         __dir__=hornbeam.__dir__,
     )
     sys.modules.update({f"xgboost.{name}": import_module(f"hornbeam.{name}") for name in SUBMODULES})
+    # onnxmltools takes XGBoost for absent unless its C library has this function, which it never calls.
+    vars(sys.modules["xgboost.core"])["_LIB"] = SimpleNamespace(XGBoosterDumpModelEx=None)
     sys.modules["xgboost"] = alias

@@ -1,23 +1,21 @@
 """Model files: XGBoost's JSON and UBJSON. docs/model-files.md describes them."""
 
+import errno
 import os
 import re
-import secrets
 import stat
-from pathlib import Path
-from typing import TypeAlias
+from contextlib import suppress
 
 import numpy as np
 import orjson
 
 from hornbeam.errors import HornbeamError
+from hornbeam.model.features import PathLike
 from hornbeam.model.files import json_text, reading, ubjson_in, ubjson_out, writing
 from hornbeam.model.files.limits import MOST_BYTES
 from hornbeam.model.model import Model
 
 __all__ = ["load", "save", "to_bytes", "write_atomically", "xgboost_obstacle"]
-
-PathLike: TypeAlias = str | os.PathLike[str]
 
 ENCODERS = {"json": json_text.encode, "ubj": ubjson_out.encode}
 JSON_START = re.compile(rb'\s*\{\s*("|\}|$)')
@@ -53,7 +51,7 @@ def load(source: PathLike | bytes | bytearray | memoryview) -> Model:
         _check_size(len(source))
         data = bytes(source)
     else:
-        data = _read(Path(source).expanduser())
+        data = _read(os.path.expanduser(source))
     if not data:
         raise HornbeamError("The model file is empty.")
     if not (is_json := JSON_START.match(data)) and not UBJSON_START.match(data):
@@ -70,37 +68,44 @@ def _check_size(size: int) -> None:
         raise HornbeamError(f"The model file has {size:,} bytes, more than the limit of {MOST_BYTES:,}.")
 
 
-def _read(path: Path) -> bytes:
+def _read(path: str) -> bytes:
     try:
-        status = path.stat()
+        status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise HornbeamError(f"The model cannot be loaded: {path} is not a regular file.")
         _check_size(status.st_size)
-        return path.read_bytes()
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
     except OSError as error:
         raise HornbeamError(f"The model cannot be loaded from {path}: {error.strerror}.") from error
 
 
 def write_atomically(path: PathLike, data: bytes) -> None:
     """Whatever stops this process, `path` holds either what it held or all of `data`."""
-    target = Path(path).expanduser()
+    target, mode = os.path.expanduser(path), None
     try:
-        if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
-            target.write_bytes(data)
-        else:
-            _replace(target.resolve() if target.is_symlink() else target, data)
+        with suppress(FileNotFoundError):
+            mode = os.stat(target).st_mode
+        if mode is None or stat.S_ISREG(mode):
+            _replace(os.path.realpath(target) if os.path.islink(target) else target, data, mode)
+        else:  # a pipe or a device must not be replaced
+            with open(target, "wb") as file:
+                file.write(data)
     except OSError as error:
         raise HornbeamError(f"{target} cannot be written: {error.strerror}.") from error
 
 
-def _replace(target: Path, data: bytes) -> None:
-    draft = target.with_name(f".hornbeam-{secrets.token_hex(8)}")
+def _replace(target: str, data: bytes, mode: int | None) -> None:
+    if mode is not None and not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    draft = os.path.join(os.path.dirname(target), f".hornbeam-{os.urandom(8).hex()}")
     try:
-        with draft.open("xb") as file:
-            if target.exists():
-                draft.chmod(stat.S_IMODE(target.stat().st_mode))
+        with open(draft, "xb") as file:
+            if mode is not None:
+                os.chmod(draft, stat.S_IMODE(mode))
             file.write(data)
-        draft.replace(target)
+        os.replace(draft, target)
     except BaseException:
-        draft.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
         raise

@@ -1,4 +1,4 @@
-"""From a decoded document, of any release of XGBoost since 1.0 or of Hornbeam, to a checked model."""
+"""From a decoded document, XGBoost's or ours, to a checked model."""
 
 from typing import Any
 
@@ -11,7 +11,6 @@ from hornbeam.model.files.columns import Checksum, StoredTrees
 from hornbeam.model.files.levels import read_levels
 from hornbeam.model.files.section import Section, damaged
 from hornbeam.model.files.trees_in import Bounds, read_trees
-from hornbeam.model.files.writing import OUR_BOOSTER
 from hornbeam.model.forest import Forest
 from hornbeam.model.links import link_of
 from hornbeam.model.model import Model
@@ -25,7 +24,7 @@ def read_model(document: dict[str, Any]) -> Model:
     attributes = _attributes(learner.section("attributes", {}))
     ours = extras.parse(attributes.pop(extras.ATTRIBUTE)) if extras.ATTRIBUTE in attributes else None
     booster, trees_section, dropout = _booster(learner.section("gradient_booster"))
-    wide = booster == OUR_BOOSTER
+    wide = booster == task.OUR_BOOSTER
     if wide and ours is None:
         raise damaged(f"learner.attributes.{extras.ATTRIBUTE} is missing")
 
@@ -59,7 +58,7 @@ def _booster(section: Section) -> tuple[str, Section, Section]:
     name = section.get("name", str)
     if name == "dart":  # before XGBoost 3.3
         return name, section.section("gbtree").section("model"), section
-    if name not in ("gbtree", OUR_BOOSTER):
+    if name not in ("gbtree", task.OUR_BOOSTER):
         raise HornbeamError(f"The model file has the booster {name[:100]!r}, but Hornbeam has only trees.")
     return name, section.section("model"), section.section("model")
 

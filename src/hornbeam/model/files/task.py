@@ -15,6 +15,7 @@ from hornbeam.params.kinds import FLOAT32_MAX
 from hornbeam.runtime import Array
 
 XGBOOST_VERSION = [3, 4, 1]  # the release whose documents ours follow
+OUR_BOOSTER = "hornbeam"  # XGBoost refuses a booster that it does not know
 POSITION_BIAS = ("ti+", "tj-")
 UNSET_PAIR_COUNT = 2**32 - 1
 

@@ -37,7 +37,7 @@ def _write(value: Any, parts: list[bytes]) -> None:
     elif isinstance(value, dict):
         parts.append(b"{")
         for name, member in value.items():
-            parts.append(_text(name))
+            parts.append(_key(name))
             _write(member, parts)
         parts.append(b"}")
     elif isinstance(value, np.ndarray):
@@ -105,7 +105,7 @@ def _cuts(starts: list[int], itemsize: int) -> tuple[list[bytes], list[slice]]:
     return counts, [slice(start * itemsize, end * itemsize) for start, end in bounds]
 
 
-_key = lru_cache(maxsize=64)(_text)
+_key = lru_cache(maxsize=128)(_text)
 
 
 @lru_cache(maxsize=1024)

@@ -14,7 +14,6 @@ from hornbeam.model.links import link_of
 from hornbeam.model.model import Model
 from hornbeam.runtime import Array
 
-OUR_BOOSTER = "hornbeam"  # XGBoost refuses a booster that it does not know
 INTERCEPT_TOLERANCE = 1e-3  # of the spread of the trees
 CONSTANT_TOLERANCE = 1e-5  # of the intercept, where the trees have no spread
 
@@ -78,7 +77,10 @@ def document(model: Model) -> dict[str, Any]:
         "attributes": dict(sorted(attributes.items())),
         "feature_names": list(model.schema.names or ()),
         "feature_types": list(model.schema.types or ()),
-        "gradient_booster": {"model": _forest(model, tables), "name": OUR_BOOSTER if obstacle else "gbtree"},
+        "gradient_booster": {
+            "model": _forest(model, tables),
+            "name": task.OUR_BOOSTER if obstacle else "gbtree",
+        },
         "learner_model_param": task.model_section(model, scores),
         "objective": task.objective_section(model.params) | task.position_bias(model),
     }
