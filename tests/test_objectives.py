@@ -113,7 +113,7 @@ def test_position_bias_resumes_from_its_state():
 
 
 def test_drawn_pairs_average_to_xgboosts():
-    case = case_for("rank:ndcg", lambdarank_pair_method="mean", lambdarank_num_pair_per_sample=1000)
+    case = case_for("rank:ndcg", lambdarank_pair_method="mean", lambdarank_num_pair_per_sample=4000)
     ours, theirs = case.gradients(), case.xgboost_gradients()
     assert np.linalg.norm(ours - theirs) < 0.05 * np.linalg.norm(theirs)
     assert not np.array_equal(ours, case.gradients(rounds=2))
