@@ -90,7 +90,7 @@ def test_integers_are_narrowed_only_without_loss(wrap):
 @both_routes
 def test_masks_and_none_are_missing_and_infinity_is_kept(read):
     masked = np.ma.array([[1, 2], [3, np.inf]], mask=[[0, 1], [0, 0]])
-    for data in (masked, masked.astype(object), [[1, None], [3, np.inf]]):
+    for data in (masked, list(masked), masked.astype(object), [[1, None], [3, np.inf]]):
         assert_array_equal(read(data, Schema(2)).matrix, [[1, NAN], [3, np.inf]])
     assert masked.data[0, 1] == 2
 
@@ -287,6 +287,8 @@ def test_columns_are_matched_by_name(read, last):
         ([[1, 2], [3]], {}, "same length"),
         ({"a": [1], "b": [1, 2]}, {}, "'b' has 2 rows"),
         (None, {}, "not a NoneType"),
+        (pl.col("x"), {}, "not a Expr"),
+        (pd.DataFrame({"x": pd.Categorical.from_codes([7], ["a"], validate=False)}), {}, "codes outside"),
         (np.ones((1, 1), complex), {}, "complex128"),
         (pd.DataFrame({"z": [1j]}), {}, "'z'.*complex128"),
         (scipy.sparse.eye(2, dtype=complex), {}, "complex128"),

@@ -81,6 +81,13 @@ def categorical(positions: Array, levels: list[Any]) -> Column:
     return Column("c", positions, [level if type(level) is str else as_level(level) for level in levels])
 
 
+def checked_positions(positions: Array, levels: int) -> Array:
+    """Frame libraries let a caller skip this check."""
+    if len(positions) and not -1 <= positions.min() <= positions.max() < levels:
+        raise UnreadableType(f"it has codes outside its {levels} categories.")
+    return positions
+
+
 def as_level(value: Any) -> str | bool | int | float | None:
     """The form in which a level is compared and saved, so that 2, 2.0 and `np.int8(2)` are one level."""
     if is_missing(value):
@@ -94,7 +101,9 @@ def as_level(value: Any) -> str | bool | int | float | None:
     if isinstance(value, Real | Decimal):
         number = float(value)
         return int(number) if number.is_integer() and abs(number) < 2**63 else number
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str.__str__(value) if isinstance(value, str) else str(value)  # a member of an enum is its text
 
 
 def is_missing(value: Any) -> bool:

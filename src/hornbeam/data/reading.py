@@ -141,7 +141,7 @@ def _open(data: Any, copy: bool) -> Frame | Table:
 
 
 def _open_array(data: Any, copy: bool) -> Frame | Table:
-    matrix = data if isinstance(data, np.ma.MaskedArray) else _as_array(data)
+    matrix = _as_array(data)
     if matrix.dtype.names and matrix.ndim == 1:
         return _open({name: matrix[name] for name in matrix.dtype.names}, copy)
     _check_shape(matrix.shape)
@@ -153,8 +153,10 @@ def _open_array(data: Any, copy: bool) -> Frame | Table:
 
 
 def _as_array(data: Any) -> Array:
+    parts = data if isinstance(data, list | tuple) else (data,)
+    masked = any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, parts)))
     try:
-        matrix = np.asarray(data)
+        matrix = np.ma.asarray(data) if masked else np.asarray(data)
     except ValueError as error:
         raise HornbeamError(f"The rows of the data must all have the same length: {error}") from None
     if matrix.ndim == 0 and matrix.dtype.kind not in FEATURE_TYPE:

@@ -27,7 +27,7 @@ def read_frame(data: Any) -> Frame | None:
     """Read a frame, a series or a dict of columns. Anything else gives None."""
     for ancestor in type(data).__mro__:
         if module := READERS.get(ancestor.__module__.partition(".")[0]):
-            frame: Frame = reader(module).read(data)
+            frame: Frame | None = reader(module).read(data)
             return frame
     if isinstance(data, Mapping):
         return _read_mapping(data)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from hornbeam.data.columns import Column, categorical, from_array, from_objects
+from hornbeam.data.columns import Column, categorical, checked_positions, from_array, from_objects
 from hornbeam.data.floats import unreadable
 from hornbeam.data.frames import Frame, read_columns
 
@@ -14,10 +14,12 @@ FEW_ROWS = 32  # up to here, looking at each value beats setting up a hash table
 TEXT = {pa.string().id, pa.large_string().id, pa.string_view().id}
 
 
-def read(table: Any) -> Frame:
+def read(table: Any) -> Frame | None:
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return read_columns(tuple(table.column_names), table.columns, read_column)
     if isinstance(table, pa.Array | pa.ChunkedArray):
         return read_columns(None, [table], read_column)
-    return read_columns(tuple(table.column_names), table.columns, read_column)
+    return None
 
 
 def read_column(array: Any) -> Column:
@@ -43,8 +45,9 @@ def read_column(array: Any) -> Column:
 
 
 def _dictionary(array: Any) -> Column:
+    array = array.cast(pa.dictionary(pa.int32(), array.type.value_type))  # room for the levels of all chunks
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
-    positions = array.indices.cast(pa.int32())
+    positions, levels = array.indices, array.dictionary.to_pylist()
     positions = positions.fill_null(-1) if positions.null_count else positions
-    return categorical(positions.to_numpy(), array.dictionary.to_pylist())
+    return categorical(checked_positions(positions.to_numpy(), len(levels)), levels)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hornbeam.data.columns import Column, categorical, from_array, from_distinct, from_objects
+from hornbeam.data.columns import Column, categorical, checked_positions, from_array, from_distinct, from_objects
 from hornbeam.data.floats import FEATURE_TYPE, float_type
 from hornbeam.data.frames import Frame, read_columns, reader
 from hornbeam.runtime import Array
@@ -13,8 +13,10 @@ from hornbeam.runtime import Array
 FEW_ROWS = 8  # up to here, looking at each value beats setting up a hash table
 
 
-def read(frame: Any) -> Frame:
+def read(frame: Any) -> Frame | None:
     if not isinstance(frame, pd.DataFrame):
+        if not isinstance(frame, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+            return None
         frame = pd.DataFrame(frame)
     names = _names(frame.columns)
     blocks = [(block.mgr_locs.as_array, block.values) for block in frame._mgr.blocks]
@@ -83,8 +85,8 @@ def _objects(values: Array) -> Column:
 
 def _categorical(array: Any) -> Column:
     codes, levels = array.codes, array.categories
-    if len(codes) > FEW_ROWS:
-        return categorical(codes, levels.tolist())
+    if len(codes) > FEW_ROWS or max(codes.tolist(), default=0) >= len(levels):
+        return categorical(checked_positions(codes, len(levels)), levels.tolist())
     return categorical(
         np.arange(len(codes)), [levels[code] if code >= 0 else None for code in codes.tolist()]
     )

@@ -12,9 +12,11 @@ from hornbeam.data.frames import Frame, read_columns
 FEW_ROWS = 256  # up to here, looking at each value beats starting a query
 
 
-def read(frame: Any) -> Frame:
+def read(frame: Any) -> Frame | None:
     if isinstance(frame, pl.LazyFrame):
         frame = frame.collect()
+    if not isinstance(frame, pl.DataFrame | pl.Series):
+        return None
     series = frame.get_columns() if isinstance(frame, pl.DataFrame) else [frame]
     return read_columns(tuple(each.name for each in series), series, _column)
 
