@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hornbeam.data.floats import FEATURE_TYPE, unreadable, with_gaps
+from hornbeam.data.floats import FEATURE_TYPE, has_mask, unreadable, with_gaps
 from hornbeam.data.times import seconds, seconds_of, time_kind
 from hornbeam.errors import UnreadableType
 from hornbeam.runtime import Array
@@ -30,7 +30,7 @@ class Column(NamedTuple):
 
 def from_array(values: Array, gaps: Array | None = None) -> Column:
     """From a NumPy vector of any type. `gaps` marks missing rows, as does a mask."""
-    if isinstance(values, np.ma.MaskedArray):
+    if has_mask(values):
         values, gaps = np.asarray(values), np.ma.getmaskarray(values)
     kind = values.dtype.kind
     if kind in "OUST":

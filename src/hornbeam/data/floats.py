@@ -34,9 +34,14 @@ def unreadable(dtype: Any) -> UnreadableType:
     return UnreadableType(f"{preface}values of type {dtype} cannot be used.")
 
 
+def has_mask(values: Any) -> bool:
+    """The first test spares plain arrays the import of `numpy.ma`."""
+    return hasattr(values, "mask") and isinstance(values, np.ma.MaskedArray)
+
+
 def as_floats(values: Array, *, copy: bool = False) -> Array:
     """Contiguous floats, with NaN under any mask. The memory is shared with `values` when it can be."""
-    if isinstance(values, np.ma.MaskedArray):
+    if has_mask(values):
         return with_gaps(np.asarray(values), np.ma.getmaskarray(values))
     flags = values.flags
     return values.astype(float_type(values), order="K", copy=copy or not (flags.forc and flags.aligned))

@@ -8,7 +8,7 @@ import numpy as np
 
 from hornbeam.data.columns import Column, from_array
 from hornbeam.data.encoding import encode, find_levels
-from hornbeam.data.floats import FEATURE_TYPE, FLOAT32, FLOAT64, as_floats, check_codes, read_marker
+from hornbeam.data.floats import FEATURE_TYPE, FLOAT32, FLOAT64, as_floats, check_codes, has_mask, read_marker
 from hornbeam.data.frames import Frame, read_columns, read_frame
 from hornbeam.data.matching import (
     column_order,
@@ -154,7 +154,7 @@ def _open_array(data: Any, copy: bool) -> Frame | Table:
 
 def _as_array(data: Any) -> Array:
     parts = data if isinstance(data, list | tuple) else (data,)
-    masked = any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, parts)))
+    masked = any(map(has_mask, parts))
     try:
         matrix = np.ma.asarray(data) if masked else np.asarray(data)
     except ValueError as error:

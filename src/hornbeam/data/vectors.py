@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.columns import is_missing
+from hornbeam.data.floats import has_mask
 from hornbeam.data.sparse import is_sparse, read_sparse, to_scipy
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
@@ -24,7 +25,7 @@ def read_numbers(name: str, given: Any) -> Array:
         raise HornbeamError(
             f"{name} must hold numbers, not values such as {reprlib.repr(values.flat[:1].tolist())}."
         )
-    if isinstance(given, np.ma.MaskedArray):
+    if has_mask(given):
         numbers[np.ma.getmaskarray(given)] = np.nan
     return numbers
 
@@ -37,7 +38,7 @@ def read_ids(name: str, given: Any) -> Array:
     """A vector of any type, with nothing missing. Large integers stay exact."""
     ids = _flat(name, _as_array(name, given))
     gaps = np.fromiter(map(is_missing, ids), bool) if ids.dtype.kind == "O" else ids != ids
-    if isinstance(given, np.ma.MaskedArray):
+    if has_mask(given):
         gaps |= np.ma.getmaskarray(given).ravel()
     if gaps.any():
         raise HornbeamError(f"{name} is missing at row {gaps.argmax()}.")

@@ -5,7 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hornbeam.data.columns import Column, categorical, checked_positions, from_array, from_distinct, from_objects
+from hornbeam.data.columns import (
+    Column,
+    categorical,
+    checked_positions,
+    from_array,
+    from_distinct,
+    from_objects,
+)
 from hornbeam.data.floats import FEATURE_TYPE, float_type
 from hornbeam.data.frames import Frame, read_columns, reader
 from hornbeam.runtime import Array
