@@ -76,7 +76,7 @@ def test_names_stay_text():
     assert quoted.sub("", dumps.dump(model, format="dot")[0]) == quoted.sub("", plain["dot"])
 
 
-@pytest.mark.parametrize("threshold", [1700000030.5, -np.inf])
+@pytest.mark.parametrize("threshold", [1700000030.5, 1700000128.0, -np.inf])
 def test_unusual_thresholds_are_shown_in_full(threshold):
     model = loaded("pruned")
     model.forest.trees[0].nodes["threshold"][0] = threshold

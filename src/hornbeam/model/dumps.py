@@ -1,19 +1,16 @@
 """Trees for people and tools to read, in XGBoost's three forms and as the rows of a table."""
 
 import json
-import math
 import re
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from hornbeam.errors import HornbeamError
-from hornbeam.model.batches import batches
-from hornbeam.model.features import Features, PathLike, as_shown, features_of
+from hornbeam.model.features import Features, PathLike, features_of
 from hornbeam.model.forest import Tree
 from hornbeam.model.model import Model
+from hornbeam.model.outline import Leaf, Split, outlines
 
 TABLE_DTYPES = {
     **dict.fromkeys(("Tree", "Target", "Node"), "Int64"),
@@ -26,32 +23,6 @@ TABLE_DTYPES = {
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
-class Leaf(NamedTuple):
-    id: int
-    depth: int
-    cover: float
-    values: list[float]
-
-
-class Split(NamedTuple):
-    id: int
-    depth: int
-    cover: float
-    gain: float
-    feature: int
-    threshold: float | None  # None if the split is categorical or on an indicator
-    condition: str  # the threshold as text
-    codes: list[int]
-    left: int
-    yes: int
-    no: int
-    missing: int
-
-    @property
-    def is_indicator(self) -> bool:
-        return self.threshold is None and not self.codes
-
-
 def dump(model: Model, fmap: PathLike = "", with_stats: bool = False, format: str = "text") -> list[str]:
     """One string for each tree. `format` is text, json, dot, or `dot:` and the graph's options as JSON."""
     features = features_of(model.schema, fmap)
@@ -59,7 +30,7 @@ def dump(model: Model, fmap: PathLike = "", with_stats: bool = False, format: st
     if form not in ("text", "json", "dot") or (options and form != "dot"):
         raise HornbeamError(f"dump_format must be 'text', 'json' or 'dot', not {format!r}.")
     writer = _Dot(features, with_stats, options) if form == "dot" else WRITERS[form](features, with_stats)
-    return [writer.tree(nodes) for nodes in _forest_nodes(model, features)]
+    return [writer.tree(nodes) for nodes in outlines(model.forest.trees, features)]
 
 
 def table(model: Model) -> dict[str, list[Any]]:
@@ -67,7 +38,7 @@ def table(model: Model) -> dict[str, list[Any]]:
     features = features_of(model.schema)
     rows = [
         row
-        for position, nodes in enumerate(_forest_nodes(model, features))
+        for position, nodes in enumerate(outlines(model.forest.trees, features))
         for node in sorted(nodes)
         for row in _rows(position, model.forest.trees[position], node, features)
     ]
@@ -80,49 +51,10 @@ def _rows(position: int, tree: Tree, node: Leaf | Split, features: Features) -> 
         for target, value in enumerate(node.values, tree.output):
             yield position, target, node.id, name, "Leaf", None, None, None, None, value, node.cover, None
     else:
-        target = tree.output if tree.values.shape[1] == 1 else None  # type: ignore[assignment]
+        output = tree.output if tree.values.shape[1] == 1 else None
         test = (features.name(node.feature), node.threshold)
-        children = (f"{position}-{child}" for child in (node.yes, node.no, node.missing))
-        yield position, target, node.id, name, *test, *children, node.gain, node.cover, node.codes or None
-
-
-def _forest_nodes(model: Model, features: Features) -> Iterator[list[Leaf | Split]]:
-    for batch in batches(model.forest.trees):
-        thresholds = as_shown(batch.nodes["threshold"])
-        with np.errstate(over="ignore"):
-            narrow = thresholds.astype(np.float32) == thresholds
-        texts = list(zip(thresholds.tolist(), narrow.tolist(), strict=True))
-        for tree, start in zip(batch.trees, batch.starts.tolist(), strict=False):
-            yield list(_nodes(tree, texts[start : start + len(tree.nodes)], features))
-
-
-def _nodes(tree: Tree, thresholds: list[tuple[float, bool]], features: Features) -> Iterator[Leaf | Split]:
-    """Depth first, left first."""
-    records, values = tree.nodes.tolist(), tree.values.tolist()
-    stack = [(0, 0)]
-    while stack:
-        node, depth = stack.pop()
-        _, feature, left, gain, cover, first, count, default_left = records[node]
-        if not left:
-            yield Leaf(node, depth, cover, values[node])
-            continue
-        stack += ((left + 1, depth + 1), (left, depth + 1))
-        missing = left + 1 - default_left
-        threshold, narrow = thresholds[node]
-        kind = features.type(feature)
-        if count:
-            test = (None, "", tree.categories[first : first + count].tolist(), left, left + 1, left)
-        elif kind == "i":
-            test = (None, "", [], left, 2 * left + 1 - missing, missing)
-        else:
-            test = (threshold, _condition(threshold, narrow, kind), [], left, left, left + 1)  # type: ignore[assignment]
-        yield Split(node, depth, cover, gain, feature, *test, missing)
-
-
-def _condition(threshold: float, narrow: bool, kind: str) -> str:
-    if kind == "int" and math.isfinite(threshold):
-        return str(math.ceil(threshold))
-    return f"{threshold:.9g}" if narrow else repr(threshold)
+        children = (f"{position}-{node.yes}", f"{position}-{node.no}", f"{position}-{node.missing}")
+        yield position, output, node.id, name, *test, *children, node.gain, node.cover, node.codes or None
 
 
 def _one_line(text: str) -> str:
@@ -130,9 +62,9 @@ def _one_line(text: str) -> str:
 
 
 def _abridged(values: list[float]) -> str:
+    if len(values) == 1:
+        return f"{values[0]:.9g}"
     texts = [f"{value:.9g}" for value in values]
-    if len(texts) == 1:
-        return texts[0]
     return f"[{', '.join(texts if len(texts) <= 3 else [*texts[:2], '...', texts[-1]])}]"
 
 

@@ -1,0 +1,75 @@
+"""A tree's reachable nodes as Python values, in the order and the terms of XGBoost's dumps."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from hornbeam.data.thresholds import is_ordinary
+from hornbeam.model.batches import batches
+from hornbeam.model.features import Features, as_shown
+from hornbeam.model.forest import Tree
+
+
+class Leaf(NamedTuple):
+    id: int
+    depth: int
+    cover: float
+    values: list[float]
+
+
+class Split(NamedTuple):
+    id: int
+    depth: int
+    cover: float
+    gain: float
+    feature: int
+    threshold: float | None  # None if the split is categorical or on an indicator
+    condition: str  # the threshold as text
+    codes: list[int]
+    left: int
+    yes: int
+    no: int
+    missing: int
+
+    @property
+    def is_indicator(self) -> bool:
+        return self.threshold is None and not self.codes
+
+
+def outlines(trees: Sequence[Tree], features: Features) -> Iterator[list[Leaf | Split]]:
+    for batch in batches(trees):
+        thresholds = batch.nodes["threshold"]
+        shown, ordinary = as_shown(thresholds).tolist(), is_ordinary(thresholds).tolist()
+        for tree, start in zip(batch.trees, batch.starts.tolist(), strict=False):
+            own = slice(start, start + len(tree.nodes))
+            yield list(_depth_first(tree, shown[own], ordinary[own], features))
+
+
+def _depth_first(
+    tree: Tree, thresholds: list[float], ordinary: list[bool], features: Features
+) -> Iterator[Leaf | Split]:
+    records, values = tree.nodes.tolist(), tree.values.tolist()
+    stack = [(0, 0)]
+    while stack:
+        node, depth = stack.pop()
+        _, feature, left, gain, cover, first, count, default_left = records[node]
+        if not left:
+            yield Leaf(node, depth, cover, values[node])
+            continue
+        right, missing, kind = left + 1, left + 1 - default_left, features.type(feature)
+        stack += ((right, depth + 1), (left, depth + 1))
+        threshold, condition, codes, yes = None, "", [], left
+        if count:
+            codes, yes = tree.categories[first : first + count].tolist(), right
+        elif kind == "i":  # an indicator that is missing counts as no
+            yes = left + default_left
+        else:
+            threshold, condition = thresholds[node], _condition(thresholds[node], ordinary[node], kind)
+        no = left + right - yes
+        yield Split(node, depth, cover, gain, feature, threshold, condition, codes, left, yes, no, missing)
+
+
+def _condition(threshold: float, ordinary: bool, kind: str) -> str:
+    if kind == "int" and math.isfinite(threshold):
+        return str(math.ceil(threshold))
+    return f"{threshold:.9g}" if ordinary else repr(threshold)
