@@ -85,6 +85,16 @@ def test_a_label_never_becomes_a_formula(table):
     assert set(pd.read_parquet("out.parquet").prediction) == {"=1+1", "-"}
 
 
+def test_a_new_level_warns_and_a_stray_value_is_refused(table, capsys):
+    assert run("train data.csv --target size --model m.json -p n_estimators=3") == 0
+    table.replace({"kind": {"spy": "mole"}}).to_csv("new.csv", index=False)
+    assert run("predict m.json new.csv --output out.csv") == 0
+    assert "Warning: Levels of 'kind' not seen in training, such as 'mole'" in capsys.readouterr().err
+    table.assign(day=45_000).to_csv("new.csv", index=False)
+    assert run("predict m.json new.csv --output out.csv") == 1
+    assert "'45000', which is not read as a date" in capsys.readouterr().err
+
+
 def test_a_model_from_xgboost_predicts_as_it_does_there(table):
     features = pd.DataFrame(
         {"size": table["size"], "kind": table.kind.astype("category"), "code": pd.Categorical([10, 20] * 100)}

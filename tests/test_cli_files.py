@@ -114,6 +114,7 @@ def test_ambiguous_cells_need_an_option(tmp_path):
         (CLEAN.replace("-0.25", "$3"), r"Row 3 of column 'price' holds '\$3'.*--categorical"),
         (CLEAN.replace("12-31", "12-32"), "'2023-12-32', which is not read as a date"),
         ("x;y;churn\n0.5;0,5;a\n", "'y' spells a number in another way"),
+        (CLEAN.replace("\n", "\r\n", 2), "lines end in the same way"),
         (b"PAR1 cut short", "cannot be read"),
     ],
 )

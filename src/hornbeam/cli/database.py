@@ -19,5 +19,5 @@ def connect() -> duckdb.DuckDBPyConnection:
 
 def summary(error: duckdb.Error) -> str:
     """DuckDB's message without its advice, which names options that the command does not have."""
-    text = str(error).partition("Possible ")[0].partition("\n\n")[0].partition("The search space")[0]
+    text = str(error).partition("Possible ")[0].partition("\n\n")[0]
     return " ".join(text.split()).partition("Error: ")[2][:400] or type(error).__name__

@@ -11,7 +11,7 @@ from hornbeam.cli.cells import Reader
 from hornbeam.cli.source import folded
 from hornbeam.data.columns import Column, categorical
 from hornbeam.data.schema import TIMES, Schema
-from hornbeam.errors import HornbeamError
+from hornbeam.errors import HornbeamError, warn
 from hornbeam.model.files import load
 from hornbeam.runtime import Array
 
@@ -46,12 +46,12 @@ def read_features(reader: Reader, schema: Schema) -> dict[str, Column]:
         )
     wanted = {position: _kind(schema, index) for index, position in enumerate(positions)}
     columns = reader.read(wanted, {positions[index]: codes for index, codes in schema.codes.items()})
-    return {
-        name: _as_levels(columns[position], schema.codes[index])
-        if index in schema.levels
-        else columns[position]
-        for index, (name, position) in enumerate(zip(names, positions, strict=True))
-    }
+    features = {name: columns[position] for name, position in zip(names, positions, strict=True)}
+    for index, known in schema.codes.items():
+        features[names[index]] = column = _as_levels(features[names[index]], known)
+        if unseen := [level for level in column.levels if level is not None and level not in known]:
+            warn(f"Levels of {names[index]!r} not seen in training, such as {unseen[0]!r}, count as missing.")
+    return features
 
 
 def predictions(estimator: Any, features: dict[str, Column]) -> dict[str, Array]:
@@ -60,8 +60,12 @@ def predictions(estimator: Any, features: dict[str, Column]) -> dict[str, Array]
     if hasattr(estimator, "predict_proba"):
         chances = estimator.predict_proba(features)
         labels = estimator.classes_.tolist() if predicted.ndim == 1 else range(chances.shape[1])
-        columns |= {f"probability_{label}": chances[:, index] for index, label in enumerate(labels)}
+        columns |= {f"probability_{_spelt(label)}": chances[:, index] for index, label in enumerate(labels)}
     return columns
+
+
+def _spelt(label: Any) -> str:
+    return str(label).lower() if isinstance(label, bool) else str(label)
 
 
 def _numbered(name: str, values: Array) -> dict[str, Array]:

@@ -79,8 +79,9 @@ def open_source(path: Path, expected: Collection[str], encoding: str) -> Source:
     except duckdb.Error as error:
         if "unicode" in str(error).lower():
             raise HornbeamError(f"{path} is not {encoding} text. Give its --encoding.") from error
-        advice = SNIFFING_ADVICE if "sniffing" in str(error) else ""
-        raise HornbeamError(f"{path} cannot be read: {summary(error)}{advice}") from error
+        if "sniffing" in str(error):
+            raise HornbeamError(f"{path} cannot be split into columns.{SNIFFING_ADVICE}") from error
+        raise HornbeamError(f"{path} cannot be read: {summary(error)}") from error
     if not source.rows:
         raise HornbeamError(f"{path} has no rows.")
     return source
