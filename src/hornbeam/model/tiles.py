@@ -26,12 +26,12 @@ from hornbeam.runtime import Array, Kernel, Record, as_written, compiled, invoke
 
 SPLITS_WORTH_A_HOP = 40
 GROUP = 8
-NODES_IN_CACHE = 8192  # trees meet the tiles of a block in batches of about this size
+NODES_IN_CACHE = 2048  # trees meet the tiles of a block in batches of about this size
 BLOCK_BYTES, BLOCK_TILES = 2**17, 16
 LARGEST_TREE = 2**23
 EVERY_BYTE, TILE_WORDS = 0x01010101, TILE // 4
 
-TEST = np.dtype([("offset", np.int32), ("cut", np.uint32), ("node", np.uint32), ("left", np.uint32)])
+TEST = np.dtype([("offset", np.int32), ("bound", np.uint32), ("node", np.uint32), ("right", np.uint32)])
 HOP = np.dtype([("offset", np.int32), ("jump", np.int32)])  # the child is (jump + rank) >> 8
 SET_HOP = np.dtype([(name, np.int32) for name in ("offset", "left", "first_bit", "limit")])
 
@@ -58,8 +58,8 @@ def _in_every_lane(word: int) -> Any:
 def _test(tests: Array, tile: Array) -> Any:
     nodes = simd.splat(np.int8(0), TILE)
     for test in tests:
-        right = simd.convert(simd.load(tile, test.offset, TILE) > _in_every_lane(test.cut), np.int8)
-        nodes = select(nodes == _in_every_lane(test.node), _in_every_lane(test.left) + right, nodes)
+        goes_left = simd.convert(simd.load(tile, test.offset, TILE) < _in_every_lane(test.bound), np.int8)
+        nodes = select(nodes == _in_every_lane(test.node), _in_every_lane(test.right) - goes_left, nodes)
     return simd.reinterpret(nodes, np.uint8)
 
 
@@ -122,6 +122,15 @@ def _add_tree(
         _add_leaves(values, leaves, margins[extent.output + lane][row:], count)
 
 
+@compiled
+def _read_ahead(job: Tiled, first_node: int, end_node: int, tile: int) -> None:
+    """Hops land anywhere in a tree, so with each tile fetch a part of what follows this batch."""
+    part = (end_node - first_node) // BLOCK_TILES + 1
+    for node in range(end_node + tile * part, end_node + (tile + 1) * part, 8):
+        machine.prefetch(job.hops, node)
+        machine.prefetch(job.flat.values, node)
+
+
 @as_written
 @compiled
 def _add_block(job: Tiled, request_id: int, first_row: int, end_row: int, thread: int) -> None:
@@ -135,6 +144,8 @@ def _add_block(job: Tiled, request_id: int, first_row: int, end_row: int, thread
             end += 1
         for tile in range((end_row - first_row + TILE - 1) // TILE):
             row = first_row + tile * TILE
+            if job.hop_counts[first]:
+                _read_ahead(job, extents[first].root, extents[end].root, tile)
             for tree in range(first, end):
                 _add_tree(job, tree, tiles[tile], margins, row, min(TILE, end_row - row), leaves)
         first = end
@@ -143,7 +154,7 @@ def _add_block(job: Tiled, request_id: int, first_row: int, end_row: int, thread
 def can_tile(flat: Flat) -> bool:
     """Whether every position fits the 32 bits that hops have for it."""
     return bool(
-        np.diff(flat.extents["root"]).max() < LARGEST_TREE
+        np.diff(flat.extents["root"]).max(initial=0) < LARGEST_TREE
         and max(len(flat.steps), 8 * len(flat.sets)) < 2**28
     )
 
@@ -176,12 +187,12 @@ class TiledTrees:
             levels, ways = _tested_levels(tree_of[splits], level, left[splits], depths), (_test, _hop)
             hops = _table(HOP, offsets, (left << 8) + 255 - cuts)
         tested = splits[level < levels[tree_of[splits]]]
-        as_bytes = (cuts[tested] & 255, tested - roots[tree_of[tested]], left[tested])
+        as_bytes = ((cuts[tested] + 1) & 255, tested - roots[tree_of[tested]], left[tested] + 1)
         tests = _table(TEST, offsets[tested], *(each.astype(np.uint32) * EVERY_BYTE for each in as_bytes))
         likes = ranking.like_ranks, np.empty((0, 0))
         job = Tiled(flat, tests, np.searchsorted(tested, roots), hops, depths - levels, *likes, *ways)
         self._kernel, self._ranking = Kernel(_add_block, job), ranking
-        self._tree_cost = 0.4 + (0.015 * len(tests) + 0.5 * job.hop_counts.sum().item()) / len(depths)
+        self._tree_cost = 0.4 + (0.015 * len(tests) + 0.5 * job.hop_counts.sum().item()) / max(1, len(depths))
 
     def add(self, table: Table, margins: Array, first: int, end: int, requested_threads: int | None) -> None:
         ranking, rows = self._ranking, table.rows
