@@ -1,4 +1,7 @@
+import _thread
 import copy
+import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -6,7 +9,8 @@ import pytest
 from forests import plain_leaves, plain_margins, random_matrix, random_model, random_tree, sparse_table
 from numpy.testing import assert_array_equal
 
-from hornbeam.data.table import Dense
+from hornbeam.data.schema import Schema
+from hornbeam.data.table import Dense, Sparse
 from hornbeam.errors import HornbeamError
 from hornbeam.model.predict import Predictor, TreeAdder
 from hornbeam.model.prepared import PreparedTrees
@@ -134,6 +138,44 @@ def test_adding_round_by_round_or_at_once_gives_the_margins(rng, shape, layout, 
             for part in map(slice, starts, starts[1:]):
                 adder.add(forest.trees[part], forest.scales[part])
         assert_array_equal(adder.margins.T, expected)
+
+
+def test_a_column_far_out_in_a_sparse_table_costs_nothing(rng):
+    model, matrix = case(rng, "shallow", 300)
+    expected, table, shift = plain_margins(model, matrix), sparse_table(matrix, 0.0), 2**31 - 8
+    for tree in model.forest.trees:
+        tree.nodes["feature"] += shift
+    model.schema = Schema(shift + 6)
+    far = Sparse(table.values, table.column_of + shift, table.row_starts, 300, shift + 6, 0.0)
+    assert_array_equal(Predictor(model).margins(far), expected)
+
+
+def test_memory_does_not_grow_with_the_table(rng):
+    model, matrix = case(rng, "wide", 2000)
+    predictor, table = Predictor(model), Dense.of(np.tile(matrix, (20, 1)))
+    predictor.margins(table, threads=2)
+    tracemalloc.start()
+    result = predictor.margins(table, threads=2)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < result.nbytes + 2**20
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_huge_batch_hears_ctrl_c(rng, threads):
+    model, matrix = case(rng, "full", 100)
+    model.forest = model.forest.take([0] * 1000)
+    predictor, values = Predictor(model), matrix.ravel()
+    expected = predictor.margins(Dense.of(matrix))
+    predictor.margins(Dense(values, 2000, 6, 0, 1), threads=threads)  # compiles before the clock starts
+    endless = Dense(values, 10**8, 6, 0, 1)  # one row, many minutes' worth of times
+    snapshot, first, end = predictor.select(endless, None)
+    margins = np.zeros((1, endless.rows))
+    threading.Timer(0.2, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        snapshot.prepared.add(endless, margins, first, end, threads)
+    assert margins[0, -1] == 0
+    assert_array_equal(predictor.margins(Dense.of(matrix)), expected)
 
 
 def test_what_does_not_fit_the_model_is_refused(rng):

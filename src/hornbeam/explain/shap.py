@@ -28,7 +28,7 @@ from hornbeam.model.requests import (
     run_rows,
     threads_for,
 )
-from hornbeam.runtime import Array, Kernel, Record, aligned, as_written, compiled, invoke, machine
+from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, invoke, machine
 
 CELL = np.dtype([(name, np.int64) for name in ("feature", "other_feature", "column", "other_column")])
 DEEPEST_FULL_TILE = 32  # deeper trees take fewer rows at once, which keeps their stack small
@@ -62,7 +62,6 @@ def _write(cells: Array, totals: Array, result: Array, output: int, count: int) 
                 totals[cell.other_feature, row] -= totals[index, row]
 
 
-@as_written
 @compiled
 def _explain_block(job: Explaining, request_id: int, first_row: int, end_row: int, thread: int) -> None:
     request, extents = machine.borrow(request_id, np.int64), job.flat.extents

@@ -9,7 +9,7 @@ import numpy as np
 from hornbeam.model.flat import Flat
 from hornbeam.model.predict import Snapshot
 from hornbeam.model.ranks import TILE
-from hornbeam.runtime import Array, Kernel, Record, as_written, compiled, select
+from hornbeam.runtime import Array, Kernel, Record, compiled, select
 
 SPLIT = np.dtype(
     [
@@ -81,7 +81,6 @@ def _leave(survey: Survey, tree: int, number: int) -> None:
         survey.means[start + split.node] = low + (high - low) * split.right_share
 
 
-@as_written
 @compiled
 def _tour(survey: Survey) -> None:
     flat, splits = survey.flat, survey.splits

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from hornbeam.model.forest import NODE, Tree
-from hornbeam.runtime import Array, Kernel, Record, as_written, compiled, machine, select
+from hornbeam.runtime import Array, Kernel, Record, compiled, machine, select
 
 STEP = np.dtype(
     [
@@ -68,20 +68,20 @@ def code_of(value: float) -> int:
 
 
 @compiled
-def lower_bound(items: Array, first: int, count: int, wanted: int) -> int:
-    """Where `wanted` would be among `count` ascending items, of which there is at least one."""
-    while count > 1:
+def narrowed(items: Array, first: int, count: int, wanted: int, most: int) -> tuple[int, int]:
+    """The start and length of a run of at most `most` ascending items that holds `wanted`, if any does."""
+    while count > most:
         half = count >> 1
         first += select(items[first + half] <= wanted, half, 0)
         count -= half
-    return first
+    return first, count
 
 
 @compiled
 def in_set(sets: Array, first_bit: int, limit: int, code: int) -> int:
     """1 if a split's set holds `code`. A negative limit marks a list of that many codes instead of bits."""
     if limit < 0:
-        return select(sets[lower_bound(sets, first_bit >> 5, -limit, code)] == code, 1, 0)
+        return select(sets[narrowed(sets, first_bit >> 5, -limit, code, 1)[0]] == code, 1, 0)
     bit = first_bit + min(code, limit)
     return (sets[bit >> 5] >> (bit & 31)) & 1
 
@@ -122,7 +122,6 @@ def _write_no_set(sets: Array, word: int, step: Any, node: Any, categories: Arra
     return word
 
 
-@as_written
 @compiled
 def _copy_tree(
     job: Copying, tree: int, nodes_id: int, values_id: int, categories_id: int, output: int

@@ -89,7 +89,10 @@ class Predictor:
         leaves = np.empty((table.rows, end - first), np.int32)
         if first == end:
             return leaves
-        numbered, stretch = snapshot.derived(_numbered_leaves), max(256, LEAF_CELLS_AT_ONCE // end)
+        numbered, stretch = (
+            snapshot.derived(_numbered_leaves),
+            max(256, LEAF_CELLS_AT_ONCE // len(snapshot.trees)),
+        )
         for row in range(0, table.rows, stretch):
             part = _some_rows(table, row, min(row + stretch, table.rows))
             ids = np.zeros((len(snapshot.trees), part.rows))

@@ -17,7 +17,7 @@ from hornbeam.data.thresholds import to_float32
 from hornbeam.model import requests
 from hornbeam.model.flat import Flat, code_of, has_categories, split_nodes
 from hornbeam.model.requests import RANKER, RANKS
-from hornbeam.runtime import Array, Kernel, Record, aligned, as_written, compiled, machine, select, simd
+from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, machine, select, simd
 
 TILE = 128
 RUNGS = 255
@@ -120,7 +120,6 @@ def _rank_sparse(job: Ranker, table: Any, first_row: int, count: int, tile: Arra
                 tile[ladder.twin_slot * TILE + row] = select(value != value, ladder.twin_of_nan, rank)
 
 
-@as_written
 @compiled
 def _rank_block(job: Ranker, request_id: int, first_row: int, end_row: int, thread: int) -> None:
     request = machine.borrow(request_id, np.int64)
@@ -174,8 +173,9 @@ class Ranking:
     def row_cost(self, table: Table) -> float:
         """About how many nanoseconds ranking takes a row."""
         if isinstance(table, Dense):
-            return 1.0 * len(self._ladders)
-        return (5 * len(table.values) + 5 * len(self._ladders)) / table.rows + 0.05 * len(self._ladders)
+            return len(self._ladders)
+        entries = int(table.row_starts[-1] - table.row_starts[0])
+        return 5 * (entries + len(self._ladders)) / table.rows + 0.05 * len(self._ladders)
 
     def equip(self, request: Array, table: Table, threads: int, tiles: int) -> Array:
         """Let `request[RANKER]` rank blocks of `table` into the array returned, which the caller keeps."""

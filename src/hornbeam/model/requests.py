@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.table import Dense, Table
-from hornbeam.model.flat import lower_bound
-from hornbeam.runtime import Array, Kernel, Record, compiled, invoke, machine, select
+from hornbeam.model.flat import narrowed
+from hornbeam.runtime import Array, Kernel, Record, compiled, invoke, machine, select, simd
 from hornbeam.runtime.cpus import thread_count
 from hornbeam.runtime.team import Team
 
@@ -25,6 +25,7 @@ STACK, TOTALS = 9, 10  # the scratch of explanations
 REQUEST_LENGTH = 11
 _pack_into = struct.Struct("7q").pack_into  # quicker than NumPy at so few numbers
 
+WINDOW = 32  # stored columns compared at once
 NANOSECONDS_WORTH_A_THREAD = 200_000
 NANOSECONDS_BETWEEN_SIGNALS = 50_000_000  # Python hears Ctrl-C only between kernels
 
@@ -34,6 +35,7 @@ def request_for(table: Table, result: Array, first_tree: int, end_tree: int) -> 
     if isinstance(table, Dense):
         layout = table.row_step, table.column_step, False
     else:
+        assert (table.column_of.dtype, table.row_starts.dtype) == (np.int32, np.int64)
         layout = id(table.column_of), id(table.row_starts), math.isnan(table.absent)
     request = np.empty(REQUEST_LENGTH, np.int64)
     _pack_into(request, 0, id(result), first_tree, end_tree, id(table.values), *layout)
@@ -64,11 +66,12 @@ def dense_cell(table: Any, row: int, column: int) -> Any:
 @compiled
 def sparse_cell(table: Any, row: int, column: int) -> Any:
     values, column_of, row_starts, absent = table
-    first, count = row_starts[row], row_starts[row + 1] - row_starts[row]
-    if count == 0:
+    first, count = narrowed(column_of, row_starts[row], row_starts[row + 1] - row_starts[row], column, WINDOW)
+    # Rows differ in length, so each halving that one comparison replaces is also a branch not mispredicted.
+    found = machine.lowest_bit(simd.bits(simd.load_inside(column_of, first, WINDOW) == column))
+    if len(values) == 0:
         return absent
-    entry = lower_bound(column_of, first, count, column)
-    return select(column_of[entry] == column, values[entry], absent)
+    return select(found < count, values[min(first + found, len(values) - 1)], absent)
 
 
 class Blocks(Record):

@@ -22,13 +22,12 @@ from hornbeam.model.requests import (
     run_rows,
     threads_for,
 )
-from hornbeam.runtime import Array, Kernel, Record, as_written, compiled, invoke, machine, select, simd
+from hornbeam.runtime import Array, Kernel, Record, compiled, invoke, machine, select, simd
 
 SPLITS_WORTH_A_HOP = 40
 GROUP = 8
 NODES_IN_CACHE = 2048  # trees meet the tiles of a block in batches of about this size
 BLOCK_BYTES, BLOCK_TILES = 2**17, 16
-LARGEST_TREE = 2**23
 EVERY_BYTE, TILE_WORDS = 0x01010101, TILE // 4
 
 TEST = np.dtype([("offset", np.int32), ("bound", np.uint32), ("node", np.uint32), ("right", np.uint32)])
@@ -131,7 +130,6 @@ def _read_ahead(job: Tiled, first_node: int, end_node: int, tile: int) -> None:
         machine.prefetch(job.flat.values, node)
 
 
-@as_written
 @compiled
 def _add_block(job: Tiled, request_id: int, first_row: int, end_row: int, thread: int) -> None:
     request, extents = machine.borrow(request_id, np.int64), job.flat.extents
@@ -152,10 +150,11 @@ def _add_block(job: Tiled, request_id: int, first_row: int, end_row: int, thread
 
 
 def can_tile(flat: Flat) -> bool:
-    """Whether every position fits the 32 bits that hops have for it."""
+    """Whether every position fits the bits that hops have for it, and a table by column is small."""
+    largest_tree = np.diff(flat.extents["root"]).max(initial=0)
+    last_column = flat.steps["feature"].max(initial=0)
     return bool(
-        np.diff(flat.extents["root"]).max(initial=0) < LARGEST_TREE
-        and max(len(flat.steps), 8 * len(flat.sets)) < 2**28
+        largest_tree < 2**23 and last_column < 2**24 and max(len(flat.steps), 8 * len(flat.sets)) < 2**28
     )
 
 

@@ -12,7 +12,7 @@ from hornbeam.data.table import Dense, Table
 from hornbeam.model import requests
 from hornbeam.model.flat import Flat, code_of, has_categories, in_set
 from hornbeam.model.requests import END_TREE, FIRST_TREE, RESULT
-from hornbeam.runtime import Array, Kernel, Record, as_written, compiled, machine, select
+from hornbeam.runtime import Array, Kernel, Record, compiled, machine, select
 
 LANES = 64
 NANOSECONDS_A_STEP = 1.3
@@ -38,7 +38,6 @@ def _any_child(step: Any, value: float, sets: Array) -> int:
     return select(value != value, step.missing, step.left + ((value >= step.threshold) | listed))
 
 
-@as_written
 @compiled
 def _walk(job: Walk, request_id: int, first_row: int, end_row: int, thread: int) -> None:
     request, flat = machine.borrow(request_id, np.int64), job.flat

@@ -5,7 +5,7 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from hornbeam.runtime.kernel import Kernel, as_written, compiled, invoke, select
+from hornbeam.runtime.kernel import Kernel, compiled, invoke, select
 from hornbeam.runtime.record import Array, Const, Record, aligned
 
 
@@ -32,7 +32,6 @@ __all__ = [
     "Kernel",
     "Record",
     "aligned",
-    "as_written",
     "compiled",
     "invoke",
     "machine",

@@ -12,7 +12,6 @@ from hornbeam.runtime.record import Record
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 COMPILED_FUNCTIONS: list[Callable[..., Any]] = []
-AS_WRITTEN: set[Callable[..., Any]] = set()
 
 
 def compiled(function: Function) -> Function:
@@ -22,12 +21,6 @@ def compiled(function: Function) -> Function:
     reorders floating-point operations, so its results are the same on every processor.
     """
     COMPILED_FUNCTIONS.append(function)
-    return function
-
-
-def as_written(function: Function) -> Function:
-    """Keep LLVM from vectorising the loops of a kernel that starts here, as when it would use gathers."""
-    AS_WRITTEN.add(function)
     return function
 
 

@@ -19,7 +19,7 @@ from numba.core.typing import templates
 
 from hornbeam.runtime.jit import floats, machine, simd  # noqa: F401 - importing registers intrinsics
 from hornbeam.runtime.jit.records import RecordPointer
-from hornbeam.runtime.kernel import AS_WRITTEN, COMPILED_FUNCTIONS
+from hornbeam.runtime.kernel import COMPILED_FUNCTIONS
 from hornbeam.runtime.loader import FAULT, target_machine
 from hornbeam.runtime.record import RecordType
 
@@ -126,7 +126,7 @@ def object_code(function: Callable[..., Any], record_type: RecordType, symbol: s
     module = _link(_entry_module(body, symbol), body.library, symbol)
     target = target_machine()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization, tuning.loop_unrolling = function not in AS_WRITTEN, False
+    tuning.loop_vectorization, tuning.loop_unrolling = True, False
     passes = llvm.create_pass_builder(target, tuning)
     passes.getModulePassManager().run(module, passes)
     return bytes(target.emit_object(module))
