@@ -46,6 +46,19 @@ class Reader:
 
         A level that is `known` for its column is kept as it is spelt.
         """
+        expressions = self._parsers(wanted)
+        for position, kind in wanted.items():
+            if kind != "text" and not self.source.types[position].startswith(STORED_AS_TEXT):
+                expressions[position] = self._as_stored(position)
+        texts = [position for position in wanted if position not in expressions]
+        values = self._fetch(expressions | dict.fromkeys(texts, "cell::VARCHAR"))
+        columns = {position: from_array(values[position]) for position in expressions}
+        for position in texts:
+            columns[position] = self._levels(values[position], (known or {}).get(position, ()))
+        return {position: columns[position] for position in wanted}
+
+    def _parsers(self, wanted: Mapping[int, str | None]) -> dict[int, str]:
+        """SQL for each column of text that spells other values."""
         plain = self._plain_numbers(wanted)
         fits = {
             position: self._fit(position, wanted[position]) for position in wanted if position not in plain
@@ -56,18 +69,7 @@ class Reader:
         for kind in SPELLINGS:
             alike = {position: fit for position, fit in sorted(fits.items()) if fit and fit.kind == kind}
             expressions |= dict.fromkeys(alike, self._settle(kind, alike))
-        texts = wanted.keys() - expressions.keys()
-        for position in sorted(texts):
-            if wanted[position] != "text" and not self.source.types[position].startswith(STORED_AS_TEXT):
-                texts.remove(position)
-                expressions[position] = self._as_stored(position)
-        values = self._fetch(expressions | dict.fromkeys(texts, "cell::VARCHAR"))
-        return {
-            position: self._levels(values[position], (known or {}).get(position, ()))
-            if position in texts
-            else from_array(values[position])
-            for position in wanted
-        }
+        return expressions
 
     def _plain_numbers(self, wanted: Mapping[int, str | None]) -> dict[int, bool]:
         """The columns that need only a cast, found in one pass, and whether each has a decimal point."""
