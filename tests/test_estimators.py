@@ -97,6 +97,25 @@ def test_fitting_changes_no_parameter_and_a_refit_forgets_the_last(X, y, classes
         clone(model).predict(X)
 
 
+def test_loading_forgets_the_last_model_but_not_a_new_estimators_settings(X, y, tmp_path):
+    marked = xgb.XGBRegressor(missing=-1, max_depth=2, min_child_samples=3, n_estimators=2).fit(X, y)
+    plain, path = (
+        xgboost.XGBRegressor(n_estimators=2).fit(X, y).get_booster().save_raw(),
+        tmp_path / "model.json",
+    )
+    marked.load_model(plain)
+    assert (np.isnan(marked.missing), marked.max_depth, marked.get_params().get("min_child_samples")) == (
+        True,
+        None,
+        None,
+    )
+    new = xgb.XGBRegressor(missing=-1, max_depth=2)
+    new.load_model(plain)
+    new.save_model(path)
+    marked.load_model(path)
+    assert (new.missing, new.max_depth, marked.missing) == (-1, 2, -1)
+
+
 def test_a_subclass_keeps_its_own_parameters_out_of_training(X, y):
     class Tagged(xgb.XGBRegressor):
         def __init__(self, *, tag="plain", **kwargs):

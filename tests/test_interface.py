@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import pickle
 import threading
 import warnings
 
@@ -142,6 +143,20 @@ def test_hornbeam_can_stand_in_for_the_xgboost_package(run_python):
         assert xgboost.__version__ == "3.4.1" != hornbeam.__version__
         with pytest.raises(hornbeam.HornbeamError, match="out of reach"):
             hornbeam.Booster({}, [DMatrix([[1.0]])]).to_xgboost()
+    """)
+
+
+def test_xgboosts_pickles_load_once_hornbeam_stands_in(run_python, X, classes, tmp_path):
+    model = xgboost.XGBClassifier(n_estimators=3, learning_rate=0.125).fit(X, classes)
+    (path := tmp_path / "model.pickle").write_bytes(pickle.dumps((model, X, model.predict_proba(X))))
+    run_python(f"""
+        import pickle, warnings, numpy as np, hornbeam
+        hornbeam.install_as_xgboost()
+        warnings.simplefilter("error", UserWarning)
+        model, X, expected = pickle.load(open({str(path)!r}, "rb"))
+        assert type(model) is hornbeam.XGBClassifier and model.get_params()["class_weight"] is None
+        assert '"eta":"0.125"' in model.get_booster().save_config()
+        np.testing.assert_allclose(model.predict_proba(X), expected, atol=1e-6)
     """)
 
 

@@ -197,6 +197,14 @@ def test_updating_needs_as_many_rounds_as_it_revisits(X, y):
         xgb.train({"process_type": "update", "updater": "refresh"}, data, 3, xgb_model=xgb.train({}, data, 2))
 
 
+def test_training_on_from_an_updated_models_file_adds_rounds(X, y):
+    data = xgb.DMatrix(X, y)
+    updated = xgb.train(
+        {"process_type": "update", "updater": "refresh"}, data, 3, xgb_model=xgb.train({}, data, 3)
+    )
+    assert xgb.train({}, data, 2, xgb_model=updated.save_raw()).num_boosted_rounds() == 5
+
+
 def test_parameters_changed_between_rounds_take_effect(X, y):
     data = xgb.DMatrix(X, y)
     model = expected = xgb.Booster({}, [data])

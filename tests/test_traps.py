@@ -265,6 +265,13 @@ def test_whole_weights_are_repeated_or_dropped_rows(params, most, X, y, rng):
     )
 
 
+def test_a_level_that_only_weightless_rows_have_is_as_if_never_seen():
+    frame, weights = column(np.repeat(["a", "b", "c", None], 25)), np.repeat([0, 1, 1, 1], 25)
+    weighted = regressor().fit(frame, TARGETS, sample_weight=weights)
+    dropped = regressor().fit(frame[25:], TARGETS[25:])
+    assert weighted.get_booster().save_raw() == dropped.get_booster().save_raw()
+
+
 def test_weights_too_small_for_any_split_earn_a_warning(X, y):
     with pytest.warns(UserWarning, match="weights.*min_child_weight"):
         model = xgb.XGBClassifier(n_estimators=3).fit(X, y > 0, sample_weight=np.full(200, 1 / 200))

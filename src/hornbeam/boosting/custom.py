@@ -52,7 +52,7 @@ def fill(gradients: Gradients, pair: Any, round_number: int) -> None:
 
 
 def _by_row(name: str, given: Any, outputs: int, rows: int) -> Array:
-    values: Array = np.ma.filled(given, np.nan) if np.ma.is_masked(given) else np.asarray(given)
+    values: Array = np.asarray(given.astype(float).filled(np.nan) if hasattr(given, "filled") else given)
     if values.dtype.kind not in "fiub":
         raise HornbeamError(f"A custom objective's {name} must hold real numbers, not {values.dtype}.")
     if values.shape not in ((rows, outputs), (rows * outputs,), (rows * outputs, 1)):

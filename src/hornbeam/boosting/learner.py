@@ -80,7 +80,7 @@ class Learner:
             if not model.schema.columns:
                 model.intercept = given_intercept(model.params, count_outputs(model.params, samples.targets))
                 model.schema = replace(
-                    samples.schema, sparse_absent=model.params.sparse_absent, open_ended=False
+                    samples.weighed_schema(), sparse_absent=model.params.sparse_absent, open_ended=False
                 )
 
     def set_schema(self, schema: Schema) -> None:
@@ -147,10 +147,12 @@ class Learner:
         model = self.model
         objective = make_objective(model.params, samples.targets) if built_in else None
         self._settle_intercept(samples, objective)
-        if (schema := extend_schema(model.schema, samples.schema)) is not model.schema:
+        if (schema := extend_schema(model.schema, samples.weighed_schema())) is not model.schema:
             self.set_schema(schema)
         if model.params.process_type == "update" and self._revisited is None:
             self._revisited, model.forest = model.forest, Forest()
+        for other in self._bindings.values():
+            other.session = None  # its objective would miss what this one learns
         binding = self._binding(samples)
         binding.session = Session(model, binding.samples, binding.margins, objective, binding.team)
         for name in STOPPING_ATTRIBUTES:

@@ -1,14 +1,14 @@
 """What a DMatrix holds: features as values or only as bins, with their schema and targets."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from hornbeam.config import requested_threads
 from hornbeam.data.dataset import Dataset
-from hornbeam.data.matching import column_order, conform
+from hornbeam.data.matching import column_order, conform, stored_values
 from hornbeam.data.schema import Schema
 from hornbeam.data.sparse import with_sparse_absent
 from hornbeam.data.table import Sparse, Table
@@ -68,6 +68,7 @@ class Samples:
     schema: Schema
     targets: Targets
     feature_weights: Array | None = None
+    shown_types: dict[str, type] = field(default_factory=dict, init=False)  # the getters' own notes
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
@@ -118,6 +119,17 @@ class Samples:
             return bins
         features = self.features if bins is None and unchanged else Features(table)
         return features.bins(table, schema.categorical, self.targets.row_weights(), max_bin, team)
+
+    def weighed_schema(self) -> Schema:
+        """The schema without the levels that only rows of no weight have, as if those rows were dropped."""
+        weights = self.targets.row_weights() if self.schema.levels else None
+        if weights is None or weights.all():
+            return self.schema
+        table, levels = self.table(), {}
+        for column, known in self.schema.levels.items():
+            codes = np.unique(stored_values(table, column)[weights > 0])
+            levels[column] = known[codes[~np.isnan(codes)].astype(np.intp)]
+        return replace(self.schema, levels=levels)
 
     def feature_weights_for(self, schema: Schema) -> Array | None:
         if self.feature_weights is None:

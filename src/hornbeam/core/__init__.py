@@ -20,3 +20,7 @@ def build_info() -> dict[str, Any]:
     flags = dict.fromkeys(("DEBUG", "USE_CUDA", "USE_FEDERATED", "USE_NCCL", "USE_OPENMP", "USE_RMM"), False)
     releases = {name: version(name) for name in ("llvmlite", "numba", "numpy")}
     return {**flags, **releases, "hornbeam": hornbeam.__version__, "python": platform.python_version()}
+
+
+# Pickles name a class by its module, and this one will last.
+Booster.__module__ = DMatrix.__module__ = QuantileDMatrix.__module__ = __name__

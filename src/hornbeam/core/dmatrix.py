@@ -14,6 +14,7 @@ from hornbeam.core.categories import Categories
 from hornbeam.data.libsvm import read_libsvm
 from hornbeam.data.reading import read_table, relabel
 from hornbeam.data.rows import take_rows
+from hornbeam.data.schema import checked_names, checked_types
 from hornbeam.data.table import Dense, Table
 from hornbeam.data.targets import Targets
 from hornbeam.data.thresholds import to_float32
@@ -298,8 +299,11 @@ def _read(
 
 
 def _relabelled(samples: Samples, names: Any, types: Any) -> Samples:
-    schema = relabel(samples.table(), samples.schema, names, types)
-    if samples.only_bins is not None and schema.categorical != samples.schema.categorical:
+    old = samples.schema
+    if samples.only_bins is None:
+        return replace(samples, schema=relabel(samples.table(), old, names, types))
+    schema = replace(old, names=checked_names(names, old.columns), types=checked_types(types, old.columns))
+    if schema.categorical != old.categorical:
         raise HornbeamError("A QuantileDMatrix is binned as it is made, so give it feature_types then.")
     return replace(samples, schema=schema)
 

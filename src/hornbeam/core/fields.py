@@ -43,13 +43,19 @@ def _is_empty(value: Any) -> bool:
 
 
 def float_field(samples: Samples, field: str) -> Array:
+    """A copy, since custom objectives are free to write into it."""
     check_field(field, FLOAT_FIELDS)
     targets = samples.targets
-    stored = (_by_row(targets.labels), targets.weights, _by_row(targets.base_margin))
-    values = (*stored, targets.lower_bound, targets.upper_bound, samples.feature_weights)[
-        FLOAT_FIELDS.index(field)
-    ]
-    return np.empty(0, np.float32) if values is None else _narrowed(values)
+    stored = (
+        *(_by_row(targets.labels), targets.weights, _by_row(targets.base_margin)),
+        *(targets.lower_bound, targets.upper_bound, samples.feature_weights),
+    )
+    values = stored[FLOAT_FIELDS.index(field)]
+    if values is None or not values.size:
+        return np.empty(0, np.float32)
+    if field not in samples.shown_types:
+        samples.shown_types[field] = _narrowest_type(values)
+    return np.array(values, samples.shown_types[field], order="C")
 
 
 def query_starts(targets: Targets) -> Array:
@@ -71,11 +77,10 @@ def _by_row(values: Array | None) -> Array | None:
     return None if values is None else values[0] if len(values) == 1 else values.T
 
 
-def _narrowed(values: Array) -> Array:
-    """A float32 copy as XGBoost gives, or float64 where that would blur the differences between values."""
-    least, most = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+def _narrowest_type(values: Array) -> type:
+    """float32 as in XGBoost, unless that would blur the differences between values."""
+    finite = values[np.isfinite(values)]
+    least, most = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
     size = max(most, -least)
-    fits = size == np.inf or (
-        size < 2.0**127 and (most == least or size * 2.0**-24 <= TOLERATED_ROUNDING * (most - least))
-    )
-    return np.array(values, np.float32 if fits else np.float64, order="C")
+    blurs = most > least and size * 2.0**-24 > TOLERATED_ROUNDING * (most - least)
+    return np.float64 if blurs or size >= 2.0**127 else np.float32

@@ -15,3 +15,7 @@ __all__ = [
     "XGBRegressor",
     "train",
 ]
+
+# Pickles name a class by its module, and this one will last.
+for _estimator in (XGBClassifier, XGBModel, XGBRFClassifier, XGBRFRegressor, XGBRanker, XGBRegressor):
+    _estimator.__module__ = __name__

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,10 +15,11 @@ from hornbeam.core import Booster, DMatrix
 from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.dmatrix import borrowing
 from hornbeam.core.neighbours import real_xgboost
+from hornbeam.data.floats import read_marker
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
 from hornbeam.sklearn.functions import over_rows, split_metrics
-from hornbeam.sklearn.inputs import Rows, check_shape, evaluation_rows
+from hornbeam.sklearn.inputs import Rows, check_width, evaluation_rows
 from hornbeam.sklearn.settings import Settings, with_full_signature
 
 KIND_ATTRIBUTE = "scikit_learn"
@@ -54,7 +56,6 @@ class XGBModel(Settings):
     def _fit(self, rows: Rows, evals: list[Rows], verbose: Any, xgb_model: Any, feature_weights: Any) -> Self:
         if any(each.y is None for each in (rows, *evals)):
             raise HornbeamError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        check_shape(rows.X, type(self).__name__)
         if feature_weights is not None and self.feature_weights is not None:
             raise HornbeamError("feature_weights was given both to the constructor and to fit. Give one.")
         feature_weights = self.feature_weights if feature_weights is None else feature_weights
@@ -84,7 +85,7 @@ class XGBModel(Settings):
                 custom_metric=metric,
             )
         except KeyboardInterrupt as interrupt:
-            if hasattr(interrupt, "booster"):
+            if hasattr(interrupt, "booster") and interrupt.booster.num_boosted_rounds():
                 self._hold(interrupt.booster, history)
             raise
         self._hold(booster, history)
@@ -134,29 +135,25 @@ class XGBModel(Settings):
         return self._Booster._finish(margins, output_margin, False)
 
     def _margins(self, X: Any, validate_features: bool, base_margin: Any, iteration_range: Any) -> Array:
-        booster = self.get_booster()
-        rounds = self._rounds(iteration_range)
+        booster, rounds = self.get_booster(), self._rounds(iteration_range)
+        # The types are by position in training, and a frame's columns may come in any order.
+        types = None if self.feature_types is None or hasattr(X, "columns") else self.feature_types
         try:
-            return booster._margins(
-                self._features(X), rounds, self.missing, validate_features, base_margin, self.feature_types
-            )
+            return booster._margins(X, rounds, self.missing, validate_features, base_margin, types)
         except HornbeamError:
-            check_shape(self._features(X), type(self).__name__, booster.num_features())
+            check_width(X, type(self).__name__, booster.num_features())
             raise
 
-    def _features(self, X: Any) -> Any:
-        return X
-
     def _rounds(self, iteration_range: Any) -> Any:
-        if iteration_range is not None and iteration_range[1] != 0:
-            return iteration_range
         best = self._Booster.attr("best_iteration")
-        return 0 if iteration_range is None else iteration_range[0], 0 if best is None else int(best) + 1
+        if best is None or (iteration_range is not None and iteration_range[1] != 0):
+            return iteration_range
+        return 0 if iteration_range is None else iteration_range[0], int(best) + 1
 
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Array:
         """The leaf that each row reaches in each tree."""
         booster = self.get_booster()
-        data = self._matrix(Rows(self._features(X), None), None)
+        data = self._matrix(Rows(X, None), None)
         return booster.predict(data, pred_leaf=True, iteration_range=self._rounds(iteration_range))
 
     def get_booster(self) -> Booster:
@@ -172,17 +169,26 @@ class XGBModel(Settings):
         return super().set_params(**params)
 
     def save_model(self, fname: Any) -> None:
-        self.get_booster().save_model(fname)
+        booster = self.get_booster().copy()
+        if not np.isnan(marker := read_marker(self.missing)):  # XGBoost's files leave it to the estimator
+            booster._model.schema = replace(booster._model.schema, missing=marker)
+        booster.save_model(fname)
 
     def load_model(self, fname: Any) -> None:
-        """Take the model, its labels, its missing marker and its training parameters from a file or bytes."""
+        """Take the model, its labels, its missing marker and its training parameters from a file or bytes.
+
+        Where the file is silent, an estimator that held no model keeps its own settings.
+        """
         booster = Booster({"nthread": self.n_jobs}, model_file=fname)
-        kind = _kind_of(booster)
+        kind, model = _kind_of(booster), booster._model
         if None not in (kind, self._kind) and kind != self._kind:
             raise TypeError(f"The file holds a {kind}, which {type(self).__name__} cannot load.")
-        self._adopt(booster._model.params)
-        if not np.isnan(booster._model.schema.missing):
-            self.missing = booster._model.schema.missing
+        fitted = self.__sklearn_is_fitted__()
+        self._adopt(model.params, keep_others=not fitted)
+        if not np.isnan(model.schema.missing) or (
+            fitted and self.missing == self._Booster._model.schema.missing
+        ):
+            self.missing = model.schema.missing
         self._hold(booster, {})
 
     def to_xgboost(self) -> Any:

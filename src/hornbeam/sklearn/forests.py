@@ -3,6 +3,7 @@
 from typing import Any
 
 from hornbeam.errors import HornbeamError
+from hornbeam.params import Params
 from hornbeam.sklearn.classifier import XGBClassifier
 from hornbeam.sklearn.estimator import XGBModel, XGBRegressor
 from hornbeam.sklearn.settings import with_full_signature
@@ -40,6 +41,10 @@ class _OneRound(XGBModel):
 
     def get_num_boosting_rounds(self) -> int:
         return 1
+
+    def _adopt(self, params: Params, keep_others: bool) -> None:
+        super()._adopt(params, keep_others)
+        self.n_estimators, self.num_parallel_tree = params.num_parallel_tree, None
 
 
 class XGBRFRegressor(_OneRound, XGBRegressor):

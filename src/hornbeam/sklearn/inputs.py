@@ -1,4 +1,4 @@
-"""From the arguments of `fit` to the sets that `train` takes, with scikit-learn's words for bad shapes."""
+"""From the arguments of `fit` to the sets that `train` takes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,20 +36,10 @@ def evaluation_rows(eval_set: Sequence[Any] | None, **lists: Sequence[Any] | Non
     ]
 
 
-def check_shape(X: Any, estimator: str, columns: int | None = None) -> None:
-    shape = getattr(X, "shape", None)
-    if shape is None:
-        return
-    if getattr(getattr(X, "dtype", None), "kind", None) == "c":
-        raise HornbeamError(f"Complex data not supported: X has the type {X.dtype}.")
-    if len(shape) != 2:
-        raise HornbeamError(
-            f"X must have two dimensions, but its shape is {shape}. Reshape your data with "
-            "X.reshape(-1, 1) if it is one feature, or X.reshape(1, -1) if it is one row."
-        )
-    if shape[1] == 0:
-        raise HornbeamError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
-    if columns not in (None, shape[1]) and not hasattr(X, "columns"):
+def check_width(X: Any, estimator: str, columns: int) -> None:
+    """Refuse an array of another width in the words that scikit-learn uses."""
+    shape = getattr(X, "shape", ())
+    if len(shape) == 2 and shape[1] != columns and not hasattr(X, "columns"):
         raise HornbeamError(
             f"X has {shape[1]} features, but {estimator} is expecting {columns} features as input."
-        )
+        ) from None

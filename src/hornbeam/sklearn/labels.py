@@ -23,7 +23,7 @@ def read_labels(y: Any) -> Array:
     if labels.ndim not in (1, 2):
         raise HornbeamError(f"y must have one or two dimensions, but its shape is {labels.shape}.")
     if labels.dtype.kind == "c":
-        raise HornbeamError("Unknown label type: complex numbers cannot be classes.")
+        raise HornbeamError("Complex data not supported: complex numbers cannot be classes.")
     if labels.dtype.kind in "fMm":
         _refuse_any(~np.isfinite(labels), labels, "A label must be present and finite")
     if labels.dtype.kind == "f":

@@ -68,14 +68,17 @@ class XGBRanker(XGBModel):
         ]
         return None, train, others
 
-    def _features(self, X: Any) -> Any:
-        return _split_qid(X)[0]
+    def _margins(self, X: Any, validate_features: bool, base_margin: Any, iteration_range: Any) -> Array:
+        return super()._margins(_split_qid(X)[0], validate_features, base_margin, iteration_range)
+
+    def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Array:
+        return super().apply(_split_qid(X)[0], iteration_range)
 
     def score(self, X: Any, y: Any) -> float:
         """The last evaluation metric, on a frame that has a `qid` column."""
         booster = self.get_booster()
         data = self._matrix(_with_queries(Rows(X, y), "X as a frame"), None)
-        best = booster[: self._rounds(None)[1] or None]
+        best = booster[slice(*self._rounds((0, 0)))]
         names, metric = split_metrics(self.eval_metric, over_queries)
         best.set_param("eval_metric", names)
         return best._scores([(data, "score")], metric, False)[-1][2]

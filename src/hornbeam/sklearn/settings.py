@@ -6,12 +6,12 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from hornbeam.model.files.extras import OF_THE_MACHINE
 from hornbeam.params import FIELD_OF, Params, as_dict
 
 Estimator = TypeVar("Estimator", bound=type)
 
 DEFAULT_ROUNDS = 100
-_OF_THIS_MACHINE = ("n_jobs", "verbosity", "device", "validate_parameters")
 _OF_THE_LABELS = ("num_class", "num_target")
 
 
@@ -132,16 +132,28 @@ class Settings(BaseEstimator):
     def get_num_boosting_rounds(self) -> int:
         return DEFAULT_ROUNDS if self.n_estimators is None else self.n_estimators
 
-    def _adopt(self, params: Params) -> None:
-        """Replace the training parameters by those of a loaded model."""
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle from XGBoost or from an earlier release lacks some parameters.
+        keywords = _keywords_of(type(self)).values()
+        super().__setstate__(
+            {each.name: each.default for each in keywords if each.default is not each.empty} | state
+        )
+
+    def _adopt(self, params: Params, keep_others: bool) -> None:
+        """Take the training parameters of a loaded model."""
+        spelling = {FIELD_OF[name]: name for name in _keywords_of(Settings) if name in FIELD_OF}
         saved = as_dict(params) | {"objective": params.objective}
-        self.__dict__.pop("kwargs", None)
-        for name in _keywords_of(Settings):
-            if name in FIELD_OF:
-                value = saved.pop(FIELD_OF[name], None)
-                if name not in _OF_THIS_MACHINE:
-                    setattr(self, name, value)
-        self.set_params(**{name: value for name, value in saved.items() if name not in _OF_THE_LABELS})
+        own = self.__dict__.pop("kwargs", {})
+        if keep_others:
+            self.set_params(**{name: value for name, value in own.items() if FIELD_OF.get(name) not in saved})
+        else:
+            self.__dict__.update(
+                {name: None for field, name in spelling.items() if field not in OF_THE_MACHINE}
+            )
+        saved = {
+            field: value for field, value in saved.items() if field not in (*OF_THE_MACHINE, *_OF_THE_LABELS)
+        }
+        self.set_params(**{spelling.get(field, field): value for field, value in saved.items()})
 
 
 def _keywords_of(estimator: type) -> dict[str, inspect.Parameter]:

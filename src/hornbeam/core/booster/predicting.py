@@ -19,6 +19,7 @@ from hornbeam.model.links import IDENTITY, LOGIT, SOFTMAX, link_of
 from hornbeam.model.predict import Predictor, Rounds
 from hornbeam.runtime import Array
 
+EVERY_ROUND = (0, 0)
 IN_LABEL_UNITS = ("reg:", "count:", "survival:")  # float32 could lose such a signal to its offset
 
 
@@ -35,7 +36,7 @@ class Predicting(State):
         pred_interactions: bool = False,
         validate_features: bool = True,
         training: bool = False,
-        iteration_range: tuple[int, int] = (0, 0),
+        iteration_range: tuple[int, int] = EVERY_ROUND,
         strict_shape: bool = False,
     ) -> Array:
         """Predictions, or else margins, leaf ids, SHAP values or SHAP interaction values.
@@ -71,7 +72,7 @@ class Predicting(State):
         self,
         data: Any,
         *,
-        iteration_range: tuple[int, int] = (0, 0),
+        iteration_range: tuple[int, int] = EVERY_ROUND,
         predict_type: str = "value",
         missing: float = math.nan,
         validate_features: bool = True,
@@ -109,9 +110,10 @@ class Predicting(State):
         )
 
     def _rounds(self, iteration_range: Any) -> Rounds:
+        if iteration_range is None or iteration_range is EVERY_ROUND:
+            return None
         try:
-            first, end = (0, 0) if iteration_range is None else iteration_range
-            first, end = operator.index(first), operator.index(end)
+            first, end = map(operator.index, iteration_range)
         except (TypeError, ValueError):
             raise HornbeamError(
                 f"iteration_range must be two whole numbers, not {iteration_range!r}."

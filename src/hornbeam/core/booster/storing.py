@@ -7,13 +7,13 @@ from typing import Any, Self
 import hornbeam
 from hornbeam.boosting.learner import Learner
 from hornbeam.core.booster.state import State
-from hornbeam.core.neighbours import real_xgboost
-from hornbeam.errors import HornbeamError
+from hornbeam.core.neighbours import real_xgboost, split_pickled
+from hornbeam.errors import HornbeamError, warn
 from hornbeam.model import configuration, files
 from hornbeam.model.features import PathLike
 from hornbeam.model.files.extras import OF_THE_MACHINE
 from hornbeam.model.model import Model
-from hornbeam.params import as_dict
+from hornbeam.params import as_dict, read_params
 
 PICKLE_VERSION = 1
 OF_THE_TASK = ("objective", "num_class", "num_target", "base_score", "quantile_alpha", "expectile_alpha")
@@ -55,8 +55,9 @@ class Storing(State):
             for name, value in as_dict(before.params).items()
             if name in OF_THE_MACHINE or not (before.forest.trees or name in OF_THE_TASK)
         }
-        self._learner = Learner(_loaded(fname))
-        self.set_param(kept)
+        learner = Learner(_loaded(fname))
+        learner.set_params(read_params(kept, learner.model.params))
+        self._learner = learner
 
     def save_config(self) -> str:
         """The parameters, as JSON in XGBoost's shape."""
@@ -104,9 +105,8 @@ class Storing(State):
     def __setstate__(self, state: dict[str, Any]) -> None:
         own = state.get("_hornbeam")
         if own is None:
-            raise HornbeamError(
-                "This pickle is XGBoost's. Load it there, call save_model, and load that file."
-            )
+            self._unpickle_xgboosts(state["handle"])
+            return
         if own["pickle_version"] > PICKLE_VERSION:
             raise HornbeamError(
                 f"This pickle is from Hornbeam {own['release']}, which is too new for {hornbeam.__version__}."
@@ -116,11 +116,22 @@ class Storing(State):
         self.set_param(own["params"])
         self.set_attr(**own["attributes"])
 
+    def _unpickle_xgboosts(self, handle: bytearray) -> None:
+        model, config = split_pickled(bytes(handle))
+        self._start_from(model)
+        try:
+            self.load_config(config)
+        except HornbeamError as error:
+            warn(f"The pickled model is loaded without its training parameters. {error}")
+
 
 def _loaded(source: Any) -> Model:
     if not isinstance(source, str | bytes | bytearray | memoryview) and not hasattr(source, "__fspath__"):
         raise TypeError(f"A model must be a path or a file's bytes, not a {type(source).__name__}.")
-    return files.load(source)
+    model = files.load(source)
+    if model.params.process_type == "update":  # or else further training would discard rounds unasked
+        model.params = read_params({"process_type": "default"}, model.params)
+    return model
 
 
 def _chosen_rounds(index: Any, rounds: int) -> range:
