@@ -180,7 +180,7 @@ def test_unusable_labels_are_refused(wrong, cause, X):
 
 def test_later_sets_may_lack_a_class_but_not_add_one(X, classes):
     names = np.array(["a", "b", "c"])[classes]
-    with pytest.raises(HornbeamError, match="has the label d"):
+    with pytest.raises(HornbeamError, match="has the label 'd'"):
         xgb.XGBClassifier().fit(X, names, eval_set=[(X[:1], ["d"])])
     first = xgb.XGBClassifier(n_estimators=10).fit(X, names)
     second = xgb.XGBClassifier(n_estimators=1).fit(X[classes > 0], names[classes > 0], xgb_model=first)

@@ -163,6 +163,11 @@ def test_unusable_gradients_are_refused(result, cause, X, y):
         xgb.train({}, xgb.DMatrix(X, y), 1, obj=lambda margins, data: result)
 
 
+def test_hessians_of_the_wrong_sign_earn_a_warning(X, y):
+    with pytest.warns(UserWarning, match="No split is possible"):
+        xgb.train({}, xgb.DMatrix(X, y), 1, obj=lambda margins, data: (y - margins, -np.ones(200)))
+
+
 def test_a_custom_metric_sees_margins_only_under_a_custom_objective(X, y):
     data, history = xgb.DMatrix(X, y > 0), {}
     options = {"evals": [(data, "a")], "evals_result": history, "verbose_eval": False}
@@ -213,6 +218,34 @@ def test_parameters_changed_between_rounds_take_effect(X, y):
         model.set_param(change)
         model.update(data, index)
     assert model.save_raw() == expected.save_raw()
+
+
+def test_a_used_booster_and_matrix_always_act_as_fresh_copies_do(X, y, rng):
+    sets = [xgb.DMatrix(X, y), xgb.DMatrix(X[:90] * 2, y[:90])]
+    model = xgb.Booster({}, sets)
+    settings = {"eta": [0.1, 0.6], "max_bin": [4, 256], "rate_drop": [0, 0.5], "base_score": [0, 1]}
+    settings |= {"eval_metric": ["mae", "rmse"], "nthread": [1, 2], "seed": [0, 1], "subsample": [0.5, 1]}
+
+    def changes(data):
+        name, values = rng.choice(list(settings)), rng.random(data.num_row()) + 0.5
+        yield lambda: model.set_param(name, rng.choice(settings[name]))
+        yield lambda: data.set_float_info(rng.choice(["label", "weight", "base_margin"]), values)
+        yield lambda: data.set_info(weight=[], base_margin=[])
+        yield lambda: model.load_model(model[: model.num_boosted_rounds() // 2].save_raw())
+        yield from [lambda: None] * 3
+
+    for step in range(150):
+        data, loss = sets[rng.random() < 0.3], squared_error if rng.random() < 0.2 else None
+        twin, fresh = model.copy(), data.slice(range(data.num_row()))
+        model.update(data, step, loss)
+        twin.update(fresh, step, loss)
+        assert model.save_raw() == twin.save_raw()
+        rng.choice(list(changes(data)))()
+        for each in sets:
+            twin, fresh = model.copy(), each.slice(range(each.num_row()))
+            assert model.eval(each) == twin.eval(fresh)
+            assert (model.predict(each) == twin.predict(fresh)).all()
+        assert (model.inplace_predict(X) == twin.inplace_predict(X)).all()
 
 
 def test_a_failed_round_leaves_the_model_as_it_was(X, y):

@@ -232,6 +232,8 @@ def test_the_missing_marker_and_parameters_are_saved(X, y, tmp_path):
         ({"objective": "rank:ndcg"}, lambda X, y: {"label": y > 0}, "group"),
         ({"max_dept": 3}, lambda X, y: {}, "Did you mean 'max_depth'"),
         ({"eta": 0.3, "learning_rate": 0.01}, lambda X, y: {}, "eta.*learning_rate"),
+        ({"learning_rate": 3e38}, lambda X, y: {}, "round 0, a leaf is too large"),
+        ({"eval_metric": "rsme"}, lambda X, y: {}, "Did you mean 'rmse'"),
         ({"learning_rate": np.nan}, lambda X, y: {}, "learning_rate"),
         ({"monotone_constraints": (1,)}, lambda X, y: {}, "1 entries for 3"),
         ({"objective": "binary:logistic", "num_class": 2}, lambda X, y: {"label": y > 0}, "num_class"),

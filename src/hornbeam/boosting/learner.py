@@ -17,7 +17,7 @@ from hornbeam.config import requested_threads
 from hornbeam.data.matching import extend_schema
 from hornbeam.data.schema import Schema
 from hornbeam.errors import HornbeamError, suggestion
-from hornbeam.metrics import make_metric
+from hornbeam.metrics import make_metric, read_metric_name
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import STOPPING_ATTRIBUTES, Model
 from hornbeam.model.predict import Predictor
@@ -96,6 +96,8 @@ class Learner:
         with self.lock:
             model, old = self.model, vars(self.model.params)
             changed = {name for name, value in vars(params).items() if value != old[name]} - {"learning_rate"}
+            for name in params.eval_metric if "eval_metric" in changed else ():
+                read_metric_name(name)
             if model.forest.trees and changed:
                 check_outputs(params, model.outputs)
             restarts = "base_score" in changed or ("objective" in changed and not model.forest.trees)

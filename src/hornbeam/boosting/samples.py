@@ -93,6 +93,8 @@ class Samples:
         return binned
 
     def own_bins(self, max_bin: int, nthread: int | None) -> "Bins":
+        if not self.targets.rows:
+            raise HornbeamError("Data with no rows has no cuts.")
         cells = len(self.table().values)
         with Team(thread_count(requested_threads(nthread), cells / CELLS_WORTH_A_THREAD)) as team:
             return self.bins_for(self.schema, max_bin, team)

@@ -54,6 +54,7 @@ class Session:
             trees = self._grower.grow(forest.rounds, model.params.learning_rate)
         else:
             trees = self._grow_from(for_splits)
+        self._check_leaves(trees)
         if not forest.trees:
             self._warn_if_too_light(trees)
         if dropped:
@@ -77,6 +78,7 @@ class Session:
                 trees = self._refreshed(trees, model.params)
             else:
                 trees = [prune(tree, model.params) for tree in trees]
+        self._check_leaves(trees)
         forest.add_round(trees)
         for position, scale in zip(forest.positions(forest.rounds - 1), revisited.scales, strict=True):
             if scale != 1:
@@ -146,12 +148,21 @@ class Session:
             feature_weights=samples.feature_weights_for(schema),
         )
 
+    def _check_leaves(self, trees: list[Tree]) -> None:
+        for tree in trees:
+            if not np.isfinite(tree.values).all():
+                raise HornbeamError(
+                    f"In round {self._model.forest.rounds}, a leaf is too large for float32. "
+                    "Lower learning_rate, or set reg_lambda or max_delta_step."
+                )
+
     def _warn_if_too_light(self, trees: list[Tree]) -> None:
-        if self._samples.targets.weights is None or any(len(tree.nodes) > 1 for tree in trees):
+        usual = self._samples.targets.weights is None and self.objective is not None
+        if usual or any(len(tree.nodes) > 1 for tree in trees):
             return
         cover, least = max(float(tree.nodes["cover"][0]) for tree in trees), self._params.min_child_weight
         if cover < 2 * least:
             warn(
-                f"No split is possible: under these weights the hessians sum to {cover:.3g}, and each "
-                f"child needs min_child_weight={least:g}. Scale the weights to average 1, or lower that."
+                f"No split is possible: times the row weights, the hessians sum to {cover:.3g}, but each child "
+                f"needs min_child_weight={least:g}. Scale them up, or lower min_child_weight."
             )

@@ -59,16 +59,21 @@ def _number(text: str, name: str) -> float:
     raise HornbeamError(f"The metric {name!r} needs a finite number after the @.")
 
 
-def make_metric(name: str, params: Params, targets: Targets, outputs: int, team: Team) -> Metric:
-    """The metric of this name, on these targets. Labels that it cannot use are refused."""
+def read_metric_name(name: str) -> tuple[str, float | None]:
+    """The key in `METRICS` and the number after the @. A name that is not a metric's is refused."""
     key, argument = _parts(name)
     if key not in METRICS:
         raise HornbeamError(f"Unknown metric {name!r}.{suggestion(key, METRICS)}")
     if argument is not None and not METRICS[key].takes_argument:
         raise HornbeamError(f"The metric {key!r} takes no argument, but was given as {name!r}.")
+    return key, None if argument is None else _number(argument, name)
+
+
+def make_metric(name: str, params: Params, targets: Targets, outputs: int, team: Team) -> Metric:
+    """The metric of this name, on these targets. Labels that it cannot use are refused."""
+    key, number = read_metric_name(name)
     if targets.rows == 0:
         raise HornbeamError(f"{name} cannot be measured on data with no rows.")
-    number = None if argument is None else _number(argument, name)
     metric = BY_QUERY[key] if key in BY_QUERY and targets.query_starts is not None else METRICS[key]
     return metric(Request(name, number, params, targets, outputs, team))
 
@@ -79,4 +84,4 @@ def is_maximised(name: str) -> bool:
     return metric is not None and metric.maximised
 
 
-__all__ = ["METRICS", "Metric", "is_maximised", "make_metric"]
+__all__ = ["METRICS", "Metric", "is_maximised", "make_metric", "read_metric_name"]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.data.vectors import read_vector
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
 
@@ -47,7 +48,8 @@ def _of_one_type(labels: Array) -> Array:
 
 def _refuse_any(wrong: Array, labels: Array, rule: str) -> None:
     if wrong.any():
-        raise HornbeamError(f"{rule}, but row {np.argwhere(wrong)[0, 0]} has the label {labels[wrong][0]}.")
+        row, label = np.argwhere(wrong)[0, 0], labels[wrong][:1].tolist()[0]
+        raise HornbeamError(f"{rule}, but row {row} has the label {label!r}.")
 
 
 def classes_of(labels: Array) -> Array:
@@ -81,7 +83,7 @@ def class_weights(class_weight: Any, classes: Array, codes: Array, row_weights: 
         # A fold may lack a rare class, so a spare key is only a mistake if some class has no key.
         if unknown and len(class_weight) - len(unknown) < len(classes):
             raise HornbeamError(f"class_weight has {unknown[0]!r}, which is not among the classes {classes}.")
-        by_class = np.array([class_weight.get(label, 1.0) for label in factors], np.float64)
+        by_class = read_vector("class_weight", [class_weight.get(label, 1.0) for label in factors])
         if not (np.isfinite(by_class) & (by_class >= 0)).all():
             raise HornbeamError(f"class_weight must hold finite numbers of at least 0, not {class_weight}.")
         return by_class[codes]
