@@ -1,5 +1,6 @@
 import _thread
 import gc
+import os
 import pickle
 import re
 import tracemalloc
@@ -324,6 +325,29 @@ def test_threads_may_share_a_matrix_or_a_booster(X, y):
         list(pool.map(use_shared, range(30)))
     assert together == [xgb.train(params, xgb.DMatrix(X, y), 10).save_raw() for params in settings]
     assert shared.save_raw() == xgb.train({}, data, 30).save_raw()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_can_train_a_booster_that_another_thread_was_training_at_the_fork(run_python):
+    run_python("""
+        import os, signal, threading, numpy as np, hornbeam as xgb
+        X = np.arange(60, dtype=np.float32).reshape(20, 3)
+        data, meeting = xgb.DMatrix(X, X[:, 0]), threading.Barrier(2)
+        model, expected = xgb.train({}, data, 1), xgb.train({}, data, 2).save_raw()
+
+        def stall(margins, data):
+            meeting.wait(), meeting.wait()
+            return margins, margins
+
+        threading.Thread(target=model.update, args=(data, 1, stall)).start()
+        meeting.wait()
+        if os.fork() == 0:
+            signal.alarm(60)
+            model.update(data, 1)
+            os._exit(model.save_raw() != expected)
+        meeting.wait()
+        assert os.wait()[1] == 0
+    """)
 
 
 def test_the_guides_examples_run():

@@ -3,6 +3,7 @@
 import json
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -367,6 +368,11 @@ def test_a_model_file_cut_short_is_refused(form, share, X, y, tmp_path):
     (path := tmp_path / f"model.{form}").write_bytes(whole[: int(share * len(whole))])
     with pytest.raises(HornbeamError, match="incomplete" if share else "empty"):
         xgb.XGBRegressor().load_model(path)
+
+
+def test_a_pickle_from_the_first_release_still_loads():
+    model = pickle.loads((Path(__file__).parent / "pickles" / "classifier-0.1.0.pickle").read_bytes())
+    assert (model.max_depth, model.predict(column(list("dab"))).tolist()) == (2, ["high", "low", "low"])
 
 
 def test_a_pickle_from_a_later_release_names_both_releases(X, y, monkeypatch):

@@ -163,6 +163,6 @@ class Session:
         cover, least = max(float(tree.nodes["cover"][0]) for tree in trees), self._params.min_child_weight
         if cover < 2 * least:
             warn(
-                f"No split is possible: times the row weights, the hessians sum to {cover:.3g}, but each child "
-                f"needs min_child_weight={least:g}. Scale them up, or lower min_child_weight."
+                f"No split is possible: times the row weights, the hessians sum to {cover:.3g}, but each "
+                f"child needs min_child_weight={least:g}. Scale them up, or lower min_child_weight."
             )

@@ -41,9 +41,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
             warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning)
         classes = classes_of(labels) if start is None else _continued_classes(start, labels)
         if len(classes) == 1:
-            warn(
-                f"The training data has only one class, {classes.tolist()[0]!r}, which every prediction will be."
-            )
+            warn(f"The training data has only one class, so every prediction is {classes.tolist()[0]!r}.")
         if len(classes) > 2 and not str(params["objective"]).startswith("multi:"):
             params["objective"] = "multi:softprob"
         if str(params["objective"]).startswith("multi:"):
