@@ -92,7 +92,7 @@ class Libraries:
             "hessboost": partial(self.hessboost.predict, X),
         }
         if X.shape[0] == 1:
-            calls["hessboost"] = partial(self.hessboost.predict_row, X[0])
+            calls["hessboost"] = partial(self.hessboost.predict_row, X[0])  # its quickest way
         if self.daal4py is not None:
             calls["daal4py"] = partial(
                 self.daal4py.predict if self.daal4py.is_regressor_ else self.daal4py.predict_proba, X
@@ -122,7 +122,7 @@ def best_seconds(calls: dict[str, Callable], turns: int) -> dict[str, float]:
         best[name] = time.perf_counter() - start
     for name, answer in answers.items():
         np.testing.assert_allclose(answer, answers["XGBoost"], atol=1e-4, rtol=1e-4, err_msg=name)
-    for _ in range(turns):
+    for _ in range(1 + turns):  # the first calls were cold, so the next turn only finds how often to repeat
         for name, call in calls.items():
             if best[name] < 5 or name == "Hornbeam":
                 time.sleep(0.02)  # lets the last library's threads stop spinning

@@ -29,6 +29,7 @@ SHAPES = {
     "stumps": {"depth": 0},
     "chains": {"depth": 700, "chain": True, "rounds": 3},
     "classes": {"outputs": 3},
+    "many trees": {"rounds": 150, "depth": 2},
     "vector leaves": {"outputs": 3, "vector": True, "depth": 9},
     "categories": {"categorical": (1, 4)},
     "wide": {"columns": 300},
@@ -56,7 +57,11 @@ def case(rng, shape, rows, dtype=np.float32):
 def test_margins_and_leaves_have_the_bits_of_a_plain_walk(rng, shape, layout):
     model, matrix = case(rng, shape, 1500)
     predictor, table = Predictor(model), LAYOUTS[layout](matrix)
-    assert_array_equal(predictor.margins(table), plain_margins(model, matrix))
+    expected = plain_margins(model, matrix)
+    assert_array_equal(predictor.margins(table), expected)
+    assert_array_equal(
+        [predictor.margins(LAYOUTS[layout](row[None]))[0] for row in matrix[:50]], expected[:50]
+    )
     assert_array_equal(predictor.leaves(table).T, [plain_leaves(tree, matrix) for tree in model.forest.trees])
 
 
@@ -82,6 +87,7 @@ def test_a_range_of_rounds_and_a_base_margin(rng):
     model, matrix = case(rng, "classes", 300)
     predictor, table = Predictor(model), Dense.of(matrix)
     assert_array_equal(predictor.margins(table, (2, 7)), plain_margins(model, matrix, slice(6, 21)))
+    assert_array_equal(predictor.margins(Dense.of(matrix[:1]), (2, 7)), predictor.margins(table, (2, 7))[:1])
     assert_array_equal(predictor.margins(table, (3, 3)), np.tile(model.intercept, (300, 1)))
     assert_array_equal(predictor.leaves(table, (2, 7)), predictor.leaves(table)[:, 6:21])
     base = rng.normal(size=(3, 300))

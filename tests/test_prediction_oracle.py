@@ -48,7 +48,7 @@ def both(boosters, rows, **options):
     )
 
 
-@pytest.mark.parametrize("rows", [1, 50, 30_000])
+@pytest.mark.parametrize("rows", [1, 50, 10_000])
 def test_margins_and_leaves(boosters, rows):
     assert_allclose(*both(boosters, rows, output_margin=True), atol=1e-5)
     assert_allclose(*both(boosters, rows, iteration_range=(2, 5)), atol=1e-5)

@@ -79,6 +79,10 @@ class Predictor:
     ) -> Array:
         """`(rows, outputs)` float64. A base margin is `(outputs, rows)` and replaces the intercept."""
         snapshot, first, end = self.select(table, rounds)
+        if table.rows == 1 and base_margin is None and type(table) is Dense and table.column_step == 1:
+            margins = np.array(self.model.intercept, np.float64, ndmin=2)
+            snapshot.prepared.add_row(table, margins, first, end)
+            return margins
         margins = self.starting_margins(table.rows, base_margin)
         snapshot.prepared.add(table, margins, first, end, threads)
         return np.ascontiguousarray(margins.T)

@@ -35,7 +35,8 @@ class PreparedTrees:
         self.flat = flattener.filled()
         mean_depth = self.flat.extents["depth"].sum().item() / max(1, len(trees))
         self._tree_cost = walk.NANOSECONDS_A_STEP * (2 + mean_depth)
-        self._walks: dict[Any, Kernel] = {}
+        self._walks: dict[Any, Kernel] = {}  # by kind of table
+        self._row_walks: dict[Any, Kernel] = {}  # by dtype
         self._cost_of_tiling = TILING_OVERHEAD + TILING_A_NODE * len(self.flat.steps)
         self._walked = 0.0
 
@@ -62,6 +63,15 @@ class PreparedTrees:
         else:
             block_rows = walk.LANES * math.ceil(NANOSECONDS_WORTH_A_THREAD / 2 / walk.LANES / row_cost)
             run_rows(kernel, request, rows, block_rows, row_cost, threads_for(rows * row_cost, threads))
+
+    def add_row(self, row: Dense, margins: Array, first: int, end: int) -> None:
+        """The same for one contiguous row and `(1, outputs)` margins."""
+        check_fit(self.needs, row, margins.size)
+        dtype = row.values.dtype
+        kernel = self._row_walks.get(dtype) or self._row_walks.setdefault(
+            dtype, walk.row_kernel(self.flat, dtype)
+        )
+        kernel(id(row.values), id(margins), first, end)
 
     def _tiles_repay(self, table: Table, row_cost: float) -> bool:
         """Walk until walking has cost as much as building the tiled form, which at worst doubles the time."""
