@@ -9,10 +9,14 @@ from benchmarks.peers import TRAINERS
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Time Hornbeam beside its peers.")
 parser.add_argument("--data", type=Path, help="a folder of real tables with an index.json")
 parser.add_argument("--suites", nargs="+", default=["core", "features", "real", "processes"])
-parser.add_argument("--only", nargs="+", default=[""], help="run the workloads whose names contain one of these")
+parser.add_argument(
+    "--only", nargs="+", default=[""], help="run the workloads whose names contain one of these"
+)
 parser.add_argument("--peers", nargs="*", default=list(TRAINERS), choices=list(TRAINERS))
 parser.add_argument("--threads", nargs="+", type=int, default=[2])
-parser.add_argument("--seconds", type=float, default=10, help="start no further split of a workload after this long")
+parser.add_argument(
+    "--seconds", type=float, default=10, help="start no further split of a workload after this long"
+)
 options = parser.parse_args()
 
 libraries = list(dict.fromkeys(["hornbeam", "xgboost", *options.peers]))

@@ -31,7 +31,9 @@ def _like_xgboost(module, job, threads):
 
     def fit_natively():
         hist = module != "hessboost" and job.params.get("tree_method", "hist") == "hist"
-        data = (library.QuantileDMatrix if hist else library.DMatrix)(train.X, train.y, qid=train.qid, **options)
+        data = (library.QuantileDMatrix if hist else library.DMatrix)(
+            train.X, train.y, qid=train.qid, **options
+        )
         booster = library.train(job.params | {"nthread": threads}, data, ROUNDS)
         return lambda: booster.predict(library.DMatrix(test.X))
 
@@ -71,12 +73,18 @@ def _lightgbm(quantized, job, threads):
         params["alpha"] = params.pop("quantile_alpha")
     params |= {"objective": objective, "num_leaves": leaves, "max_bin": 255, "min_child_samples": 1}
     params |= {"n_jobs": threads, "verbose": -1, "subsample_freq": 1, "use_quantized_grad": quantized}
-    groups = [None if part.qid is None else np.unique(part.qid, return_counts=True)[1] for part in (train, test)]
+    groups = [
+        None if part.qid is None else np.unique(part.qid, return_counts=True)[1] for part in (train, test)
+    ]
 
     def fit():
         data = lightgbm.Dataset(train.X, train.y, group=groups[0])
-        watched = [lightgbm.Dataset(test.X, test.y, group=groups[1], reference=data)] if job.estimator else None
-        booster = lightgbm.train(params, data, ROUNDS, valid_sets=watched, callbacks=[lightgbm.record_evaluation({})])
+        watched = (
+            [lightgbm.Dataset(test.X, test.y, group=groups[1], reference=data)] if job.estimator else None
+        )
+        booster = lightgbm.train(
+            params, data, ROUNDS, valid_sets=watched, callbacks=[lightgbm.record_evaluation({})]
+        )
         return lambda: booster.predict(test.X)
 
     return fit
@@ -84,7 +92,9 @@ def _lightgbm(quantized, job, threads):
 
 def _numeric(X):
     """Whether a library that takes only dense numbers can do the same job."""
-    return not scipy.sparse.issparse(X) and not (isinstance(X, pd.DataFrame) and (X.dtypes == "category").any())
+    return not scipy.sparse.issparse(X) and not (
+        isinstance(X, pd.DataFrame) and (X.dtypes == "category").any()
+    )
 
 
 def _bonsai(job, threads):
@@ -93,7 +103,9 @@ def _bonsai(job, threads):
     if "tree_method" in job.params or not _numeric(job.train.X):
         return None
     try:
-        params = bonsai.interop.from_xgboost(job.params | {"n_estimators": ROUNDS, "nthread": threads, "max_bin": 255})
+        params = bonsai.interop.from_xgboost(
+            job.params | {"n_estimators": ROUNDS, "nthread": threads, "max_bin": 255}
+        )
     except ValueError:
         return None
     params |= {"tree.min_data_in_leaf": 1}
@@ -104,7 +116,9 @@ def _bonsai(job, threads):
     def fit():
         watched = (floats(job.test.X), floats(job.test.y)) if job.estimator else None
         model = bonsai.train(params, floats(job.train.X), floats(job.train.y), eval_set=watched)
-        return partial(model.predict_proba if "num_class" in job.params else model.predict, floats(job.test.X))
+        return partial(
+            model.predict_proba if "num_class" in job.params else model.predict, floats(job.test.X)
+        )
 
     return fit
 
@@ -131,10 +145,16 @@ def _daal4py(job, threads):
         y = train.y.astype(np.float32)[:, None]
         if objective == "reg:squarederror":
             model = daal4py.gbt_regression_training(**options).compute(train.X, y).model
-            return lambda: daal4py.gbt_regression_prediction("float").compute(job.test.X, model).prediction[:, 0]
+            return lambda: (
+                daal4py.gbt_regression_prediction("float").compute(job.test.X, model).prediction[:, 0]
+            )
         model = daal4py.gbt_classification_training(classes, **options).compute(train.X, y).model
-        predictor = daal4py.gbt_classification_prediction(classes, "float", resultsToEvaluate="computeClassProbabilities")
-        return lambda: predictor.compute(job.test.X, model).probabilities[:, 1 if classes == 2 else slice(None)]
+        predictor = daal4py.gbt_classification_prediction(
+            classes, "float", resultsToEvaluate="computeClassProbabilities"
+        )
+        return lambda: predictor.compute(job.test.X, model).probabilities[
+            :, 1 if classes == 2 else slice(None)
+        ]
 
     return fit
 

@@ -38,7 +38,10 @@ def _run(program, environment=None, **values):
 def _start_up():
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"HORNBEAM_CACHE_DIR": cache}
-        turns = [[_run(TINY_JOB, environment, library=name, rows=200, columns=5)[0] for name in LIBRARIES] for _ in range(6)]
+        turns = [
+            [_run(TINY_JOB, environment, library=name, rows=200, columns=5)[0] for name in LIBRARIES]
+            for _ in range(6)
+        ]
     yield "First run: import, fit and predict, seconds", turns[0]
     yield "The same in a later process, seconds", [median(times) for times in zip(*turns[1:], strict=True)]
 

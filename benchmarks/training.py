@@ -42,7 +42,9 @@ def measure(make_job, libraries, threads, seconds):
                 print(f"{library} refuses this job: {refusal}", file=sys.stderr)
         if seed + 1 >= FEWEST_SPLITS and time.perf_counter() - started > seconds:
             break
-    return {library: (median(times[library]), mean(losses[library]), len(times[library])) for library in times}
+    return {
+        library: (median(times[library]), mean(losses[library]), len(times[library])) for library in times
+    }
 
 
 def report(title, workloads, libraries, threads, seconds):
@@ -53,11 +55,18 @@ def report(title, workloads, libraries, threads, seconds):
     ratios = []
     for name, make_job in workloads.items():
         results = measure(make_job, libraries, threads, seconds)
-        print(name, {library: f"{t:.3f} s, {loss:.5g}" for library, (t, loss, _) in results.items()}, file=sys.stderr)
+        print(
+            name,
+            {library: f"{t:.3f} s, {loss:.5g}" for library, (t, loss, _) in results.items()},
+            file=sys.stderr,
+        )
         own_time, own_loss, splits = results.pop("hornbeam")
         fastest = min(results, key=results.get)
         ratios.append((results["xgboost"][0] / own_time, results[fastest][0] / own_time))
         speed = f"{own_time:.3f} | {ratios[-1][0]:.1f} | {ratios[-1][1]:.1f} ({fastest})"
-        print(f"| {name} | {splits} | {speed} | {own_loss:.4g} | {own_loss / results['xgboost'][1] - 1:+.2%} |", flush=True)
+        print(
+            f"| {name} | {splits} | {speed} | {own_loss:.4g} | {own_loss / results['xgboost'][1] - 1:+.2%} |",
+            flush=True,
+        )
     means = " | ".join(f"{geometric_mean(column):.1f}" for column in zip(*ratios, strict=True))
     print(f"| Geometric mean | | | {means} | | |")

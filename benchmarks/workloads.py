@@ -34,7 +34,7 @@ class Part:
 
 @dataclass
 class Job:
-    """With `estimator`, the fit goes through the scikit-learn interface and scores the test set every round."""
+    """With `estimator`, the fit uses the scikit-learn interface and scores the test set every round."""
 
     train: Part
     test: Part
@@ -76,7 +76,7 @@ def _labels(task, X, random):
 
 
 def generated(rows, columns, seed, *, task="binary", messy=False, **params):
-    """`rows` to train on. In a messy table, columns are by turns normal, skewed, few-valued and partly blank."""
+    """`rows` to train on. Messy columns are by turns normal, skewed, few-valued and partly blank."""
     random, rows = np.random.default_rng(seed), rows * 5 // 4
     X = random.standard_normal((rows, columns), np.float32)
     if messy:
@@ -90,7 +90,9 @@ def generated(rows, columns, seed, *, task="binary", messy=False, **params):
 def one_hot(rows, variables, levels, seed, **params):
     random, rows = np.random.default_rng(seed), rows * 5 // 4
     chances = 1 / np.arange(1, levels + 1)
-    columns = random.choice(levels, (rows, variables), p=chances / chances.sum()) + levels * np.arange(variables)
+    columns = random.choice(levels, (rows, variables), p=chances / chances.sum()) + levels * np.arange(
+        variables
+    )
     parts = np.ones(columns.size, np.float32), columns.ravel(), np.arange(rows + 1) * variables
     X = scipy.sparse.csr_matrix(parts, shape=(rows, variables * levels))
     signal = X @ random.normal(size=X.shape[1])
@@ -145,4 +147,8 @@ def suites(folder):
         return {"core": core, "features": features}
     core |= {name: partial(real, folder, name, False) for name in ("higgs", "covertype", "mnist")}
     names = json.loads((folder / "index.json").read_text())
-    return {"core": core, "features": features, "real": {name: partial(real, folder, name, True) for name in names}}
+    return {
+        "core": core,
+        "features": features,
+        "real": {name: partial(real, folder, name, True) for name in names},
+    }

@@ -29,8 +29,16 @@ def classification(rows, seed):
 
 def second_and_first_order():
     """Test losses after 50 Newton rounds, and after 200 rounds that see only the gradient."""
-    X_train, X_test, y_train, y_test = train_test_split(*classification(3000, 4), test_size=0.3, random_state=4)
-    params = {"objective": "binary:logistic", "tree_method": "exact", "max_depth": 3, "eta": 0.1, "base_score": 0.5}
+    X_train, X_test, y_train, y_test = train_test_split(
+        *classification(3000, 4), test_size=0.3, random_state=4
+    )
+    params = {
+        "objective": "binary:logistic",
+        "tree_method": "exact",
+        "max_depth": 3,
+        "eta": 0.1,
+        "base_score": 0.5,
+    }
 
     def gradient_only(margins, data):
         return 1 / (1 + np.exp(-margins)) - data.get_label(), np.ones_like(margins)
@@ -48,21 +56,31 @@ def ways_with_blanks(seed=6):
     train, test = train_test_split(np.arange(len(y)), test_size=0.3, random_state=seed)
     drawn = np.column_stack([random.choice(column[~np.isnan(column)], len(y)) for column in X[train].T])
     losses = {}
-    for way, filling in {"learned direction": X, "mean": np.nanmean(X[train], axis=0), "random values": drawn}.items():
+    for way, filling in {
+        "learned direction": X,
+        "mean": np.nanmean(X[train], axis=0),
+        "random values": drawn,
+    }.items():
         filled = np.where(np.isnan(X), filling, X)
-        model = xgb.XGBClassifier(n_estimators=300, max_depth=4, learning_rate=0.1).fit(filled[train], y[train])
+        model = xgb.XGBClassifier(n_estimators=300, max_depth=4, learning_rate=0.1).fit(
+            filled[train], y[train]
+        )
         losses[way] = log_loss(y[test], model.predict_proba(filled[test]))
     return losses
 
 
 if __name__ == "__main__":
     for reg_lambda in (0, 1, 4, 12, 40):
-        print(f"λ = {reg_lambda}: residuals 3, 5, 4, 8 give the leaf {leaf_weight(*leaf([3, 5, 4, 8]), reg_lambda):.4f}")
+        weight = leaf_weight(*leaf([3, 5, 4, 8]), reg_lambda)
+        print(f"λ = {reg_lambda}: residuals 3, 5, 4, 8 give the leaf {weight:.4f}")
     for left, right, lambdas in (([-8, -6], [7, 9], (0, 1, 10)), ([3, 5], [4, 8], (0, 1))):
         for reg_lambda in lambdas:
-            print(f"λ = {reg_lambda}: parting {left} from {right} gains {split_gain(leaf(left), leaf(right), reg_lambda):.4f}")
+            gain = split_gain(leaf(left), leaf(right), reg_lambda)
+            print(f"λ = {reg_lambda}: parting {left} from {right} gains {gain:.4f}")
     print(f"Exact search, 40 trees: R² {exact_regression():.4f}")
-    print("Log loss: second order after 50 rounds {:.4f}, first order after 200 {:.4f}".format(*second_and_first_order()))
+    second, first = second_and_first_order()
+    print(f"Log loss: second order after 50 rounds {second:.4f}, first order after 200 {first:.4f}")
     seeds = [ways_with_blanks(seed) for seed in range(6, 12)]
     for way, loss in seeds[0].items():
-        print(f"Log loss with blanks, {way}: {loss:.4f}; over six seeds {np.mean([each[way] for each in seeds]):.4f}")
+        average = np.mean([losses[way] for losses in seeds])
+        print(f"Log loss with blanks, {way}: {loss:.4f}; over six seeds {average:.4f}")

@@ -13,7 +13,9 @@ def mixed_table(rows, seed=0, *, blanks=True, steps=20):
     X[:, 3:9] = np.eye(6)[random.integers(0, 6, rows)]
     X[:, 9] = X[:, 9].clip(min=steps)
     X[:, 10] = 7
-    signal = X[:, 0] / steps * X[:, 1] + X[:, 2] / steps + X[:, 3] - X[:, 5] + X[:, 9] / steps + np.sin(X[:, 11])
+    signal = (
+        X[:, 0] / steps * X[:, 1] + X[:, 2] / steps + X[:, 3] - X[:, 5] + X[:, 9] / steps + np.sin(X[:, 11])
+    )
     if blanks:
         X[random.random(rows) < 0.3, 2] = np.nan
         X[(signal > 2) & (random.random(rows) < 0.5), 12] = np.nan

@@ -44,7 +44,9 @@ def test_codes_are_what_a_search_of_the_cuts_gives(dtype, max_bin, order):
     for column in range(X.shape[1]):
         cuts = bins.cuts(column)[:-1]
         assert len(cuts) < max_bin
-        assert np.array_equal(cuts.searchsorted(X[:, column], "right"), cuts.searchsorted(decoded[:, column], "right"))
+        assert np.array_equal(
+            cuts.searchsorted(X[:, column], "right"), cuts.searchsorted(decoded[:, column], "right")
+        )
 
 
 def test_every_value_gets_a_bin_however_rare():
@@ -99,7 +101,9 @@ def _between_all(triples):
 
 
 def test_ordinary_thresholds_agree_with_rounding_to_float32():
-    cuts = np.concatenate([np.random.default_rng(4).normal(size=500), [0, 1, -1, 2, -0.5, 1e-45, 3e38]], dtype=np.float32)
+    cuts = np.concatenate(
+        [np.random.default_rng(4).normal(size=500), [0, 1, -1, 2, -0.5, 1e-45, 3e38]], dtype=np.float32
+    )
     ordinary = thresholds.from_float32(cuts)
     assert np.array_equal(thresholds.to_float32(ordinary), cuts)
     assert (ordinary.astype(np.float32) == cuts).all()

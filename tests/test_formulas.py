@@ -9,7 +9,12 @@ import hornbeam
 from hornbeam.formulas import leaf_weight, split_gain, structure_score
 
 example = SimpleNamespace(**runpy.run_path(Path(__file__).parents[1] / "examples" / "mathematics.py"))
-GAINS = [([-8, -6], [7, 9], 0, 112.5), ([-8, -6], [7, 9], 1, 74.9333), ([-8, -6], [7, 9], 10, 18.6905), ([3, 5], [4, 8], 0, 2.0)]
+GAINS = [
+    ([-8, -6], [7, 9], 0, 112.5),
+    ([-8, -6], [7, 9], 1, 74.9333),
+    ([-8, -6], [7, 9], 10, 18.6905),
+    ([3, 5], [4, 8], 0, 2.0),
+]
 
 
 def one_tree(left, right, **params):

@@ -4,8 +4,7 @@ import scipy.sparse
 from tables import mixed_table, trees_of
 
 import hornbeam
-from hornbeam.tree import grower
-from hornbeam.tree import approx, workspace
+from hornbeam.tree import approx, grower, workspace
 
 
 def fit(X, y, rounds=5, *, info=None, **params):
@@ -53,7 +52,9 @@ def test_a_tree_is_the_greedy_one(method, tail):
     hess[0] *= 1e7 if tail == "one huge hessian" else 1
     params = {"tree_method": method, "max_depth": 4, "learning_rate": 1, "base_score": 0}
     booster = hornbeam.train(params, hornbeam.DMatrix(X), 1, obj=lambda *_: (grad, hess))
-    expected = greedy_leaves(X, grad.astype(float), hess.astype(float), np.arange(len(y)), 4, np.empty(len(y)))
+    expected = greedy_leaves(
+        X, grad.astype(float), hess.astype(float), np.arange(len(y)), 4, np.empty(len(y))
+    )
     assert margins(booster, X) == pytest.approx(expected, rel=1e-6, abs=1e-7)
 
 
@@ -119,7 +120,9 @@ def test_a_split_can_part_blanks_from_all_values(method, present):
 def test_without_blanks_in_training_they_go_where_zero_goes():
     X, y = mixed_table(2_000, blanks=False)
     booster = fit(X, y)
-    assert np.array_equal(margins(booster, np.full_like(X[:1], np.nan)), margins(booster, np.zeros_like(X[:1])))
+    assert np.array_equal(
+        margins(booster, np.full_like(X[:1], np.nan)), margins(booster, np.zeros_like(X[:1]))
+    )
 
 
 def test_a_full_histogram_pool_changes_nothing(monkeypatch):
@@ -134,11 +137,16 @@ def test_min_child_samples_counts_rows_whatever_they_weigh(method):
     X, y = mixed_table(3_000)
     weights = np.random.default_rng(0).integers(1, 9, len(y))
     booster = fit(X, y, 3, info={"weight": weights}, min_child_samples=40, tree_method=method)
-    sizes = [np.unique(tree, return_counts=True)[1] for tree in booster.predict(hornbeam.DMatrix(X), pred_leaf=True).T]
+    sizes = [
+        np.unique(tree, return_counts=True)[1]
+        for tree in booster.predict(hornbeam.DMatrix(X), pred_leaf=True).T
+    ]
     assert 40 <= min(map(min, sizes)) < 45
 
 
-@pytest.mark.parametrize("params", [{}, {"tree_method": "exact"}, {"multi_strategy": "multi_output_tree"}], ids=str)
+@pytest.mark.parametrize(
+    "params", [{}, {"tree_method": "exact"}, {"multi_strategy": "multi_output_tree"}], ids=str
+)
 def test_monotone_constraints_hold_against_the_data(params):
     X, y = mixed_table(3_000, blanks=False)
     booster = fit(X, np.column_stack([y, -y]), 10, monotone_constraints={2: 1, 9: -1}, **params)
@@ -160,7 +168,9 @@ def test_each_tree_learns_from_its_share_of_rows():
 def test_gradient_based_sampling_is_unbiased_and_keeps_large_gradients():
     X, y = mixed_table(10_000)
     y[0], X[0, 20] = 500, 999
-    trees = trees_of(fit(X, y, 20, subsample=0.2, sampling_method="gradient_based", learning_rate=1e-6, max_depth=1))
+    trees = trees_of(
+        fit(X, y, 20, subsample=0.2, sampling_method="gradient_based", learning_rate=1e-6, max_depth=1)
+    )
     assert np.mean([tree["sum_hessian"][0] for tree in trees]) == pytest.approx(10_000, rel=0.02)
     assert all(tree["sum_hessian"].min() == 1 for tree in trees)
 
@@ -193,7 +203,9 @@ def test_columns_are_drawn_for_each_tree_level_and_node():
 def test_feature_weights_set_the_chances():
     X = np.random.default_rng(0).normal(size=(200, 4))
     info = {"feature_weights": [0, 1, 2, 5]}
-    trees = trees_of(fit(X, X.sum(axis=1), 4000, info=info, colsample_bytree=0.25, max_depth=1, learning_rate=1e-4))
+    trees = trees_of(
+        fit(X, X.sum(axis=1), 4000, info=info, colsample_bytree=0.25, max_depth=1, learning_rate=1e-4)
+    )
     shares = np.bincount([tree["split_indices"][0] for tree in trees]) / 4000
     assert shares == pytest.approx([0, 1 / 8, 2 / 8, 5 / 8], abs=0.025)
 
@@ -211,7 +223,9 @@ def test_approx_proposes_thresholds_where_the_hessians_are(page_rows, monkeypatc
 
 
 @pytest.mark.parametrize("method", ["hist", "exact", "approx"])
-@pytest.mark.parametrize("X", [np.ones((1, 1)), np.ones((50, 3)), np.full((50, 2), np.nan)], ids=["one row", "constant", "blank"])
+@pytest.mark.parametrize(
+    "X", [np.ones((1, 1)), np.ones((50, 3)), np.full((50, 2), np.nan)], ids=["one row", "constant", "blank"]
+)
 def test_a_table_with_nothing_to_split_gives_the_mean(method, X):
     y = np.arange(len(X)) + 1.0
     assert margins(fit(X, y, tree_method=method), X) == pytest.approx(np.full(len(X), y.mean()))

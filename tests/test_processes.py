@@ -20,7 +20,8 @@ import numpy as np
 from hornbeam.data.bins import make_bins
 from hornbeam.data.table import Dense
 from hornbeam.runtime.team import Team
-print(len(make_bins(Dense.of(np.arange(9.0)[:, None]), [], None, 256, Team(1)).cuts(0)), "numba" in sys.modules)
+bins = make_bins(Dense.of(np.arange(9.0)[:, None]), [], None, 256, Team(1))
+print(len(bins.cuts(0)), "numba" in sys.modules)
 """
 
 
@@ -55,7 +56,9 @@ def test_python_threads_train_at_once():
 
 def start(cache):
     environment = os.environ | {"HORNBEAM_CACHE_DIR": str(cache)}
-    return subprocess.Popen([sys.executable, "-c", SMALL_KERNELS], env=environment, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        [sys.executable, "-c", SMALL_KERNELS], env=environment, stdout=subprocess.PIPE, text=True
+    )
 
 
 def printed(process):
@@ -81,7 +84,11 @@ def test_nothing_need_be_writable(tmp_path):
     [
         ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, 2.5),
         ("0::/", {"cpu.max": "max 100000"}, np.inf),
-        ("3:cpu,cpuacct:/x", {"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 0.5),
+        (
+            "3:cpu,cpuacct:/x",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            0.5,
+        ),
     ],
 )
 def test_container_quotas_are_read(tmp_path, membership, files, quota):

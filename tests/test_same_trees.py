@@ -18,14 +18,21 @@ ROUNDS = 12
 
 def is_same_split(ours, theirs, own, other):
     if ours["split_type"][own] or theirs["split_type"][other]:
-        return levels_of(ours, own) == levels_of(theirs, other) and ours["split_indices"][own] == theirs["split_indices"][other]
+        return (
+            levels_of(ours, own) == levels_of(theirs, other)
+            and ours["split_indices"][own] == theirs["split_indices"][other]
+        )
     fields = ("split_indices", "split_conditions")
     return all(ours[field][own] == theirs[field][other] for field in fields)
 
 
 def levels_of(tree, node):
-    starts, sizes = (tree[f"categories_{name}"][tree["categories_nodes"] == node] for name in ("segments", "sizes"))
-    return [tree["categories"][start : start + size].tolist() for start, size in zip(starts, sizes, strict=True)]
+    starts, sizes = (
+        tree[f"categories_{name}"][tree["categories_nodes"] == node] for name in ("segments", "sizes")
+    )
+    return [
+        tree["categories"][start : start + size].tolist() for start, size in zip(starts, sizes, strict=True)
+    ]
 
 
 def count_splits(ours, theirs, own=0, other=0):
@@ -33,11 +40,20 @@ def count_splits(ours, theirs, own=0, other=0):
     assert ours["sum_hessian"][own] == pytest.approx(theirs["sum_hessian"][other], rel=1e-4)
     own_left, other_left = ours["left_children"][own], theirs["left_children"][other]
     if own_left < 0 and other_left < 0:
-        assert ours["split_conditions"][own] == pytest.approx(theirs["split_conditions"][other], rel=1e-4, abs=1e-6)
+        assert ours["split_conditions"][own] == pytest.approx(
+            theirs["split_conditions"][other], rel=1e-4, abs=1e-6
+        )
         return np.array([0, 0])
-    gains = [tree["loss_changes"][node] * (left >= 0) for tree, node, left in ((ours, own, own_left), (theirs, other, other_left))]
+    gains = [
+        tree["loss_changes"][node] * (left >= 0)
+        for tree, node, left in ((ours, own, own_left), (theirs, other, other_left))
+    ]
     # XGBoost rounds each of a gain's three terms to float32.
-    rounding = 2e-6 * np.sum(theirs["base_weights"].reshape(len(theirs["parents"]), -1)[other] ** 2) * theirs["sum_hessian"][other]
+    rounding = (
+        2e-6
+        * np.sum(theirs["base_weights"].reshape(len(theirs["parents"]), -1)[other] ** 2)
+        * theirs["sum_hessian"][other]
+    )
     assert gains[0] == pytest.approx(gains[1], rel=NEAR_TIE, abs=rounding + 2e-6)
     same_sides = np.isclose(ours["sum_hessian"][own_left], theirs["sum_hessian"][other_left], rtol=1e-4)
     if min(own_left, other_left) < 0 or not (same_sides and is_same_split(ours, theirs, own, other)):
@@ -54,7 +70,10 @@ def compare(X, y, params, **info):
     for _ in range(ROUNDS):
         own_data.set_base_margin(margins)
         other_data.set_base_margin(margins)
-        ours, theirs = hornbeam.train(params, own_data, 1), xgboost.train(params | {"nthread": 1}, other_data, 1)
+        ours, theirs = (
+            hornbeam.train(params, own_data, 1),
+            xgboost.train(params | {"nthread": 1}, other_data, 1),
+        )
         counts += sum(count_splits(*pair) for pair in zip(trees_of(ours), trees_of(theirs), strict=True))
         margins = theirs.predict(other_data, output_margin=True)
     print(f"{counts[1]} of {counts[0]} splits ({counts[1] / counts[0]:.2%}) differ as near-ties")

@@ -62,7 +62,7 @@ def split_gain(
     reg_alpha: float = 0.0,
     max_delta_step: float = 0.0,
 ) -> float:
-    """How much the structure score falls when one leaf becomes the `(grad, hess)` pairs `left` and `right`."""
+    """How much the structure score falls when one leaf becomes two, each a `(grad, hess)` pair."""
     whole = np.add(_sums(*left), _sums(*right))
     before, after = (
         structure_score(leaves, reg_lambda, leaf_penalty, reg_alpha=reg_alpha, max_delta_step=max_delta_step)

@@ -31,7 +31,7 @@ FEATURE = np.dtype(
 
 class Cuts(NamedTuple):
     features: Array  # FEATURE
-    edges: Array  # bin b holds the values from edge b up to edge b + 1; the last edge is NaN if none is high enough
+    edges: Array  # bin b runs from edge b up to edge b + 1; the last is NaN if no number is high enough
     least_values: Array  # beside each edge, the least value of its bin
 
 

@@ -104,7 +104,7 @@ def _place_in_blocks(counts: Array, folded: Array, group_of: Array) -> tuple[Arr
 def _link_bundles(
     groups: Array, storage: _Storage, bundles: Bundles, first_cells: Array
 ) -> tuple[Array, Array, int]:
-    """Give bundles their cells. Returns each byte column's first cell, the links, and the cells a group needs."""
+    """Give bundles their cells. Returns each byte column's first cell, the links, and the scratch size."""
     sources = storage.column_sources
     column_cells, links = first_cells[sources.clip(min=0)], [np.empty((0, 3), np.int64)]
     used, link_counts = groups["cells"].copy(), np.zeros(len(groups), np.int64)
@@ -178,7 +178,9 @@ def plan_layout(codes: Codes) -> tuple[Layout, Bundles]:
     layout = Layout(
         groups,
         blocks,
-        *by_lane,
+        by_lane[0],
+        by_lane[1],
+        by_lane[2],
         storage.group_of,
         storage.column_of,
         first_cells,

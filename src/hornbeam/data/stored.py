@@ -61,7 +61,7 @@ class StoredColumns:
         return out.reshape(-1), starts - starts[0]
 
     def sorted_with_rows(self, chunk: slice) -> tuple[Array, Array, Array]:
-        """Each column's values in ascending order with NaN last, where columns start, and each value's row."""
+        """Each column's values, ascending with NaN last, where columns start, and each value's row."""
         values, starts = self._copy(chunk)
         rows, offset = np.empty(len(values), np.int32), self.starts[chunk.start]
         for first, end in pairwise(starts.tolist()):

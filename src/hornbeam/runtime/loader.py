@@ -31,7 +31,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def machine_code(function: Callable[..., Any], record_type: RecordType) -> tuple[Any, int]:
-    """`function` compiled for one type of record: a Python callable that releases the GIL, and its address."""
+    """`function` compiled for one type of record: a callable that releases the GIL, and its address."""
     key = (function, record_type)
     if (found := _loaded.get(key)) is None:
         with _lock:
@@ -66,7 +66,7 @@ def _engine() -> Any:
 
 @cache
 def cache_folder() -> Path:
-    """Where kernels are kept. Any change to a source that uses the runtime, or to the processor gives another folder."""
+    """Where kernels are kept. Another processor, or a change to any kernel's source, gives another."""
     digest = hashlib.sha256(repr((processor(), llvmlite.__version__, BOUNDS_CHECKED)).encode())
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         if b"hornbeam.runtime" in (text := source.read_bytes()):

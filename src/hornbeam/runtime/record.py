@@ -5,7 +5,7 @@ import math
 import struct
 from collections.abc import Hashable
 from types import FunctionType
-from typing import Annotated, Any, NamedTuple, TypeAlias, dataclass_transform
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias, dataclass_transform
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -36,6 +36,8 @@ class Record:
     A field holds a number, a C-contiguous array, another record, a `Kernel`, a `Const` or a compiled
     function. In memory, an array is its address followed by its shape, and everything is 8 bytes wide.
     """
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)

@@ -16,7 +16,8 @@ import numpy as np
 from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, invoke, machine
 from hornbeam.runtime.loader import FAULT
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # Each thread has a row of the board to itself, and row 0 also holds what the team shares.
 QUEUE, DISMISSED = 0, 1  # a queue is (end << 32) + next

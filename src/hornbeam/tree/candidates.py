@@ -91,7 +91,7 @@ def leaf_score(rules: Rules, totals: Array, bounds: Array) -> float:
 def child_weights(
     rules: Rules, grad: Any, hess: Any, totals: Array, bounds: Array, output: int, sign: Any
 ) -> Any:
-    """The weights of both children, given the left one's sums, and whether they break the constraint `sign`."""
+    """The weights of both children, given the left one's sums, and whether they go against `sign`."""
     total_grad, total_hess = totals[2 * output], totals[2 * output + 1]
     left = leaf_weight(rules, grad, hess, bounds, output)
     right = leaf_weight(rules, total_grad - grad, total_hess - hess, bounds, output)
@@ -143,7 +143,7 @@ def _constrained_score(rules: Rules, row: Any, totals: Array, bounds: Array, sig
 def best_in_lanes(
     rules: Rules, nodes: Nodes, node: int, start: Any, step: int, count: int, signs: Any
 ) -> Any:
-    """Each lane's best score over `count` rows of candidates, and the first cell of the first row to reach it."""
+    """Each lane's best score over `count` rows of candidates, and the cell of the first row to reach it."""
     sums, cell, removed_cell, removed = start
     totals, bounds = nodes.totals[node], nodes.bounds[node]
     best, best_cell, cells = simd.splat(-math.inf, LANES), simd.splat(cell, LANES), simd.splat(cell, LANES)
@@ -160,7 +160,7 @@ def best_in_sequence(
 ) -> tuple[float, int]:
     """The best score among one feature's candidates, and its position.
 
-    `span` is their first position, their end, and whether the last of equals wins. Cells past the end are cleared.
+    `span` is their start, their end, and whether the last of equals wins. Cells past the end are cleared.
     """
     first, end, backwards = span
     for channel in range(len(sums)):

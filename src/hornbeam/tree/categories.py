@@ -57,7 +57,7 @@ def _ordering_weight(rules: Any, grad: Any, hess: Any) -> Any:
 
 @compiled
 def _make_keys(rules: Any, totals: Array, levels: Array, first_code: int, count: int, keys: Array) -> None:
-    """Keys that order as each level's float32 weight does, then as its code. Vectors project on the node's."""
+    """Keys that order levels by float32 weight, then by code. A vector is projected on the node's."""
     for code in range(first_code, first_code + count, LANES):
         weight = simd.splat(0.0, LANES)
         for channel in range(0, 2 * rules.width, 2):

@@ -149,7 +149,7 @@ def _record(job: Exact, best: Any, codes: Array, position: int, last: int) -> No
     elif position == last:
         best.threshold = between(below, below + (abs(below) + 1e-6), math.inf)
     else:
-        best.threshold = between(below, (np.float32(below) + np.float32(above)) / 2, above)
+        best.threshold = between(below, np.float64(np.float32(below) + np.float32(above)) / 2, above)
     best.code, best.listed = feature.has_missing - 1, 0
     if best.threshold > -math.inf:
         best.code += count_up_to(values, best.threshold)

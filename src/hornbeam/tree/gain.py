@@ -1,6 +1,6 @@
 """The closed forms that every tree method shares. docs/mathematics.md derives them.
 
-They take scalars, arrays, or in kernels vectors. `score` is XGBoost's: minus twice the structure score of one leaf.
+They take scalars, arrays or vectors. `score` is XGBoost's: minus twice the structure score of one leaf.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ from hornbeam.runtime import compiled, select
 
 
 def least_split_gain(params: Params) -> float:
-    """The least float32 gain, in units of `score`, that splits. `gamma` lets an equal gain pass; γ does not."""
+    """The least float32 gain in `score` that splits. `gamma` lets an equal gain pass; γ does not."""
     with np.errstate(over="ignore"):
         if params.leaf_penalty is None:
             return float(np.float32(params.gamma))

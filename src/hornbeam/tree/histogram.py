@@ -233,7 +233,7 @@ def summing_steps(
     pool: Pool,
     tree_features: Array | None,
 ) -> tuple[Kernel, Kernel | None]:
-    """The kernel that sums histograms, and the one to call after each tree's features are drawn, if they are."""
+    """The kernel that sums histograms, and one that narrows it to a tree's features, if those are drawn."""
     groups, threads = layout.groups, pool.first_kept // PASSING_SLOTS
     columns = groups["first_column"][:, None] + np.arange(2 * MOST_GROUP_COLUMNS)
     job = Summing(

@@ -1,4 +1,4 @@
-"""Finishing a tree: its weights, gains and covers from sums at full precision, and its effect on the margins."""
+"""Finishing a tree: weights, gains and covers from sums at full precision, and its effect on the margins."""
 
 from typing import Self
 

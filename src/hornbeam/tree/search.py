@@ -201,7 +201,7 @@ def make_pool(cells: int, nodes: Nodes, batch: int, threads: int, pool_bytes: in
 def search_step(
     layout: Any, nodes: Nodes, pool: Pool, batch: int, max_depth: int, team: Team, steps: tuple[Any, ...]
 ) -> Kernel:
-    """`steps` are the kernels that sum a histogram, narrow it to a tree's features, and scan it in two ways."""
+    """`steps` sum a histogram, narrow it to a tree's features, and scan it in two ways."""
     sum_histogram, narrow, scan_thresholds, scan_levels = steps
     kept, rows_per_cell = len(pool.sums) - pool.first_kept, layout.cells / max(layout.cost_per_row, 1)
     shares_rows = team.size > 1 and len(layout.groups) < 4 * team.size

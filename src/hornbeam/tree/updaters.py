@@ -18,7 +18,7 @@ def _levels(tree: Tree) -> list[Array]:
 
 
 def refresh(tree: Tree, leaves: Array, grad: Array, hess: Array, params: Params) -> Tree:
-    """The tree with its statistics, and its leaves if `refresh_leaf`, from gradients of shape (width, rows)."""
+    """The tree with new statistics, and leaves if `refresh_leaf`, from gradients of shape (width, rows)."""
     nodes, left = tree.nodes.copy(), tree.nodes["left"]
     sums = np.array([[np.bincount(leaves, output, len(nodes)) for output in kind] for kind in (grad, hess)]).T
     for splits in reversed(_levels(tree)):

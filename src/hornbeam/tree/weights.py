@@ -11,7 +11,7 @@ MOST_COPIES, MOST_MEAN_COPIES, FEW_ROWS = 2**12, 16, 2**16
 
 
 class RowWeights(Record):
-    """A gradient is scaled, then rounded, then counted `copies` times: a weight of 3 is exactly three rows."""
+    """A gradient is scaled, then rounded, then counted `copies` times: a weight of 3 is three rows."""
 
     scales: Array  # float64, or empty for all 1
     copies: Array  # uint16, or empty for all 1. A row with none is left out

@@ -16,7 +16,7 @@ from hornbeam.runtime.loader import BOUNDS_CHECKED, FAULT
 
 
 def _on_item(result_type: Any, span: Any, operand_count: int, operation: Any, *, count: int = 1) -> Any:
-    """The signature and code of `intrinsic(span, index, *operands)`, from `operation` on the item's address."""
+    """The signature and code of `intrinsic(span, index, *operands)`, from `operation` on an address."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer = pointer_to(context, builder, span, arguments[0], [arguments[1]], count)

@@ -213,7 +213,7 @@ def load(_: Any, span: Any, index: Any, lanes: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(
-            _vector_pointer(context, builder, span, *arguments[:2], lanes.literal_value), align=1
+            _vector_pointer(context, builder, span, arguments[0], arguments[1], lanes.literal_value), align=1
         )
 
     return Vector(span.dtype, lanes.literal_value)(span, types.int64, lanes), emit
@@ -221,7 +221,7 @@ def load(_: Any, span: Any, index: Any, lanes: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def gather(_: Any, span: Any, indices: Any, first: Any, lanes: Any) -> Any:
-    """`span[indices[first : first + lanes]]`, by plain loads: gather instructions are slower on many processors."""
+    """`span[indices[first : first + lanes]]`, by plain loads, which often beat a gather instruction."""
     vector = Vector(span.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -243,7 +243,9 @@ def store(_: Any, span: Any, index: Any, vector: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(
-            arguments[2], _vector_pointer(context, builder, span, *arguments[:2], vector.lanes), align=1
+            arguments[2],
+            _vector_pointer(context, builder, span, arguments[0], arguments[1], vector.lanes),
+            align=1,
         )
 
     return types.void(span, types.int64, Vector(span.dtype, vector.lanes)), emit
@@ -366,7 +368,10 @@ def deinterleave(_: Any, vector: Any) -> Any:
     halves = types.UniTuple(Vector(vector.dtype, vector.lanes // 2), 2)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        parts = [_shuffle(builder, *arguments * 2, list(range(first, vector.lanes, 2))) for first in (0, 1)]
+        parts = [
+            _shuffle(builder, arguments[0], arguments[0], list(range(first, vector.lanes, 2)))
+            for first in (0, 1)
+        ]
         return context.make_tuple(builder, halves, parts)
 
     return halves(vector), emit
@@ -377,9 +382,8 @@ def interleave(_: Any, even: Any, odd: Any) -> Any:
     """A vector twice as long that takes its lanes from each in turn."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _shuffle(
-            builder, *arguments, [lane // 2 + lane % 2 * even.lanes for lane in range(2 * even.lanes)]
-        )
+        lanes = [lane // 2 + lane % 2 * even.lanes for lane in range(2 * even.lanes)]
+        return _shuffle(builder, arguments[0], arguments[1], lanes)
 
     return Vector(even.dtype, 2 * even.lanes)(even, even), emit
 
