@@ -21,10 +21,13 @@ from hornbeam import HornbeamError
 xgboost = pytest.importorskip("xgboost")
 
 SMALL = {"n_estimators": 4, "max_depth": 2, "min_child_weight": 3}
+WHOLE = {"n_estimators": 5, "subsample": 1.0}  # a weighted row is drawn as one, unlike its copies
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@parametrize_with_checks([xgb.XGBRegressor(), xgb.XGBClassifier()])
+@parametrize_with_checks(
+    [xgb.XGBRegressor(), xgb.XGBClassifier(), xgb.XGBRFRegressor(**WHOLE), xgb.XGBRFClassifier(**WHOLE)]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

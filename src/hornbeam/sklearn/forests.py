@@ -9,7 +9,6 @@ from hornbeam.sklearn.estimator import XGBModel, XGBRegressor
 from hornbeam.sklearn.settings import with_full_signature
 
 
-@with_full_signature
 class _OneRound(XGBModel):
     def __init__(
         self,
@@ -47,9 +46,17 @@ class _OneRound(XGBModel):
         self.n_estimators, self.num_parallel_tree = params.num_parallel_tree, None
 
 
+@with_full_signature
 class XGBRFRegressor(_OneRound, XGBRegressor):
     """A random forest of `n_estimators` trees, for regression."""
 
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
 
+
+@with_full_signature
 class XGBRFClassifier(_OneRound, XGBClassifier):
     """A random forest of `n_estimators` trees for each output, for classification."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
