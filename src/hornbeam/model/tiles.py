@@ -22,10 +22,10 @@ from hornbeam.model.requests import (
     run_rows,
     threads_for,
 )
-from hornbeam.runtime import Array, Kernel, Record, compiled, invoke, machine, select, simd
+from hornbeam.runtime import Array, Const, Kernel, Record, compiled, invoke, machine, select, simd
 
 SPLITS_WORTH_A_HOP = 40
-GROUP = 8
+LEAVES_AT_ONCE = 8
 NODES_IN_CACHE = 2048  # trees meet the tiles of a block in batches of about this size
 BLOCK_BYTES, BLOCK_TILES = 2**17, 16
 EVERY_BYTE, TILE_WORDS = 0x01010101, TILE // 4
@@ -45,6 +45,7 @@ class Tiled(Record):
     like_margins: Array
     test: Any
     hop: Any
+    group: Const  # rows that hop together: as many as stay in registers
 
 
 @compiled
@@ -70,7 +71,8 @@ def _no_test(tests: Array, tile: Array) -> Any:
 @compiled
 def _hop(lane: int, nodes: Array, hops: Array, ranks: Array, sets: Array) -> None:
     hop = hops[nodes[lane]]
-    nodes[lane] = (hop.jump + ranks[hop.offset + lane]) >> 8
+    # The mask changes nothing, but lets a 32-bit addition read the jump straight from memory.
+    nodes[lane] = ((hop.jump + ranks[hop.offset + lane]) & 0xFFFFFFFF) >> 8
 
 
 @compiled
@@ -87,20 +89,25 @@ def _copy(lane: int, target: Array, source: Array) -> None:
 @compiled
 def _hop_down(job: Tiled, tree: int, tile: Array, leaves: Array, count: int) -> None:
     hops, levels = job.hops[job.flat.extents[tree].root :], job.hop_counts[tree]
-    nodes = machine.on_stack(np.int64, GROUP)
-    for row in range(0, count, GROUP):
-        machine.unrolled(_copy, GROUP, GROUP, (nodes, leaves[row:]))
+    nodes = machine.on_stack(np.int64, job.group)
+    for start in range(0, count, job.group):
+        row = min(start, TILE - job.group)  # rows that hop twice stay at their leaves
+        machine.unrolled(_copy, job.group, job.group, (nodes, leaves[row:]))
         for _ in range(levels):
-            machine.unrolled(job.hop, GROUP, GROUP, (nodes, hops, tile[row:], job.flat.sets))
-        machine.unrolled(_copy, GROUP, GROUP, (leaves[row:], nodes))
+            machine.unrolled(job.hop, job.group, job.group, (nodes, hops, tile[row:], job.flat.sets))
+        machine.unrolled(_copy, job.group, job.group, (leaves[row:], nodes))
 
 
 @compiled
 def _add_leaves(values: Array, leaves: Array, margins: Array, count: int) -> None:
     row = 0
-    while row + GROUP <= count:
-        simd.store(margins, row, simd.load(margins, row, GROUP) + simd.gather(values, leaves, row, GROUP))
-        row += GROUP
+    while row + LEAVES_AT_ONCE <= count:
+        simd.store(
+            margins,
+            row,
+            simd.load(margins, row, LEAVES_AT_ONCE) + simd.gather(values, leaves, row, LEAVES_AT_ONCE),
+        )
+        row += LEAVES_AT_ONCE
     while row < count:
         margins[row] += values[leaves[row]]
         row += 1
@@ -180,10 +187,10 @@ class TiledTrees:
             levels, hops, ways = (
                 np.zeros_like(depths),
                 _set_hops(flat, offsets, cuts, left),
-                (_no_test, _set_hop),
+                (_no_test, _set_hop, 8),
             )
         else:
-            levels, ways = _tested_levels(tree_of[splits], level, left[splits], depths), (_test, _hop)
+            levels, ways = _tested_levels(tree_of[splits], level, left[splits], depths), (_test, _hop, 10)
             hops = _table(HOP, offsets, (left << 8) + 255 - cuts)
         tested = splits[level < levels[tree_of[splits]]]
         as_bytes = ((cuts[tested] + 1) & 255, tested - roots[tree_of[tested]], left[tested] + 1)
