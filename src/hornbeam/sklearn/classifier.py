@@ -63,10 +63,14 @@ class XGBClassifier(ClassifierMixin, XGBModel):
     def _predictions(self, margins: Array, output_margin: bool) -> Array:
         if output_margin:
             return super()._predictions(margins, True)
-        chances, classes = self._Booster._chances(margins), self.classes_
-        if self._Booster._model.params.num_class > 1:
-            return classes.take(chances.argmax(axis=1), mode="clip")
-        return classes.take((chances[:, 0] if chances.shape[1] == 1 else chances) > 0.5, mode="clip")
+        booster = self._Booster
+        params = booster._model.params
+        if params.num_class > 1:
+            codes = margins.argmax(axis=1)
+        else:
+            above = margins > 0 if params.objective.startswith("binary:") else booster._chances(margins) > 0.5
+            codes = above[:, 0] if above.shape[1] == 1 else above
+        return _classes_of_model(booster).take(codes, mode="clip")  # a lone class has only the code 0
 
     def predict_proba(
         self,
@@ -78,7 +82,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         """A column for each of `classes_`, or with several labels a row, for each label."""
         margins = self._margins(X, validate_features, base_margin, iteration_range)
         chances = self._Booster._chances(margins)
-        if len(self.classes_) == 1:
+        if len(_classes_of_model(self._Booster)) == 1:
             return np.ones((len(chances), 1), np.float32)
         return np.concatenate((1 - chances, chances), axis=1) if chances.shape[1] == 1 else chances
 

@@ -70,7 +70,7 @@ def codes_of(labels: Array, classes: Array) -> Array:
         )
         unknown = codes < 0
     _refuse_any(unknown, labels, f"The model's classes are {np.array2string(classes, threshold=20)}")
-    return codes
+    return codes.astype(np.min_scalar_type(len(classes)))
 
 
 def class_weights(class_weight: Any, classes: Array, codes: Array, row_weights: Array | None) -> Array:
