@@ -66,7 +66,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         booster = self._Booster
         params = booster._model.params
         if params.num_class > 1:
-            codes = margins.argmax(axis=1)
+            codes: Array = margins.argmax(axis=1)
         else:
             above = margins > 0 if params.objective.startswith("binary:") else booster._chances(margins) > 0.5
             codes = above[:, 0] if above.shape[1] == 1 else above

@@ -38,7 +38,7 @@ def evaluation_rows(eval_set: Sequence[Any] | None, **lists: Sequence[Any] | Non
 
 def check_width(X: Any, estimator: str, columns: int) -> None:
     """Refuse an array of another width in the words that scikit-learn uses."""
-    shape = getattr(X, "shape", ())
+    shape: Any = getattr(X, "shape", ())
     if len(shape) == 2 and shape[1] != columns and not hasattr(X, "columns"):
         raise HornbeamError(
             f"X has {shape[1]} features, but {estimator} is expecting {columns} features as input."
