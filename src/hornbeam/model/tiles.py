@@ -195,8 +195,8 @@ class TiledTrees:
         tested = splits[level < levels[tree_of[splits]]]
         as_bytes = ((cuts[tested] + 1) & 255, tested - roots[tree_of[tested]], left[tested] + 1)
         tests = _table(TEST, offsets[tested], *(each.astype(np.uint32) * EVERY_BYTE for each in as_bytes))
-        likes = ranking.like_ranks, np.empty((0, 0))
-        job = Tiled(flat, tests, np.searchsorted(tested, roots), hops, depths - levels, *likes, *ways)
+        starts, like_margins = np.searchsorted(tested, roots), np.empty((0, 0))
+        job = Tiled(flat, tests, starts, hops, depths - levels, ranking.like_ranks, like_margins, *ways)
         self._kernel, self._ranking = Kernel(_add_block, job), ranking
         self._tree_cost = 0.4 + (0.015 * len(tests) + 0.5 * job.hop_counts.sum().item()) / max(1, len(depths))
 
