@@ -44,7 +44,7 @@ def _like_xgboost(module, job, threads):
         estimator.fit(train.X, train.y, eval_set=[(test.X, test.y)], verbose=False, **queries)
         return lambda: _predictions(estimator, test.X)
 
-    options = {"copy": False} if module == "hessboost" else {"nthread": threads}
+    options = {} if module == "hessboost" else {"nthread": threads}
     prefix = "Hessboost" if module == "hessboost" else "XGB"
     kind = getattr(import_module(f"{module}.sklearn"), prefix + _estimator_kind(job))
     return fit_estimator if job.estimator else fit_natively

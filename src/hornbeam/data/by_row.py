@@ -86,7 +86,9 @@ def _fill_lists(codes: Codes, layout: Layout, starts: Array, cells: Array) -> Ar
 
 def arrange_by_row(codes: Codes, layout: Layout, joint_codes: Array, team: Team) -> Rows:
     groups = layout.groups[layout.groups["columns"] > 0]
-    bytes_ = aligned(int((groups["offset"] + groups["row_bytes"] * codes.rows).max(initial=0)), np.uint8)
+    bytes_ = aligned(
+        int((groups["offset"] + groups["row_bytes"] * codes.rows).max(initial=0)), np.uint8, zeroed=True
+    )
     _interleave_bytes(codes, layout, joint_codes, bytes_, team)
     starts = np.empty((len(layout.groups) - len(groups), codes.rows + 1), np.int64)
     return Rows(bytes_, starts, _fill_lists(codes, layout, starts, np.empty(0, np.int32)))

@@ -6,17 +6,18 @@ codes are stored together, row by row: either as one byte for each feature or bu
 cells that a row adds to, which leaves common codes out.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hornbeam.data.bundles import Bundles, find_bundles
 from hornbeam.data.codes import BYTES, ENTRIES, Codes
 from hornbeam.data.cuts import BYTE_CODES
-from hornbeam.runtime import Array, Record
+from hornbeam.runtime import Array, Record, compiled
 
 LANES = 8
 MOST_GROUP_COLUMNS = 32  # half a cache line of each row
+COLUMN_BLOCK_CELLS = LANES * (BYTE_CODES + 17)  # padded, so that blocks do not compete for cache sets
 CACHED_ROWS = 2**14  # with fewer rows, narrow groups are better: their histograms stay in the nearest cache
 
 # Costs, in units of adding one byte column.
@@ -35,24 +36,26 @@ GROUP = np.dtype(
     ]
 )
 BLOCK = np.dtype(
-    [(name, np.int64) for name in ("first", "end", "leaves_out_common", "has_missing", "ordered")]
+    [
+        (name, np.int64)
+        for name in ("first", "end", "in_scratch", "leaves_out_common", "has_missing", "ordered")
+    ]
 )
 
 
 class Layout(Record):
-    """Cells are numbered within their group. A group's joint codes are summed in cells after its own."""
+    """Cells are numbered within their group. While being summed, a block lies at `in_scratch` instead."""
 
     groups: Array  # GROUP
     blocks: Array  # BLOCK
     lane_features: Array  # for each lane of each block; -1 if unused
     lane_has_missing: Array
-    lane_common_rows: Array  # the first cell of the row that has the lane's common code
+    lane_common_codes: Array
     group_of: Array  # for each feature; -1 if it cannot split
     column_of: Array  # its byte column, or -1
     first_cells: Array  # the cell of its code 0
     cell_steps: Array  # the distance between its codes' cells
-    column_cells: Array  # for each byte column, the cell of code 0
-    column_sources: Array  # its feature, or ~bundle
+    column_sources: Array  # for each byte column, its feature, or ~bundle
     links: Array  # (links, 3): a joint code's cell, its parent's cell and its member's cell; children first
     cells: int
     scratch_cells: int
@@ -92,41 +95,40 @@ def _choose_storage(codes: Codes, counts: Array, bundles: Bundles) -> _Storage:
     return _Storage(group_of, column_of, sources, column_groups, cost)
 
 
-def _place_in_blocks(counts: Array, folded: Array, group_of: Array) -> tuple[Array, Array, Array]:
-    """The features that can split, in lane order, with each one's block and lane."""
-    order = np.lexsort((-counts, folded, group_of))
-    order = order[group_of[order] >= 0]
-    groups = group_of[order]
-    lanes = np.where(folded[order], 0, (np.arange(len(order)) - np.searchsorted(groups, groups)) % LANES)
+@compiled
+def column_cell(column: Any) -> Any:
+    """The scratch cell of code 0 of a group's byte column. Being fixed, it costs the hot loop no load."""
+    return (column >> 3) * COLUMN_BLOCK_CELLS + (column & 7)
+
+
+def _place_in_blocks(counts: Array, folded: Array, runs: Array) -> tuple[Array, Array, Array]:
+    """The features that can split, in lane order, with each one's block and lane. Runs share no block."""
+    order = np.lexsort((-counts, folded, runs))
+    order = order[runs[order] >= 0]
+    places = np.arange(len(order)) - np.searchsorted(runs[order], runs[order])
+    lanes = np.where(folded[order], 0, places % LANES)
     return order, np.cumsum(lanes == 0) - 1, lanes
 
 
-def _link_bundles(
-    groups: Array, storage: _Storage, bundles: Bundles, first_cells: Array
-) -> tuple[Array, Array, int]:
-    """Give bundles their cells. Returns each byte column's first cell, the links, and the scratch size."""
-    sources = storage.column_sources
-    column_cells, links = first_cells[sources.clip(min=0)], [np.empty((0, 3), np.int64)]
-    used, link_counts = groups["cells"].copy(), np.zeros(len(groups), np.int64)
-    for column in np.flatnonzero(sources < 0).tolist():
-        group, size = storage.column_groups[column], bundles.sizes[~sources[column]]
-        lane = (column - groups["first_column"][group]) % LANES
-        first = (
-            groups["cells"][group]
-            + (column - groups["first_column"][group]) // LANES * LANES * BYTE_CODES
-            + lane
+def _link_bundles(groups: Array, storage: _Storage, bundles: Bundles, scratch_cells: Array) -> Array:
+    links, counts = [np.empty((0, 3), np.int64)], np.zeros(len(groups), np.int64)
+    for column in np.flatnonzero(storage.column_sources < 0).tolist():
+        group, bundle = storage.column_groups[column], ~storage.column_sources[column]
+        trie, first = (
+            bundles.tries[bundle, : bundles.sizes[bundle]],
+            column_cell(column - groups["first_column"][group]),
         )
-        trie = bundles.tries[~sources[column], :size]
-        members = first_cells[trie["feature"]] + LANES * trie["code"]
+        members = scratch_cells[trie["feature"]] + LANES * trie["code"]
         members[0] = first  # the root has no member, and is linked to itself so that it is cleared too
         links.append(
-            np.column_stack([first + LANES * np.arange(size), first + LANES * trie["parent"], members])[::-1]
+            np.column_stack([first + LANES * np.arange(len(trie)), first + LANES * trie["parent"], members])[
+                ::-1
+            ]
         )
-        column_cells[column], used[group] = first, first + LANES * BYTE_CODES
-        link_counts[group] += size
-    groups["end_link"] = np.cumsum(link_counts)
-    groups["first_link"] = groups["end_link"] - link_counts
-    return column_cells.astype(np.int32), np.concatenate(links).astype(np.int32), int(used.max(initial=0))
+        counts[group] += len(trie)
+    groups["end_link"] = np.cumsum(counts)
+    groups["first_link"] = groups["end_link"] - counts
+    return np.concatenate(links).astype(np.int32)
 
 
 def _describe_groups(storage: _Storage, block_groups: Array, block_cells: Array, rows: int) -> Array:
@@ -138,12 +140,22 @@ def _describe_groups(storage: _Storage, block_groups: Array, block_cells: Array,
     groups["cells"] = cell_starts[groups["end_block"]] - groups["first_cell"]
     groups["first_column"] = np.searchsorted(storage.column_groups, numbers)
     groups["columns"] = columns = np.bincount(storage.column_groups, minlength=len(groups))
-    groups["row_bytes"] = np.where(
-        columns, 1 << np.frexp(columns - 1)[1], 0
-    )  # so that no row straddles lines
+    # A power of two, so that no row straddles two cache lines.
+    groups["row_bytes"] = np.where(columns, np.maximum(4, 1 << np.frexp(columns - 1)[1]), 0)
     sizes = -(-groups["row_bytes"] * rows // 64) * 64
     groups["offset"] = np.where(columns, np.cumsum(sizes) - sizes, np.cumsum(columns == 0) - 1)
     return groups
+
+
+def _describe_blocks(groups: Array, own_column: Array, block_cells: Array) -> Array:
+    blocks = np.zeros(len(block_cells), BLOCK)
+    group = groups.repeat(groups["end_block"] - groups["first_block"])
+    blocks["end"] = np.cumsum(block_cells) - group["first_cell"]
+    blocks["first"] = blocks["end"] - block_cells
+    after_columns = -(-group["columns"] // LANES) * COLUMN_BLOCK_CELLS + blocks["first"]
+    in_columns = (np.arange(len(blocks)) - group["first_block"]) * COLUMN_BLOCK_CELLS
+    blocks["in_scratch"] = np.where(own_column, in_columns, after_columns)
+    return blocks
 
 
 def plan_layout(codes: Codes) -> tuple[Layout, Bundles]:
@@ -152,44 +164,42 @@ def plan_layout(codes: Codes) -> tuple[Layout, Bundles]:
     mostly_sparse = np.count_nonzero(features["other_share"] < 1 / LISTED_CELL_COST) > 2 * MOST_GROUP_COLUMNS
     bundles = find_bundles(codes, 1 / LISTED_CELL_COST if mostly_sparse or ENTRIES in codes.forms else 0)
     storage = _choose_storage(codes, counts, bundles)
+    own_column = (storage.column_of >= 0) & (bundles.bundle_of < 0)
     # Levels have no order to scan in, so a feature with many of them spreads over all lanes of a block.
     folded = (features["categorical"] == 1) & (counts > BYTE_CODES) & (codes.forms != ENTRIES)
-    order, block_of, lanes = _place_in_blocks(counts, folded, storage.group_of)
+    order, block_of, lanes = _place_in_blocks(counts, folded, 2 * storage.group_of + ~own_column)
     tallest = order[lanes == 0]
     block_cells = LANES * np.where(folded[tallest], -(-counts[tallest] // LANES), counts[tallest])
     groups = _describe_groups(storage, storage.group_of[tallest], block_cells, codes.rows)
-
-    blocks = np.zeros(len(tallest), BLOCK)
-    blocks["end"] = np.cumsum(block_cells) - groups["first_cell"][storage.group_of[tallest]]
-    blocks["first"] = blocks["end"] - block_cells
-    spelt_out = folded | ((storage.column_of >= 0) & (bundles.bundle_of < 0))
-    blocks["leaves_out_common"][block_of[~spelt_out[order]]] = 1
+    blocks = _describe_blocks(groups, own_column[tallest], block_cells)
+    blocks["leaves_out_common"] = ~(own_column | folded)[tallest]
     blocks["has_missing"][block_of[features["learns_missing"][order] == 1]] = 1
     blocks["ordered"][block_of[features["categorical"][order] == 0]] = 1
 
-    by_lane = np.zeros((3, len(blocks) * LANES), np.int64)
-    by_lane[0], by_lane[2] = -1, np.repeat(blocks["first"], LANES)
-    slots = block_of * LANES + lanes
-    by_lane[0, slots], by_lane[1, slots] = order, features["has_missing"][order]
-    by_lane[2, slots] += LANES * features["common_code"][order]
-    first_cells = np.zeros(len(features), np.int64)
-    first_cells[order] = blocks["first"][block_of] + lanes
-    column_cells, links, scratch_cells = _link_bundles(groups, storage, bundles, first_cells)
+    def by_lane(values: Array, unused: int) -> Array:
+        table = np.full((len(blocks), LANES), unused)
+        table[block_of, lanes] = values[order]
+        return table.reshape(-1)
+
+    first_cells, scratch_cells = np.zeros((2, len(features)), np.int64)
+    first_cells[order], scratch_cells[order] = (
+        blocks["first"][block_of] + lanes,
+        blocks["in_scratch"][block_of] + lanes,
+    )
     layout = Layout(
         groups,
         blocks,
-        by_lane[0],
-        by_lane[1],
-        by_lane[2],
+        by_lane(np.arange(len(features)), -1),
+        by_lane(features["has_missing"], 0),
+        by_lane(features["common_code"], 0),
         storage.group_of,
         storage.column_of,
         first_cells,
         np.where(folded, 1, LANES),
-        column_cells,
         storage.column_sources,
-        links,
+        _link_bundles(groups, storage, bundles, scratch_cells),
         int(block_cells.sum()),
-        scratch_cells,
+        int((blocks["in_scratch"] + block_cells).max(initial=column_cell(MOST_GROUP_COLUMNS))),
         storage.cost_per_row,
     )
     return layout, bundles

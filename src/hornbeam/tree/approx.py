@@ -93,10 +93,10 @@ def _propose(job: Proposal, task: int, thread: int) -> None:
         code_of[firsts[index] if index < count else end : end] = index + has_missing
         job.edges[feature.first_edge + index + 1] = job.rank_edges[ranked.first_edge + end - has_missing]
     feature.common_code = code_of[ranked.common_code]
-    first_cell, group = job.layout.first_cells[column], job.layout.groups[job.layout.group_of[column]]
+    group = job.layout.groups[job.layout.group_of[column]]
     for lane in range(group.first_block * LANES, group.end_block * LANES):
         if job.layout.lane_features[lane] == column:
-            job.layout.lane_common_rows[lane] = first_cell - lane % LANES + LANES * feature.common_code
+            job.layout.lane_common_codes[lane] = feature.common_code
     if codes.forms[column] == ENTRIES:
         first, end = codes.entry_starts[column], codes.entry_starts[column + 1]
         _translate(job.ranks.entry_codes[first:end], code_of, codes.entry_codes[first:end])

@@ -5,19 +5,19 @@ Every float is a whole number of units, so float sums are exact too. A histogram
 the sum over its code and all lower ones, which is what a split there would send left.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from hornbeam.data.by_row import Rows
-from hornbeam.data.layout import LANES, MOST_GROUP_COLUMNS, Layout
+from hornbeam.data.layout import LANES, MOST_GROUP_COLUMNS, Layout, column_cell
 from hornbeam.runtime import Array, Const, Kernel, Record, aligned, compiled, machine, select, simd
 from hornbeam.tree.nodes import Nodes, rows_of
-from hornbeam.tree.rounding import PASSES, Words, halves
+from hornbeam.tree.rounding import PASSES, Words
 from hornbeam.tree.weights import RowWeights
 
 ROWS_AHEAD = 24
+MOST_GROUP_QUADS = MOST_GROUP_COLUMNS // 4
 PASSING_SLOTS = 2  # for each thread
 
 
@@ -43,52 +43,59 @@ class Summing(Record):
     pool: Pool
     scratch: Array  # (threads, cells) zeros, between uses
     copies: Array  # empty unless some row counts more than once
-    column_counts: Array  # for each group, how many of its byte columns this tree uses,
-    column_plans: Array  # and what `add_column` needs to know of them
-    add_column: Callable[..., None]
+    tree_columns: Array  # for each group, a bit for each byte column that this tree may split on
     has_lists: Const
 
 
 @compiled
-def add_any_column(column: int, scratch: Array, codes: Array, first_cells: Array, word: int) -> None:
-    scratch[first_cells[column] + LANES * codes[column]] += word
+def _add_codes(scratch: Array, first_column: int, codes: int, count: int, word: int) -> None:
+    machine.unrolled(_add_code, count, 4, (scratch, first_column, codes, word))
 
 
 @compiled
-def add_chosen_column(index: int, scratch: Array, codes: Array, plans: Array, word: int) -> None:
-    scratch[plans[index] + LANES * codes[plans[MOST_GROUP_COLUMNS + index]]] += word
+def _add_code(byte: int, scratch: Array, first_column: int, codes: int, word: int) -> None:
+    scratch[column_cell(first_column) + byte + LANES * (codes >> 8 * byte & 0xFF)] += word
 
 
 @compiled
-def _add_bytes(job: Summing, group_number: int, rows: Array, words: Array, scratch: Array) -> int:
-    group, plans, columns = (
-        job.layout.groups[group_number],
-        job.column_plans[group_number],
-        job.column_counts[group_number],
-    )
-    codes, row_bytes, total = job.rows.bytes_[group.offset :], group.row_bytes, 0
+def _add_four_codes(quad: int, scratch: Array, quads: Array, word: int) -> None:
+    _add_codes(scratch, 4 * quad, quads[quad], 4, word)
+
+
+@compiled
+def _add_row(scratch: Array, codes: Array, columns: int, word: int) -> None:
+    """Loads and stores limit this loop, so codes are loaded four at once. An odd count spills into a spare lane."""
+    quads, whole = simd.reinterpret(codes, np.uint32), (columns + 1) >> 2
+    machine.unrolled(_add_four_codes, whole, MOST_GROUP_QUADS, (scratch, quads, word))
+    if (columns + 1) & 2:
+        _add_codes(scratch, 4 * whole, quads[whole], 2, word)
+
+
+@compiled
+def _add_chosen(scratch: Array, codes: Array, chosen: int, word: int) -> None:
+    while chosen:
+        column = machine.lowest_bit(chosen)
+        scratch[column_cell(column) + LANES * codes[column]] += word
+        chosen &= chosen - 1
+
+
+@compiled
+def _add_bytes(
+    add_row: Any, columns: int, codes: Array, row_bytes: int, rows: Array, words: Array, scratch: Array
+) -> int:
+    total = 0
     for index in range(len(rows)):
-        ahead = rows[min(index + ROWS_AHEAD, len(rows) - 1)]
+        ahead, row = rows[min(index + ROWS_AHEAD, len(rows) - 1)], rows[index]
         machine.prefetch(codes, ahead * row_bytes)
         machine.prefetch(words, ahead)
-        word = words[rows[index]]
-        total += word
-        machine.unrolled(
-            job.add_column,
-            columns,
-            MOST_GROUP_COLUMNS,
-            (scratch, codes[rows[index] * row_bytes :], plans, word),
-        )
+        total += words[row]
+        add_row(scratch, codes[row * row_bytes :], columns, words[row])
     return total
 
 
 @compiled
-def _add_lists(job: Summing, group_number: int, rows: Array, words: Array, scratch: Array) -> int:
-    starts, cells, total = (
-        job.rows.list_starts[job.layout.groups[group_number].offset],
-        job.rows.listed_cells,
-        0,
-    )
+def _add_lists(starts: Array, cells: Array, rows: Array, words: Array, scratch: Array) -> int:
+    total = 0
     for index in range(len(rows)):
         ahead = rows[min(index + ROWS_AHEAD, len(rows) - 1)]
         machine.prefetch(starts, ahead)
@@ -120,36 +127,56 @@ def _unfold_bundles(links: Array, scratch: Array) -> None:
 
 
 @compiled
-def _drain(
-    layout: Layout,
-    group: Any,
-    scratch: Array,
-    total: int,
-    this: Any,
-    grads: Array,
-    hessians: Array,
-    adds: bool,
-) -> None:
-    """Move the scratch area, to which words summing to `total` were added, into a histogram."""
+def _add_rows(job: Summing, number: int, rows: Array, words: Array, scratch: Array) -> int:
+    """Add the rows' words to their cells of a group, and return the sum of those words."""
+    group, chosen = job.layout.groups[number], job.tree_columns[number]
+    if job.has_lists and group.columns == 0:
+        return _add_lists(job.rows.list_starts[group.offset], job.rows.listed_cells, rows, words, scratch)
+    codes = job.rows.bytes_[group.offset :]
+    if 2 * machine.count_bits(chosen) < group.columns:
+        return _add_bytes(_add_chosen, chosen, codes, group.row_bytes, rows, words, scratch)
+    return _add_bytes(_add_row, group.columns, codes, group.row_bytes, rows, words, scratch)
+
+
+@compiled
+def _restore_common(cells: Array, common_codes: Any, total: int) -> None:
+    """Give each lane's common code whatever the other codes leave of the total."""
+    left_out = simd.splat(total, LANES)
+    for cell in range(0, len(cells), LANES):
+        left_out -= simd.load(cells, cell, LANES)
+    for code in range(simd.smallest(common_codes), simd.largest(common_codes) + 1):
+        simd.store(
+            cells,
+            code * LANES,
+            simd.load(cells, code * LANES, LANES) + select(common_codes == code, left_out, 0),
+        )
+
+
+@compiled
+def _drain_block(cells: Array, this: Any, grads: Array, hessians: Array, adds: bool) -> None:
+    running, grad_unit, hess_unit = simd.splat(0, LANES), this.grad_unit, this.hess_unit
+    for cell in range(0, len(cells), LANES):
+        running += simd.load(cells, cell, LANES)
+        simd.store(cells, cell, simd.splat(0, LANES))
+        low, high = simd.deinterleave(simd.reinterpret(running, np.int32))
+        grad = simd.convert(high - (low >> 31), np.float64) * grad_unit  # a negative low half borrowed 1
+        hess = simd.convert(low, np.float64) * hess_unit
+        if adds:
+            grad, hess = grad + simd.load(grads, cell, LANES), hess + simd.load(hessians, cell, LANES)
+        simd.store(grads, cell, grad)
+        simd.store(hessians, cell, hess)
+
+
+@compiled
+def _drain(layout: Layout, group: Any, scratch: Array, total: int, this: Any, sums: Any, adds: bool) -> None:
+    """Move the scratch area, to which words summing to `total` were added, into a histogram's two channels."""
     _unfold_bundles(layout.links[group.first_link : group.end_link], scratch)
-    zeros, grad_unit, hess_unit = simd.splat(0, LANES), this.grad_unit, this.hess_unit
     for number in range(group.first_block, group.end_block):
-        first, end, left_out = layout.blocks[number].first, layout.blocks[number].end, zeros
-        if layout.blocks[number].leaves_out_common:
-            left_out += total
-            for cell in range(first, end, LANES):
-                left_out -= simd.load(scratch, cell, LANES)
-        running, common_rows = zeros, simd.load(layout.lane_common_rows, number * LANES, LANES)
-        for cell in range(first, end, LANES):
-            running += simd.load(scratch, cell, LANES) + select(common_rows == cell, left_out, 0)
-            simd.store(scratch, cell, zeros)
-            whole_grad, whole_hess = halves(running)
-            grad = simd.convert(simd.convert(whole_grad, np.int32), np.float64) * grad_unit
-            hess = simd.convert(simd.convert(whole_hess, np.int32), np.float64) * hess_unit
-            if adds:
-                grad, hess = grad + simd.load(grads, cell, LANES), hess + simd.load(hessians, cell, LANES)
-            simd.store(grads, cell, grad)
-            simd.store(hessians, cell, hess)
+        block = layout.blocks[number]
+        cells = scratch[block.in_scratch : block.in_scratch + block.end - block.first]
+        if block.leaves_out_common:
+            _restore_common(cells, simd.load(layout.lane_common_codes, number * LANES, LANES), total)
+        _drain_block(cells, this, sums[0][block.first :], sums[1][block.first :], adds)
 
 
 @compiled
@@ -173,55 +200,33 @@ def _sum_histogram(
     origin = origin_of(job.pool, slot, group)
     for number in range(job.words.state[PASSES]):
         this, words = job.words.passes[number], job.words.words[number]
-        grads, hessians = (
-            job.pool.sums[slot, this.channel][origin:],
-            job.pool.sums[slot, this.channel + 1][origin:],
-        )
+        sums = job.pool.sums[slot, this.channel][origin:], job.pool.sums[slot, this.channel + 1][origin:]
         shard, done, room, total, adds = first_shard, 0, job.words.most_copies_summed, 0, this.refines == 1
         while shard < end_shard:
             rows = rows_of(job.nodes, node, shard, 0)[done:]
             count, room = _rows_that_fit(job, rows, room)
-            if job.has_lists and group.columns == 0:
-                total += _add_lists(job, group_number, rows[0:count], words, scratch)
-            else:
-                total += _add_bytes(job, group_number, rows[0:count], words, scratch)
+            total += _add_rows(job, group_number, rows[0:count], words, scratch)
             full = count < len(rows)
             shard, done = shard + 1 - full, select(full, done + count, 0)
             if full or shard == end_shard:
-                _drain(job.layout, group, scratch, total, this, grads, hessians, adds)
+                _drain(job.layout, group, scratch, total, this, sums, adds)
                 room, total, adds = job.words.most_copies_summed, 0, True
 
 
-@compiled
-def _choose_columns(job: Summing, features: Array) -> None:
-    """Sum only the byte columns that hold one of the tree's features."""
-    layout = job.layout
-    for group in range(len(layout.groups)):
-        job.column_counts[group] = 0
-    for feature in range(len(features)):
-        if features[feature] and layout.column_of[feature] >= 0:
-            group = layout.group_of[feature]
-            job.column_counts[group] |= 1 << (layout.column_of[feature] - layout.groups[group].first_column)
-    for group in range(len(layout.groups)):
-        chosen, plans = job.column_counts[group], job.column_plans[group]
-        job.column_counts[group] = machine.count_bits(chosen)
-        for index in range(job.column_counts[group]):
-            column = machine.lowest_bit(chosen)
-            plans[index], plans[MOST_GROUP_COLUMNS + index] = (
-                layout.column_cells[layout.groups[group].first_column + column],
-                column,
-            )
-            chosen &= chosen - 1
-
-
 class ColumnChoice(Record):
-    summing: Summing
+    layout: Layout
     tree_features: Array
+    tree_columns: Array
 
 
 @compiled
-def _narrow(choice: ColumnChoice) -> None:
-    _choose_columns(choice.summing, choice.tree_features)
+def _choose_columns(job: ColumnChoice) -> None:
+    layout = job.layout
+    job.tree_columns[0 : len(job.tree_columns)] = 0
+    for feature in range(len(job.tree_features)):
+        if job.tree_features[feature] and layout.column_of[feature] >= 0:
+            group = layout.group_of[feature]
+            job.tree_columns[group] |= 1 << (layout.column_of[feature] - layout.groups[group].first_column)
 
 
 def summing_steps(
@@ -234,20 +239,14 @@ def summing_steps(
     tree_features: Array | None,
 ) -> tuple[Kernel, Kernel | None]:
     """The kernel that sums histograms, and one that narrows it to a tree's features, if those are drawn."""
-    groups, threads = layout.groups, pool.first_kept // PASSING_SLOTS
-    columns = groups["first_column"][:, None] + np.arange(2 * MOST_GROUP_COLUMNS)
-    job = Summing(
-        layout,
-        rows,
-        nodes,
-        words,
-        pool,
-        aligned((threads, -(-layout.scratch_cells // LANES) * LANES), np.int64, zeroed=True),
+    scratch = aligned((pool.first_kept // PASSING_SLOTS, layout.scratch_cells), np.int64, zeroed=True)
+    copies, tree_columns = (
         weights.copies[: None if weights.most_copies > 1 else 0],
-        groups["columns"].copy(),
-        np.append(layout.column_cells, np.int32(0)).take(columns, mode="clip"),
-        add_any_column if tree_features is None else add_chosen_column,
-        len(rows.list_starts) > 0,
+        np.full(len(layout.groups), -1),
     )
-    narrow = None if tree_features is None else Kernel(_narrow, ColumnChoice(job, tree_features))
-    return Kernel(_sum_histogram, job), narrow
+    job = Summing(layout, rows, nodes, words, pool, scratch, copies, tree_columns, len(rows.list_starts) > 0)
+    if tree_features is None:
+        return Kernel(_sum_histogram, job), None
+    return Kernel(_sum_histogram, job), Kernel(
+        _choose_columns, ColumnChoice(layout, tree_features, tree_columns)
+    )

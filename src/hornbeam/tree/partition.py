@@ -5,10 +5,18 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.codes import BYTES, WORDS, Codes, count_up_to
-from hornbeam.runtime import Array, Kernel, Record, compiled, select
+from hornbeam.runtime import Array, Kernel, Record, compiled, machine, select, simd
 from hornbeam.runtime.team import share
 from hornbeam.tree.nodes import END, FIRST, Nodes, rows_of
 from hornbeam.tree.weights import RowWeights, copies_of
+
+AT_ONCE = 8
+# For each pattern of sides, as bits, the order of lanes that puts the left rows first.
+SHUFFLES = (
+    np.argsort(~np.arange(2**AT_ONCE)[:, None] >> np.arange(AT_ONCE) & 1, kind="stable")
+    .astype(np.int32)
+    .ravel()
+)
 
 
 class Planting(Record):
@@ -35,26 +43,56 @@ def planting_step(nodes: Nodes, weights: RowWeights) -> Kernel:
     return Kernel(_list_root_rows, Planting(nodes, weights))
 
 
-@compiled
-def divide(nodes: Nodes, node: int, shard: int, keys: Array, goes_left: Array) -> None:
-    """Split a node's rows in one shard by `goes_left[keys[row]]`."""
-    child, out = nodes.table[node].left, nodes.order[1 - (nodes.table[node].depth & 1)]
-    for kind in range(len(nodes.ranges[shard])):
-        ranges = nodes.ranges[shard, kind]
-        left, right = ranges[node, FIRST], ranges[node, END] - 1
-        for row in rows_of(nodes, node, shard, kind):
-            is_left = goes_left[keys[row]]
-            out[left] = out[right] = row  # one of the two is overwritten later: cheaper than a branch
-            left, right = left + is_left, right - 1 + is_left
-        ranges[child, FIRST], ranges[child, END] = ranges[node, FIRST], left
-        ranges[child + 1, FIRST], ranges[child + 1, END] = left, ranges[node, END]
-
-
 class Partition(Record):
     nodes: Nodes
     codes: Codes
     sides: Array  # (threads, most codes) scratch
     marks: Array  # (rows,) zeros, between uses
+    shuffles: Array
+
+
+@compiled
+def _note_side(lane: int, sides: Array, rows: Array, keys: Array, goes_left: Array) -> None:
+    sides[0] = 2 * sides[0] + goes_left[keys[rows[lane]]]
+
+
+@compiled
+def _divide_rows(rows: Array, keys: Array, goes_left: Array, shuffles: Array, out: Array) -> int:
+    """Fill `out` with left rows from the front and right rows from the back. Returns how many go left.
+
+    Rows are written at both ends, and overwritten at the wrong one later: cheaper than a branch.
+    """
+    left, right, index, sides = 0, len(rows), 0, machine.on_stack(np.int64, 1)
+    while right - left >= 2 * AT_ONCE:
+        sides[0] = 0
+        machine.unrolled(_note_side, AT_ONCE, AT_ONCE, (sides, rows[index:], keys, goes_left))
+        parted = simd.permute(
+            simd.load(rows, index, AT_ONCE), simd.load(shuffles, AT_ONCE * sides[0], AT_ONCE)
+        )
+        simd.store(out, left, parted)
+        simd.store(out, right - AT_ONCE, parted)
+        count = machine.count_bits(sides[0])
+        left, right, index = left + count, right - AT_ONCE + count, index + AT_ONCE
+    for row in rows[index:]:
+        is_left = goes_left[keys[row]]
+        out[left] = out[right - 1] = row
+        left, right = left + is_left, right - 1 + is_left
+    return left
+
+
+@compiled
+def _divide(job: Partition, node: int, shard: int, keys: Array, goes_left: Array) -> None:
+    """Split a node's rows in one shard by `goes_left[keys[row]]`."""
+    nodes = job.nodes
+    child, out = nodes.table[node].left, nodes.order[1 - (nodes.table[node].depth & 1)]
+    for kind in range(len(nodes.ranges[shard])):
+        ranges = nodes.ranges[shard, kind]
+        first, end = ranges[node, FIRST], ranges[node, END]
+        middle = first + _divide_rows(
+            rows_of(nodes, node, shard, kind), keys, goes_left, job.shuffles, out[first:end]
+        )
+        ranges[child, FIRST], ranges[child, END] = first, middle
+        ranges[child + 1, FIRST], ranges[child + 1, END] = middle, end
 
 
 @compiled
@@ -91,17 +129,17 @@ def _partition(job: Partition, shard: int, thread: int) -> None:
         column = nodes.table[node].feature
         _fill_sides(nodes, node, codes.features[column], goes_left)
         if codes.forms[column] == BYTES:
-            divide(nodes, node, shard, codes.bytes_[codes.places[column]], goes_left)
+            _divide(job, node, shard, codes.bytes_[codes.places[column]], goes_left)
         elif codes.forms[column] == WORDS:
-            divide(nodes, node, shard, codes.words[codes.places[column]], goes_left)
+            _divide(job, node, shard, codes.words[codes.places[column]], goes_left)
         else:
             by_mark[0] = goes_left[codes.features[column].common_code]
             by_mark[1] = 1 - by_mark[0]
             _toggle_marks(job, column, shard, goes_left)
-            divide(nodes, node, shard, job.marks, by_mark)
+            _divide(job, node, shard, job.marks, by_mark)
             _toggle_marks(job, column, shard, goes_left)
 
 
 def partition_step(nodes: Nodes, codes: Codes, threads: int) -> Kernel:
     sides = np.empty((threads, int(codes.features["bins"].max()) + 128), np.uint8)
-    return Kernel(_partition, Partition(nodes, codes, sides, np.zeros(codes.rows, np.uint8)))
+    return Kernel(_partition, Partition(nodes, codes, sides, np.zeros(codes.rows, np.uint8), SHUFFLES))

@@ -15,6 +15,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from hornbeam.runtime.jit.spans import Span, pointer_to
 from hornbeam.runtime.kernel import select
+from hornbeam.runtime.loader import processor
 
 INT32 = ir.IntType(32)
 
@@ -235,6 +236,23 @@ def gather(_: Any, span: Any, indices: Any, first: Any, lanes: Any) -> Any:
         return result
 
     return vector(span, indices, types.int64, lanes), emit
+
+
+@intrinsic
+def permute(_: Any, vector: Any, lanes: Any) -> Any:
+    """`vector[lanes]`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if vector == lanes == Vector(types.int32, 8) and "+avx2" in processor()[1]:
+            # LLVM has no portable form of this, and seldom finds the instruction from the loop below.
+            return call_llvm(builder, "llvm.x86.avx2.permd", arguments[0].type, *arguments)
+        result = ir.Constant(arguments[0].type, ir.Undefined)
+        for lane in map(INT32, range(vector.lanes)):
+            item = builder.extract_element(arguments[0], builder.extract_element(arguments[1], lane))
+            result = builder.insert_element(result, item, lane)
+        return result
+
+    return vector(vector, lanes), emit
 
 
 @intrinsic
