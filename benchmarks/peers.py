@@ -108,7 +108,7 @@ def _bonsai(job, threads):
         )
     except ValueError:
         return None
-    params |= {"tree.min_data_in_leaf": 1}
+    params |= {"tree.min_data_in_leaf": 1, "tree.max_depth": job.params["max_depth"] or 64}
 
     def floats(array):
         return np.ascontiguousarray(array, np.float32)

@@ -36,10 +36,10 @@ def measure(make_job, libraries, threads, seconds):
                     elapsed, predict = _trial(fit)
                     losses[library].append(held_out_loss(job, predict()))
                     times[library].append(elapsed)
-            except (ValueError, TypeError, NotImplementedError) as refusal:
+            except Exception as refusal:
                 if library == "hornbeam":
                     raise
-                print(f"{library} refuses this job: {refusal}", file=sys.stderr)
+                print(f"{library} fails on this job: {refusal}", file=sys.stderr)
         if seed + 1 >= FEWEST_SPLITS and time.perf_counter() - started > seconds:
             break
     return {

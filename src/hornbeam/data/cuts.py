@@ -1,7 +1,7 @@
 """Where to cut each column into bins: at every value if there are few, else at exact weighted quantiles."""
 
 import math
-from functools import partial
+from queue import SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
@@ -134,27 +134,41 @@ def whole_weights(weights: Array) -> Array:
     return np.ceil(weights / weights.max() * room).astype(np.int64)
 
 
-def _cut_chunk(
-    stored: StoredColumns, features: Array, weights: Array | None, max_bin: int, chunk: slice
-) -> Array:
-    values, starts, sorted_weights = stored.sorted(chunk, weights)
-    lengths = np.diff(starts) + 1
-    room = np.where(features["categorical"][chunk], lengths, np.minimum(lengths, max_bin)) + 1
-    longest = int(lengths.max()) + 1
-    columns = Sorted(
-        values,
-        np.empty(0, np.int64) if sorted_weights is None else sorted_weights,
-        starts,
-        stored.rows if weights is None else int(weights.sum()),
-        stored.rows,
-        stored.absent,
-        max_bin,
-        np.empty(longest),
-        np.empty(longest, np.int64),
-        features[chunk],
-        np.empty(int(room.sum())),
-    )
-    return columns.least_values[: Kernel(_cut_columns, columns)()].copy()
+class _Cutter:
+    """Cuts chunks of columns, on any thread."""
+
+    def __init__(
+        self, stored: StoredColumns, features: Array, weights: Array | None, max_bin: int, threads: int
+    ) -> None:
+        self._stored, self._features, self._max_bin = stored, features, max_bin
+        self._weights = None if weights is None else whole_weights(weights)
+        self._total_weight = stored.rows if self._weights is None else int(self._weights.sum())
+        self.chunks = stored.chunks(threads)
+        cells = max(stored.starts[chunk.stop] - stored.starts[chunk.start] for chunk in self.chunks)
+        self._longest = int(np.diff(stored.starts).max()) + 2
+        # Allocated here, in one piece: memory that another thread allocates tends to stay with the process.
+        words = 2 * self._longest + cells * stored.table.values.itemsize // 8 + 1
+        self._idle: SimpleQueue[Array] = SimpleQueue()
+        for scratch in np.empty((min(threads, len(self.chunks)), words)):
+            self._idle.put(scratch)
+
+    def __call__(self, chunk: slice) -> Array:
+        stored, scratch = self._stored, self._idle.get()
+        try:
+            distinct, below, room = np.split(scratch, [self._longest, 2 * self._longest])
+            values, starts, weights = stored.sorted(
+                chunk, self._weights, room.view(stored.table.values.dtype)
+            )
+            lengths, features = np.diff(starts) + 1, self._features[chunk]
+            edges = np.where(features["categorical"], lengths, np.minimum(lengths, self._max_bin)) + 1
+            facts = self._total_weight, stored.rows, stored.absent, self._max_bin
+            least_values = np.empty(int(edges.sum()))
+            columns = Sorted(
+                values, weights, starts, *facts, distinct, below.view(np.int64), features, least_values
+            )
+            return least_values[: Kernel(_cut_columns, columns)()].copy()
+        finally:
+            self._idle.put(scratch)
 
 
 def edges_below(values: Array, previous: Array) -> Array:
@@ -182,7 +196,7 @@ def find_cuts(
 ) -> Cuts:
     features = np.zeros(stored.columns, FEATURE)
     features["categorical"][categorical] = 1
-    cut = partial(_cut_chunk, stored, features, None if weights is None else whole_weights(weights), max_bin)
-    least_values = np.concatenate(team.map(cut, stored.chunks(team.size)))
+    cutter = _Cutter(stored, features, weights, max_bin, team.size)
+    least_values = np.concatenate(team.map(cutter, cutter.chunks))
     features["first_edge"][1:] = np.cumsum(features["bins"] + 1)[:-1]
     return Cuts(features, _edges(features, least_values), least_values)

@@ -52,39 +52,28 @@ class StoredColumns:
         )
         return [slice(first, end) for first, end in pairwise(bounds)]
 
-    def _copy(self, chunk: slice) -> tuple[Array, Array]:
-        starts = self.starts[chunk.start : chunk.stop + 1]
-        if not isinstance(self.table, Dense):
-            return self.values[starts[0] : starts[-1]].copy(), starts - starts[0]
-        out = np.empty((chunk.stop - chunk.start, self.rows), self.table.values.dtype)
-        Kernel(_transpose, Transposition(self.table, out))(chunk.start)
-        return out.reshape(-1), starts - starts[0]
+    def _order(self, column: Array) -> Array:
+        missing = np.isnan(column)
+        if not missing.any():
+            return column.argsort()
+        present = np.flatnonzero(~missing)  # NumPy's vectorised argsort gives up on NaN
+        return np.concatenate([present[column[present].argsort()], np.flatnonzero(missing)])
 
-    def sorted_with_rows(self, chunk: slice) -> tuple[Array, Array, Array]:
-        """Each column's values, ascending with NaN last, where columns start, and each value's row."""
-        values, starts = self._copy(chunk)
-        rows, offset = np.empty(len(values), np.int32), self.starts[chunk.start]
+    def sorted(self, chunk: slice, weights: Array | None, room: Array) -> tuple[Array, Array, Array]:
+        """Each column's values, ascending with NaN last; where columns start; and any weights beside them."""
+        offset, dense = self.starts[chunk.start], isinstance(self.table, Dense)
+        starts = self.starts[chunk.start : chunk.stop + 1] - offset
+        values, sorted_weights = room[: starts[-1]], np.empty(0 if weights is None else starts[-1], np.int64)
+        if isinstance(self.table, Dense):
+            Kernel(_transpose, Transposition(self.table, values.reshape(-1, self.rows)))(chunk.start)
+        else:
+            values[:] = self.values[offset : offset + len(values)]
         for first, end in pairwise(starts.tolist()):
             column = values[first:end]
-            missing = np.isnan(column)
-            if missing.any():  # NumPy's vectorised argsort gives up on NaN
-                present = np.flatnonzero(~missing)
-                order = np.concatenate([present[column[present].argsort()], np.flatnonzero(missing)])
+            if weights is None:
+                column.sort()
             else:
-                order = column.argsort()
-            column[:] = column[order]
-            rows[first:end] = order if isinstance(self.table, Dense) else self.row_of[offset + first :][order]
-        return values, starts, rows
-
-    def sorted(self, chunk: slice, weights: Array | None) -> tuple[Array, Array, Array | None]:
-        """As `sorted_with_rows`, with each value's weight in place of its row."""
-        if weights is not None:
-            values, starts, rows = self.sorted_with_rows(chunk)
-            return values, starts, weights[rows]
-        values, starts = self._copy(chunk)
-        if isinstance(self.table, Dense):
-            values.reshape(-1, self.rows).sort(axis=1)
-        else:
-            for first, end in pairwise(starts.tolist()):
-                values[first:end].sort()
-        return values, starts, None
+                order = self._order(column)
+                column[:] = column[order]
+                sorted_weights[first:end] = weights[order if dense else self.row_of[offset + first :][order]]
+        return values, starts, sorted_weights

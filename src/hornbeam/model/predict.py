@@ -4,19 +4,20 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from hornbeam.data.table import Dense, Table
 from hornbeam.errors import HornbeamError
-from hornbeam.model import walk
-from hornbeam.model.flat import Flattener, Room
+from hornbeam.model import sift, walk
+from hornbeam.model.flat import Flat, Flattener, Room
 from hornbeam.model.forest import Forest, Tree
 from hornbeam.model.model import Model
 from hornbeam.model.prepared import PreparedTrees, check_fit
 from hornbeam.model.requests import END_TREE, by_blocks, request_for
-from hornbeam.runtime import Array
+from hornbeam.runtime import Array, Kernel
 from hornbeam.runtime.team import Team
 
 Form = TypeVar("Form")
@@ -24,6 +25,7 @@ Rounds = tuple[int, int] | None  # half-open; None is every round
 
 LEAF_CELLS_AT_ONCE = 2**21
 TREES_WORTH_PREPARING = 32
+FEWEST_SIFTED_ROWS = 1000
 ROWS_A_TASK = 1024
 
 
@@ -163,19 +165,25 @@ class TreeAdder:
             self._make_room(needed)
         check_fit(self._flattener.fill(trees, scales), self.table, len(self.margins))
         self._request[END_TREE] = len(trees)
-        if self._tasks > 1:
-            self._team.run(self._step, self._tasks)
-        else:
-            self._walk(id(self._request), 0, self.table.rows, 0)
+        sifts = (
+            self.table.rows >= FEWEST_SIFTED_ROWS
+            and max(len(tree.nodes) for tree in trees) <= sift.MOST_NODES
+        )
+        self._runner(sift.sift_kernel if sifts else walk.walk_kernel)()
+
+    def _runner(self, make_kernel: Callable[[Flat, Table], Kernel]) -> Callable[[], Any]:
+        if make_kernel not in self._runners:
+            kernel, rows = make_kernel(self._flattener.flat, self.table), self.table.rows
+            if self._team.size == 1 or rows <= ROWS_A_TASK:
+                self._runners[make_kernel] = partial(kernel, id(self._request), 0, rows, 0)
+            else:
+                shares = self._team.size * math.ceil(rows / (self._team.size * sift.BLOCK_ROWS))
+                block_rows = math.ceil(rows / shares)
+                step = by_blocks(kernel, self._request, range(rows), block_rows)
+                self._runners[make_kernel] = partial(self._team.run, step, math.ceil(rows / block_rows))
+        return self._runners[make_kernel]
 
     def _make_room(self, needed: Room) -> None:
-        room, rows = (
-            Room(*(max(2 * new, old) for new, old in zip(needed, self._room, strict=True))),
-            self.table.rows,
-        )
-        self._flattener = Flattener(room)
-        self._walk = walk.walk_kernel(self._flattener.flat, self.table)
-        self._tasks = math.ceil(rows / ROWS_A_TASK) if self._team.size > 1 else 1
-        if self._tasks > 1:
-            self._step = by_blocks(self._walk, self._request, range(rows), ROWS_A_TASK)
-        self._room = room
+        self._room = Room(*(max(2 * new, old) for new, old in zip(needed, self._room, strict=True)))
+        self._flattener = Flattener(self._room)
+        self._runners: dict[Any, Callable[[], Any]] = {}

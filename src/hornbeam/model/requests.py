@@ -74,6 +74,11 @@ def sparse_cell(table: Any, row: int, column: int) -> Any:
     return select(found < count, values[min(first + found, len(values) - 1)], absent)
 
 
+def readers(table: Table) -> tuple[Any, Any]:
+    """The functions that open a request's table of this kind, and read a cell of it."""
+    return (open_dense, dense_cell) if isinstance(table, Dense) else (open_sparse, sparse_cell)
+
+
 class Blocks(Record):
     kernel: Kernel
     request: int

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.table import Dense, Table
+from hornbeam.data.table import Table
 from hornbeam.model import requests
 from hornbeam.model.flat import Flat, code_of, has_categories, in_set
 from hornbeam.model.requests import END_TREE, FIRST_TREE, RESULT
@@ -124,11 +124,7 @@ def _walk_record(flat: Flat, dtype: np.dtype[Any], open_table: Any, cell: Any) -
 
 def walk_kernel(flat: Flat, table: Table) -> Kernel:
     """A kernel that adds leaves to `(outputs, rows)` margins, for tables of the kind and type of `table`."""
-    dense = isinstance(table, Dense)
-    reading = (
-        (requests.open_dense, requests.dense_cell) if dense else (requests.open_sparse, requests.sparse_cell)
-    )
-    return Kernel(_walk, _walk_record(flat, table.values.dtype, *reading))
+    return Kernel(_walk, _walk_record(flat, table.values.dtype, *requests.readers(table)))
 
 
 def row_kernel(flat: Flat, dtype: np.dtype[Any]) -> Kernel:

@@ -12,9 +12,11 @@ import numpy as np
 from hornbeam.data.layout import LANES
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Const, Record, compiled, select, simd
+from hornbeam.runtime.elementary import TINY
 from hornbeam.tree.gain import best_weight, clip, score
 from hornbeam.tree.nodes import FIRST, Nodes
 
+ROUNDING = 2.0**-40
 CANDIDATE = np.dtype(
     [
         ("score", np.float64),  # of the two children
@@ -113,7 +115,7 @@ def _sent_left(row: Any, channel: int) -> Any:
 
 
 @compiled
-def _plain_score(rules: Rules, row: Any, totals: Array, bounds: Array, signs: Any) -> Any:
+def _plain_score(rules: Rules, row: Any, totals: Array, bounds: Array, signs: Any, to_beat: Any) -> Any:
     """G²/(H + λ) of both children, over one division."""
     left_grad, left_hess = _sent_left(row, 0), _sent_left(row, 1)
     right_grad, right_hess = totals[0] - left_grad, totals[1] - left_hess
@@ -123,7 +125,12 @@ def _plain_score(rules: Rules, row: Any, totals: Array, bounds: Array, signs: An
 
 
 @compiled
-def _constrained_score(rules: Rules, row: Any, totals: Array, bounds: Array, signs: Any) -> Any:
+def _constrained_score(rules: Rules, row: Any, totals: Array, bounds: Array, signs: Any, to_beat: Any) -> Any:
+    # No constraint raises a score, so most candidates are out before their weights are known.
+    if rules.width == 1 and not simd.bits(
+        _plain_score(rules, row, totals, bounds, signs, to_beat) * (1 + ROUNDING) >= to_beat
+    ):
+        return simd.splat(-math.inf, LANES)
     both = left_hess = right_hess = simd.splat(0.0, LANES)
     for output in range(rules.width):
         grad, hess = _sent_left(row, 2 * output), _sent_left(row, 2 * output + 1)
@@ -141,14 +148,21 @@ def _constrained_score(rules: Rules, row: Any, totals: Array, bounds: Array, sig
 
 @compiled
 def best_in_lanes(
-    rules: Rules, nodes: Nodes, node: int, start: Any, step: int, count: int, signs: Any
+    rules: Rules, nodes: Nodes, node: int, start: Any, walk: Any, signs: Any, to_beat: float
 ) -> Any:
-    """Each lane's best score over `count` rows of candidates, and the cell of the first row to reach it."""
-    sums, cell, removed_cell, removed = start
+    """Each lane's best score, if that is at least `to_beat`, and the cell of the first row to reach it.
+
+    `start` is as for `_sent_left`; `walk` is the step between rows of candidates, and their count.
+    """
+    (sums, cell, removed_cell, removed), (step, count) = start, walk
     totals, bounds = nodes.totals[node], nodes.bounds[node]
-    best, best_cell, cells = simd.splat(-math.inf, LANES), simd.splat(cell, LANES), simd.splat(cell, LANES)
+    best, best_cell, cells = (
+        simd.splat(to_beat - abs(to_beat) * ROUNDING - TINY, LANES),
+        simd.splat(cell, LANES),
+        simd.splat(cell, LANES),
+    )
     for _ in range(count):
-        scores = rules.children_score(rules, (sums, cell, removed_cell, removed), totals, bounds, signs)
+        scores = rules.children_score(rules, (sums, cell, removed_cell, removed), totals, bounds, signs, best)
         best_cell, best = select(scores > best, cells, best_cell), max(best, scores)
         cell, cells = cell + step, cells + step
     return best, best_cell
@@ -156,9 +170,9 @@ def best_in_lanes(
 
 @compiled
 def best_in_sequence(
-    rules: Rules, nodes: Nodes, node: int, sums: Array, span: Any, feature: int
-) -> tuple[float, int]:
-    """The best score among one feature's candidates, and its position.
+    rules: Rules, nodes: Nodes, node: int, sums: Array, span: Any, feature: int, to_beat: float
+) -> Any:
+    """The best score among one feature's candidates, if that is at least `to_beat`, and its position.
 
     `span` is their start, their end, and whether the last of equals wins. Cells past the end are cleared.
     """
@@ -167,9 +181,8 @@ def best_in_sequence(
         simd.store(sums[channel], end, simd.splat(0.0, LANES))  # an empty child is never valid
     rows, step = (end - first + LANES - 1) // LANES, select(backwards, -1, 1)
     start = (sums, first + backwards * (rows - 1) * LANES, 0, simd.lane_numbers(LANES) < 0)
-    scores, cells = best_in_lanes(
-        rules, nodes, node, start, step * LANES, rows, simd.splat(rules.signs[feature], LANES)
-    )
+    signs = simd.splat(rules.signs[feature], LANES)
+    scores, cells = best_in_lanes(rules, nodes, node, start, (step * LANES, rows), signs, to_beat)
     best = simd.largest(scores)
     return best, step * simd.smallest(select(scores == best, (cells + simd.lane_numbers(LANES)) * step, end))
 

@@ -14,7 +14,7 @@ from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, select, s
 from hornbeam.tree.candidates import beats, best_in_sequence, is_allowed, place_of
 from hornbeam.tree.gain import best_weight, clip
 from hornbeam.tree.histogram import origin_of
-from hornbeam.tree.selection import move_least_first, sort_into
+from hornbeam.tree.selection import least_in_order
 from hornbeam.tree.split import Scan
 
 LEVEL_BITS = 2**32 - 1
@@ -29,7 +29,7 @@ class LevelScan(Record):
     # Scratch, for each thread:
     levels: Array  # (channels, codes): the histogram, not cumulative
     sent_left: Array  # (channels, candidates)
-    keys: Array  # (2, codes)
+    keys: Array  # (3, codes)
 
 
 @compiled
@@ -80,7 +80,7 @@ def _offer(job: LevelScan, node: int, group: int, feature: int, sent_left: Array
     scan, place = job.scan, place_of(job.scan.nodes, node)
     best = scan.candidates.best[place, group]
     children_score, position = best_in_sequence(
-        scan.rules, scan.nodes, node, sent_left, (0, count, 0), feature
+        scan.rules, scan.nodes, node, sent_left, (0, count, 0), feature, best.score
     )
     if not beats(best, children_score, feature):
         return -1
@@ -117,8 +117,7 @@ def _try_partitions(job: LevelScan, node: int, group: int, column: int, thread: 
     keys, ends, count = job.keys[thread, 0], job.keys[thread, 1], min(job.most_listed, feature.bins - 1)
     _make_keys(scan.rules, totals, levels, feature.has_missing, feature.bins, keys)
     for missing_left in range(1, -1, -1):
-        move_least_first(keys[0 : feature.bins], count)
-        sort_into(keys[0:count], ends)
+        least_in_order(keys[0 : feature.bins], count, job.keys[thread, 2], ends)
         for index in range(count):
             ends[index] = select(missing_left, ends[index], ~ends[index]) & LEVEL_BITS
         for channel in range(len(levels)):
@@ -176,6 +175,6 @@ def category_step(scan: Scan, params: Params, threads: int) -> Kernel | None:
         params.max_cat_threshold - 1,
         aligned((threads, channels, room), np.float64, zeroed=True),
         aligned((threads, channels, 2 * room), np.float64),
-        aligned((threads, 2, room), np.int64),
+        aligned((threads, 3, room), np.int64),
     )
     return Kernel(_scan_levels, job)

@@ -179,7 +179,7 @@ def _scan(job: Exact, node: int, group: int, column: int, thread: int) -> None:
         largest = job.least_values[feature.first_edge + codes[last] - feature.has_missing]
         first, end = 1 - missing_left, last + (missing_left == 0 and largest < math.inf)
         children_score, position = best_in_sequence(
-            job.rules, job.nodes, node, sums, (first, end, missing_left), column
+            job.rules, job.nodes, node, sums, (first, end, missing_left), column, best.score
         )
         if beats(best, children_score, column):
             best.score, best.feature, best.missing_left = children_score, column, missing_left

@@ -1,6 +1,8 @@
-"""The growth loop, for every tree method and growth policy."""
+"""The growth loop, for every tree method and growth policy.
 
-from typing import Any
+Splits are *accepted* one at a time, best first or oldest first, which numbers their children. To give the
+threads work, they are *tried* many at a time and ahead of their turn; one that is never accepted is undone.
+"""
 
 import numpy as np
 
@@ -9,16 +11,16 @@ from hornbeam.runtime.draws import substream
 from hornbeam.runtime.team import parallel
 from hornbeam.tree.candidates import Candidates, Rules, child_weights, leaf_score, place_of
 from hornbeam.tree.nodes import END, FIRST, Nodes
+from hornbeam.tree.queue import drop_first, put
 
 NOISE = 2.0**-48  # of a node's score: a gain this small is rounding
-WAITING = np.dtype([("priority", np.float64), ("node", np.int64)])
 
 
 class Growth(Record):
     rules: Rules
     nodes: Nodes
     candidates: Candidates
-    queue: Array  # WAITING: a heap of the nodes that have a split
+    queue: Array  # the accepted nodes that have a split
     key: int
     least_gain: float
     gamma: float  # a float32 value
@@ -36,40 +38,14 @@ class Growth(Record):
 
 
 @compiled
-def _goes_before(waiting: Any, priority: float, node: int) -> bool:
-    return bool(waiting.priority > priority or (waiting.priority == priority and waiting.node < node))
-
-
-@compiled
-def _place(queue: Array, hole: int, priority: float, node: int) -> None:
-    """Fill a hole at the bottom of the heap, moving it up as far as the node belongs."""
-    while hole > 0 and not _goes_before(queue[(hole - 1) >> 1], priority, node):
-        queue[hole], hole = queue[(hole - 1) >> 1], (hole - 1) >> 1
-    queue[hole].priority, queue[hole].node = priority, node
-
-
-@compiled
-def _take_next(queue: Array, size: int) -> int:
-    node: int = queue[0].node
-    hole, child = 0, 1
-    while child < size - 1:
-        child += child + 2 < size and _goes_before(queue[child + 1], queue[child].priority, queue[child].node)
-        queue[hole], hole, child = queue[child], child, 2 * child + 1
-    _place(queue, hole, queue[size - 1].priority, queue[size - 1].node)
-    return node
-
-
-@compiled
-def _open(growth: Growth, node: int, leaves: int) -> None:
+def _open(growth: Growth, node: int, is_last: bool) -> None:
     """Decide whether a new node is worth searching, and set the score that a split must beat."""
     rules, entry, totals = growth.rules, growth.nodes.table[node], growth.nodes.totals[node]
     hess = 0.0
     for output in range(rules.width):
         hess += totals[2 * output + 1]
-    entry.left, entry.slot, entry.feature = 0, -1, -1
-    entry.may_split = (
-        (entry.depth < growth.max_depth) & (leaves < growth.max_leaves) & (hess >= 2 * rules.least_hess)
-    )
+    entry.left, entry.number, entry.slot, entry.feature = 0, -1, -1, -1
+    entry.may_split = not is_last and entry.depth < growth.max_depth and hess >= 2 * rules.least_hess
     if entry.may_split:
         entry.score = leaf_score(rules, totals, growth.nodes.bounds[node])
         for best in growth.candidates.best[place_of(growth.nodes, node)]:
@@ -83,26 +59,25 @@ def _copy(source: Array, out: Array) -> None:
 
 
 @compiled
-def _choose(growth: Growth, node: int) -> float:
-    """Keep the best of the groups' candidates if it is good enough. Returns its gain, or -1."""
+def _choose(growth: Growth, node: int) -> None:
+    """Keep the best of the groups' candidates if it is good enough."""
     nodes, place, winner = growth.nodes, place_of(growth.nodes, node), 0
     entry, options = nodes.table[node], growth.candidates.best[place]
     if not entry.may_split or len(options) == 0:
-        return -1.0
+        return
     for group in range(1, len(options)):
         tied = (
             options[group].score == options[winner].score and options[group].feature < options[winner].feature
         )
         winner = select(options[group].score > options[winner].score or tied, group, winner)
     best = options[winner]
-    gain = np.float64(np.float32(best.score - entry.score))
-    if best.feature < 0 or gain < growth.gamma:
-        return -1.0
+    entry.gain = np.float32(best.score - entry.score)
+    if best.feature < 0 or entry.gain < growth.gamma:
+        return
     entry.feature, entry.code, entry.threshold = best.feature, best.code, best.threshold
     entry.missing_left, entry.listed = best.missing_left, best.listed
     _copy(growth.candidates.left_totals[place, winner], nodes.left_totals[node])
     _copy(growth.candidates.listed_codes[place, winner][0 : best.listed], nodes.listed_codes[node])
-    return gain
 
 
 @compiled
@@ -127,34 +102,70 @@ def _split(rules: Rules, nodes: Nodes, node: int, left: int) -> None:
 
 
 @compiled
+def _search(growth: Growth, first: int, end: int, key: int, is_last: bool) -> None:
+    """Give new nodes their rows and find their best splits."""
+    growth.nodes.batch[FIRST], growth.nodes.batch[END] = first, end
+    parallel(growth.team, growth.partition if first else growth.plant, len(growth.nodes.ranges))
+    for node in range(first, end):
+        _open(growth, node, is_last)
+    if growth.choose_features:
+        invoke(growth.choose_features, key)
+    invoke(growth.search)
+    for node in range(first, end):
+        _choose(growth, node)
+
+
+@compiled
+def _accept(growth: Growth, first: int, end: int, number: int, waiting: int) -> int:
+    """Number some nodes, and queue those that have a split. Returns how many now wait."""
+    for node in range(first, end):
+        entry = growth.nodes.table[node]
+        entry.number = number + node - first
+        if entry.feature >= 0:
+            put(growth.queue, waiting, entry.gain * growth.by_gain, entry.number, node)
+            waiting += 1
+    return waiting
+
+
+@compiled
+def _try_splits(growth: Growth, waiting: int, end: int, most: int) -> int:
+    """Split the next node, and up to `most - 1` near it in the heap. Returns the new end of the nodes."""
+    limit = end + min(2 * most, len(growth.candidates.best))
+    for entry in growth.queue[0 : min(waiting, 2 * len(growth.candidates.best))]:
+        if growth.nodes.table[entry.node].left == 0 and end + 2 <= limit:
+            _split(growth.rules, growth.nodes, entry.node, end)
+            end += 2
+    return end
+
+
+@compiled
 def grow(growth: Growth, output: int, number: int, place: int) -> bool:
     """Grow an output's tree of this number into `place`. Tells whether the gradients were finite."""
-    key = substream(substream(growth.key, number), output)
-    nodes, batch, shards = growth.nodes, growth.nodes.batch, len(growth.nodes.ranges)
+    key, table = substream(substream(growth.key, number), output), growth.nodes.table
     if growth.sample_rows:
         invoke(growth.sample_rows, output, key)
     if not invoke(growth.round_gradients, output):
         return False
-    nodes.table[0].parent = nodes.table[0].depth = 0
-    for bound in range(len(nodes.bounds[0])):
-        nodes.bounds[0, bound] = growth.rules.most_weight * select(bound & 1, 1.0, -1.0)
-    first, end, waiting = 0, 1, 0
+    table[0].parent = table[0].depth = 0
+    for bound in range(len(growth.nodes.bounds[0])):
+        growth.nodes.bounds[0, bound] = growth.rules.most_weight * select(bound & 1, 1.0, -1.0)
+    first, end, size, waiting, splits_left = 0, 1, 0, 0, growth.max_leaves - 1
     while first < end:
-        batch[FIRST], batch[END] = first, end
-        parallel(growth.team, growth.partition if first else growth.plant, shards)
-        for node in range(first, end):
-            _open(growth, node, (end + 1) // 2)
-        if growth.choose_features:
-            invoke(growth.choose_features, key)
-        invoke(growth.search)
-        for node in range(first, end):
-            gain = _choose(growth, node)
-            if gain >= 0:
-                _place(growth.queue, waiting, gain * growth.by_gain, node)
-                waiting += 1
+        _search(growth, first, end, key, splits_left <= min(first, 1))
+        if first == 0:
+            size, waiting = 1, _accept(growth, 0, 1, 0, 0)
+        while waiting and splits_left and table[growth.queue[0].node].left:
+            left = table[growth.queue[0].node].left
+            drop_first(growth.queue, waiting)
+            size, waiting, splits_left = (
+                size + 2,
+                _accept(growth, left, left + 2, size, waiting - 1),
+                splits_left - 1,
+            )
         first = end
-        while waiting and end - first < len(growth.candidates.best) and (end + 1) // 2 < growth.max_leaves:
-            _split(growth.rules, nodes, _take_next(growth.queue, waiting), end)
-            waiting, end = waiting - 1, end + 2
-    invoke(growth.finish, place)
+        if splits_left:
+            # A best-first split may be overtaken by the children of others, so fewer are tried early.
+            unaccepted = (end - size) // 2
+            end = _try_splits(growth, waiting, end, max(1, (splits_left >> growth.by_gain) - unaccepted))
+    invoke(growth.finish, place, size)
     return True

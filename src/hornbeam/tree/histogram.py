@@ -10,13 +10,17 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.by_row import Rows
+from hornbeam.data.cuts import BYTE_CODES
 from hornbeam.data.layout import LANES, MOST_GROUP_COLUMNS, Layout, column_cell
 from hornbeam.runtime import Array, Const, Kernel, Record, aligned, compiled, machine, select, simd
 from hornbeam.tree.nodes import Nodes, rows_of
 from hornbeam.tree.rounding import PASSES, Words
 from hornbeam.tree.weights import RowWeights
 
-ROWS_AHEAD = 24
+ROWS_AHEAD = 15
+HALF, RUN = MOST_GROUP_COLUMNS // 2, 1024
+RUN_BYTES = HALF * RUN
+CACHED_CELLS = 22 * BYTE_CODES
 MOST_GROUP_QUADS = MOST_GROUP_COLUMNS // 4
 PASSING_SLOTS = 2  # for each thread
 
@@ -48,27 +52,25 @@ class Summing(Record):
 
 
 @compiled
-def _add_codes(scratch: Array, first_column: int, codes: int, count: int, word: int) -> None:
-    machine.unrolled(_add_code, count, 4, (scratch, first_column, codes, word))
-
-
-@compiled
-def _add_code(byte: int, scratch: Array, first_column: int, codes: int, word: int) -> None:
-    scratch[column_cell(first_column) + byte + LANES * (codes >> 8 * byte & 0xFF)] += word
+def _add_two_codes(cells: Array, codes: int, word: int) -> None:
+    cells[LANES * (codes & 0xFF)] += word
+    cells[LANES * (codes >> 8 & 0xFF) + 1] += word
 
 
 @compiled
 def _add_four_codes(quad: int, scratch: Array, quads: Array, word: int) -> None:
-    _add_codes(scratch, 4 * quad, quads[quad], 4, word)
+    codes, cells = quads[quad], scratch[column_cell(4 * quad) :]
+    _add_two_codes(cells, codes, word)
+    _add_two_codes(cells[2:], codes >> 16, word)
 
 
 @compiled
 def _add_row(scratch: Array, codes: Array, columns: int, word: int) -> None:
-    """Loads and stores limit this loop, so codes are loaded four at once. An odd count spills into a spare lane."""
+    """Loads and stores limit this loop, so codes are read four at once. An odd count uses a spare lane."""
     quads, whole = simd.reinterpret(codes, np.uint32), (columns + 1) >> 2
     machine.unrolled(_add_four_codes, whole, MOST_GROUP_QUADS, (scratch, quads, word))
     if (columns + 1) & 2:
-        _add_codes(scratch, 4 * whole, quads[whole], 2, word)
+        _add_two_codes(scratch[column_cell(4 * whole) :], quads[whole], word)
 
 
 @compiled
@@ -80,16 +82,47 @@ def _add_chosen(scratch: Array, codes: Array, chosen: int, word: int) -> None:
 
 
 @compiled
+def _word_of(codes: Array, row_bytes: int, rows: Array, index: int, words: Array) -> int:
+    """The word of `rows[index]`. A later row's word and codes start to load."""
+    ahead = rows[min(index + ROWS_AHEAD, len(rows) - 1)]
+    machine.prefetch(codes, ahead * row_bytes)
+    machine.prefetch(words, ahead)
+    word: int = words[rows[index]]
+    return word
+
+
+@compiled
 def _add_bytes(
     add_row: Any, columns: int, codes: Array, row_bytes: int, rows: Array, words: Array, scratch: Array
 ) -> int:
     total = 0
     for index in range(len(rows)):
-        ahead, row = rows[min(index + ROWS_AHEAD, len(rows) - 1)], rows[index]
-        machine.prefetch(codes, ahead * row_bytes)
-        machine.prefetch(words, ahead)
-        total += words[row]
-        add_row(scratch, codes[row * row_bytes :], columns, words[row])
+        word = _word_of(codes, row_bytes, rows, index, words)
+        add_row(scratch, codes[rows[index] * row_bytes :], columns, word)
+        total += word
+    return total
+
+
+@compiled
+def _add_bytes_by_halves(columns: int, codes: Array, rows: Array, words: Array, scratch: Array) -> int:
+    """For more cells than the nearest cache holds: the later columns of a run of rows wait their turn."""
+    later_codes, later_words, total = (
+        machine.on_stack(np.uint8, RUN_BYTES),
+        machine.on_stack(np.int64, RUN),
+        0,
+    )
+    for first in range(0, len(rows), RUN):
+        count = min(RUN, len(rows) - first)
+        for index in range(count):
+            word = later_words[index] = _word_of(codes, MOST_GROUP_COLUMNS, rows, first + index, words)
+            own = codes[rows[first + index] * MOST_GROUP_COLUMNS :]
+            simd.store(later_codes, index * HALF, simd.load(own, HALF, HALF))
+            _add_row(scratch, own, HALF, word)
+            total += word
+        for index in range(count):
+            _add_row(
+                scratch[column_cell(HALF) :], later_codes[index * HALF :], columns - HALF, later_words[index]
+            )
     return total
 
 
@@ -135,6 +168,8 @@ def _add_rows(job: Summing, number: int, rows: Array, words: Array, scratch: Arr
     codes = job.rows.bytes_[group.offset :]
     if 2 * machine.count_bits(chosen) < group.columns:
         return _add_bytes(_add_chosen, chosen, codes, group.row_bytes, rows, words, scratch)
+    if group.columns > HALF and group.cells > CACHED_CELLS:
+        return _add_bytes_by_halves(group.columns, codes, rows, words, scratch)
     return _add_bytes(_add_row, group.columns, codes, group.row_bytes, rows, words, scratch)
 
 
@@ -169,8 +204,10 @@ def _drain_block(cells: Array, this: Any, grads: Array, hessians: Array, adds: b
 
 @compiled
 def _drain(layout: Layout, group: Any, scratch: Array, total: int, this: Any, sums: Any, adds: bool) -> None:
-    """Move the scratch area, to which words summing to `total` were added, into a histogram's two channels."""
+    """Move the scratch area, to which words summing to `total` were added, into a pair of channels."""
     _unfold_bundles(layout.links[group.first_link : group.end_link], scratch)
+    if group.columns & 1:
+        scratch[column_cell(group.columns)] = 0  # the spare lane
     for number in range(group.first_block, group.end_block):
         block = layout.blocks[number]
         cells = scratch[block.in_scratch : block.in_scratch + block.end - block.first]

@@ -5,13 +5,17 @@ from typing import Self
 import numpy as np
 
 from hornbeam.data.gradients import Gradients
+from hornbeam.data.layout import LANES
 from hornbeam.model.forest import NODE
-from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, select
+from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, machine, select, simd
 from hornbeam.runtime.team import Team, parallel, share
 from hornbeam.tree.candidates import Rules, leaf_score, leaf_weight
 from hornbeam.tree.nodes import END, Nodes, rows_of
 from hornbeam.tree.rounding import OUTPUT, Words, nearest
 from hornbeam.tree.weights import RowWeights, copies_of, scale_of
+
+RUN, RUN_ITEMS = 256, 512
+NODE_CELLS = 8  # four pairs of sums, taken in turn, so that rows of one leaf do not wait for each other
 
 
 class Grown(Record):
@@ -44,30 +48,46 @@ class Leaves(Record):
     weights: RowWeights
     words: Words
     leaf_of: Array  # for each row
-    sums: Array  # (shards, width, nodes, 2) int64
+    sums: Array  # (shards, width, nodes * NODE_CELLS) int64
     unit_share: float  # of a channel's ceiling
     steps: Array  # (width, nodes): what a row in each node adds to its margin
 
 
 @compiled
-def _sum_leaves(job: Leaves, shard: int, thread: int) -> None:
-    nodes, leaf_of = job.nodes, job.leaf_of
+def _label_rows(nodes: Nodes, shard: int, leaf_of: Array) -> None:
     for node in range(nodes.batch[END]):
         for kind in range(len(nodes.ranges[shard]) if nodes.table[node].left == 0 else 0):
             for row in rows_of(nodes, node, shard, kind):
                 leaf_of[row] = node
-    first, end = share(len(leaf_of), shard, len(nodes.ranges))
+
+
+@compiled
+def _sum_output(job: Leaves, output: int, first: int, end: int, sums: Array) -> None:
+    grad, hess = (
+        job.gradients.grad[job.words.state[OUTPUT] + output],
+        job.gradients.hess[job.words.state[OUTPUT] + output],
+    )
+    grad_scale = 1 / (job.words.ceilings[2 * output] * job.unit_share)
+    hess_scale = 1 / (job.words.ceilings[2 * output + 1] * job.unit_share)
+    pairs = machine.on_stack(np.int64, RUN_ITEMS)
+    for start in range(first, end, RUN):
+        count, leaves = min(RUN, end - start), job.leaf_of[start:]
+        for index in range(count):  # apart, since this loop vectorises
+            scale, copies = scale_of(job.weights, start + index), copies_of(job.weights, start + index)
+            pairs[2 * index] = copies * nearest(grad[start + index] * scale * grad_scale)
+            pairs[2 * index + 1] = copies * nearest(hess[start + index] * scale * hess_scale)
+        for index in range(count):
+            cell = NODE_CELLS * leaves[index] + 2 * index % NODE_CELLS
+            simd.store(sums, cell, simd.load(sums, cell, 2) + simd.load(pairs, 2 * index, 2))
+
+
+@compiled
+def _sum_leaves(job: Leaves, shard: int, thread: int) -> None:
+    _label_rows(job.nodes, shard, job.leaf_of)
+    first, end = share(len(job.leaf_of), shard, len(job.sums))
     for output in range(len(job.steps)):
-        grad = job.gradients.grad[job.words.state[OUTPUT] + output]
-        hess, sums = job.gradients.hess[job.words.state[OUTPUT] + output], job.sums[shard, output]
-        grad_scale = 1 / (job.words.ceilings[2 * output] * job.unit_share)
-        hess_scale = 1 / (job.words.ceilings[2 * output + 1] * job.unit_share)
-        for node in range(nodes.batch[END]):
-            sums[node, 0] = sums[node, 1] = 0
-        for row in range(first, end):
-            scale, copies, leaf = scale_of(job.weights, row), copies_of(job.weights, row), leaf_of[row]
-            sums[leaf, 0] += copies * nearest(grad[row] * scale * grad_scale)
-            sums[leaf, 1] += copies * nearest(hess[row] * scale * hess_scale)
+        job.sums[shard, output][0 : NODE_CELLS * job.nodes.batch[END]] = 0
+        _sum_output(job, output, first, end, job.sums[shard, output])
 
 
 @compiled
@@ -75,7 +95,11 @@ def _add_to_margins(job: Leaves, shard: int, thread: int) -> None:
     first, end = share(len(job.leaf_of), shard, len(job.nodes.ranges))
     for output in range(len(job.steps)):
         margins, steps = job.gradients.margins[job.words.state[OUTPUT] + output], job.steps[output]
-        for row in range(first, end):
+        whole_end = end - (end - first) % LANES
+        for row in range(first, whole_end, LANES):
+            step = simd.convert(simd.gather(steps, job.leaf_of, row, LANES), np.float64)
+            simd.store(margins, row, simd.load(margins, row, LANES) + step)
+        for row in range(whole_end, end):
             margins[row] += steps[job.leaf_of[row]]
 
 
@@ -92,57 +116,65 @@ class Finishing(Record):
 @compiled
 def _total_up(job: Leaves, node: int) -> None:
     left = job.nodes.table[node].left
-    for channel in range(2 * len(job.steps)):
-        output, kind = divmod(channel, 2)
-        total = job.sums[0, output, left, kind] + job.sums[0, output, left + 1, kind] if left else 0
+    for output in range(len(job.steps)):
+        sums, total = job.sums[0, output], simd.splat(0, NODE_CELLS)
+        for child in range(left, left + 2 * (left > 0)):
+            total += simd.load(sums, NODE_CELLS * child, NODE_CELLS)
         for shard in range(len(job.sums)):
-            total += job.sums[shard, output, node, kind]
-        job.sums[0, output, node, kind] = total
-        job.nodes.totals[node, channel] = total * job.words.ceilings[channel] * job.unit_share
+            total += simd.load(job.sums[shard, output], NODE_CELLS * node, NODE_CELLS)
+        simd.store(sums, NODE_CELLS * node, total)
+        grads, hessians = simd.deinterleave(total)
+        for channel, parts in ((2 * output, grads), (2 * output + 1, hessians)):
+            job.nodes.totals[node, channel] = simd.total(parts) * job.words.ceilings[channel] * job.unit_share
+
+
+@compiled
+def _describe_split(job: Finishing, place: int, node: int) -> None:
+    """Write the split of a node whose children are already written, unless it is not to be kept."""
+    table, entry = job.leaves.nodes.table, job.leaves.nodes.table[node]
+    out, left = job.grown.nodes[place, entry.number], entry.left
+    left = select(table[left].number > 0, left, 0)
+    out.gain = select(left, table[left].score + table[left + 1].score - entry.score, 0.0)
+    if out.gain < job.prune_below and table[left].left + table[left + 1].left == 0:
+        left = 0
+    entry.left, out.left = left, table[left].number
+    out.feature, out.threshold = select(left, entry.feature, 0), select(left, entry.threshold, 0.0)
+    out.default_left, out.category_count = select(left, entry.missing_left, 0), select(left, entry.listed, 0)
+    for index in range(out.category_count):
+        job.grown.listed_codes[place, entry.number, index] = job.leaves.nodes.listed_codes[node, index]
 
 
 @compiled
 def _describe(job: Finishing, place: int, node: int) -> None:
-    """Write a node whose children are already written."""
-    nodes, grown = job.leaves.nodes, job.grown
-    entry, out, totals, bounds = (
-        nodes.table[node],
-        grown.nodes[place, node],
-        nodes.totals[node],
-        nodes.bounds[node],
-    )
-    entry.score, left, cover = leaf_score(job.rules, totals, bounds), entry.left, 0.0
-    out.gain = nodes.table[left].score + nodes.table[left + 1].score - entry.score if left else 0.0
-    if left and out.gain < job.prune_below and nodes.table[left].left + nodes.table[left + 1].left == 0:
-        entry.left = left = 0
-    out.left, out.feature, out.threshold = (
-        left,
-        select(left, entry.feature, 0),
-        select(left, entry.threshold, 0.0),
-    )
-    out.default_left, out.category_count = select(left, entry.missing_left, 0), select(left, entry.listed, 0)
-    for index in range(out.category_count):
-        grown.listed_codes[place, node, index] = nodes.listed_codes[node, index]
+    nodes, grown, cover = job.leaves.nodes, job.grown, 0.0
+    entry, totals, bounds = nodes.table[node], nodes.totals[node], nodes.bounds[node]
+    entry.score = leaf_score(job.rules, totals, bounds)
+    _describe_split(job, place, node)
     for output in range(job.rules.width):
         weight = leaf_weight(job.rules, totals[2 * output], totals[2 * output + 1], bounds, output)
-        grown.weights[place, node, output] = weight
-        grown.values[place, node, output] = select(left, 0.0, weight * grown.learning_rate[0])
+        grown.weights[place, entry.number, output] = weight
+        grown.values[place, entry.number, output] = select(entry.left, 0.0, weight * grown.learning_rate[0])
         cover += totals[2 * output + 1]
-    out.cover = cover
+    grown.nodes[place, entry.number].cover = cover
 
 
 @compiled
-def _finish(job: Finishing, place: int) -> None:
-    leaves, table, size = job.leaves, job.leaves.nodes.table, job.leaves.nodes.batch[END]
+def _finish(job: Finishing, place: int, size: int) -> None:
+    leaves, table, searched = job.leaves, job.leaves.nodes.table, job.leaves.nodes.batch[END]
     parallel(job.team, job.sum_leaves, len(leaves.sums))
-    for node in range(size - 1, -1, -1):
+    for node in range(searched - 1, -1, -1):
         _total_up(leaves, node)
-        _describe(job, place, node)
+        if table[node].number >= 0:
+            _describe(job, place, node)
+        else:
+            table[node].left = 0
     for output in range(len(leaves.steps)):
-        for node in range(size):
-            pruned = node > 0 and table[table[node].parent].left == 0
-            steps = leaves.steps[output]
-            steps[node] = steps[table[node].parent] if pruned else job.grown.values[place, node, output]
+        steps = leaves.steps[output]
+        for node in range(searched):
+            undone = node > 0 and table[table[node].parent].left == 0
+            steps[node] = (
+                steps[table[node].parent] if undone else job.grown.values[place, table[node].number, output]
+            )
     job.grown.sizes[place] = size
     parallel(job.team, job.add_to_margins, len(leaves.sums))
 
@@ -158,11 +190,10 @@ def finishing_step(
     team: Team,
 ) -> Kernel:
     capacity, bits = len(nodes.table), min(50, 62 - weights.total_copies.bit_length())
-    leaf_of = aligned(nodes.order.shape[1], np.int32)
-    sums, steps = (
-        aligned((team.size, rules.width, capacity + 4, 2), np.int64),
-        np.empty((rules.width, capacity)),
-    )
+    # The words have served by now, so their memory holds the leaves.
+    leaf_of = words.words[0].view(np.uint8 if capacity <= 256 else np.int32)[: nodes.order.shape[1]]
+    sums = aligned((team.size, rules.width, NODE_CELLS * capacity), np.int64)
+    steps = np.empty((rules.width, capacity), np.float32)
     leaves = Leaves(nodes, gradients, weights, words, leaf_of, sums, 2.0**-bits, steps)
     parts = Kernel(_sum_leaves, leaves), Kernel(_add_to_margins, leaves)
     return Kernel(_finish, Finishing(leaves, rules, grown, prune_below, team.lead, *parts))

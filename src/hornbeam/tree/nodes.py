@@ -16,12 +16,14 @@ from hornbeam.runtime import Array, Record, aligned, compiled
 GROWING = np.dtype(
     [
         *((name, np.int64) for name in ("parent", "depth", "left")),  # `left` is 0 until the node is split
+        ("number", np.int64),  # in the finished tree, or -1 while it is not certain to be in it
         ("may_split", np.int64),
         ("slot", np.int64),  # where its histogram is kept, or -1
         ("score", np.float64),  # as a leaf
         # The best split found. `feature` is -1 if there is none.
         *((name, np.int64) for name in ("feature", "code", "missing_left", "listed")),
         ("threshold", np.float64),
+        ("gain", np.float64),
     ]
 )
 FIRST, END = 0, 1

@@ -5,18 +5,11 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.codes import BYTES, WORDS, Codes, count_up_to
-from hornbeam.runtime import Array, Kernel, Record, compiled, machine, select, simd
+from hornbeam.runtime import Array, Kernel, Record, compiled, select
+from hornbeam.runtime.parting import SHUFFLES, part_rows
 from hornbeam.runtime.team import share
 from hornbeam.tree.nodes import END, FIRST, Nodes, rows_of
 from hornbeam.tree.weights import RowWeights, copies_of
-
-AT_ONCE = 8
-# For each pattern of sides, as bits, the order of lanes that puts the left rows first.
-SHUFFLES = (
-    np.argsort(~np.arange(2**AT_ONCE)[:, None] >> np.arange(AT_ONCE) & 1, kind="stable")
-    .astype(np.int32)
-    .ravel()
-)
 
 
 class Planting(Record):
@@ -52,32 +45,10 @@ class Partition(Record):
 
 
 @compiled
-def _note_side(lane: int, sides: Array, rows: Array, keys: Array, goes_left: Array) -> None:
-    sides[0] = 2 * sides[0] + goes_left[keys[rows[lane]]]
-
-
-@compiled
-def _divide_rows(rows: Array, keys: Array, goes_left: Array, shuffles: Array, out: Array) -> int:
-    """Fill `out` with left rows from the front and right rows from the back. Returns how many go left.
-
-    Rows are written at both ends, and overwritten at the wrong one later: cheaper than a branch.
-    """
-    left, right, index, sides = 0, len(rows), 0, machine.on_stack(np.int64, 1)
-    while right - left >= 2 * AT_ONCE:
-        sides[0] = 0
-        machine.unrolled(_note_side, AT_ONCE, AT_ONCE, (sides, rows[index:], keys, goes_left))
-        parted = simd.permute(
-            simd.load(rows, index, AT_ONCE), simd.load(shuffles, AT_ONCE * sides[0], AT_ONCE)
-        )
-        simd.store(out, left, parted)
-        simd.store(out, right - AT_ONCE, parted)
-        count = machine.count_bits(sides[0])
-        left, right, index = left + count, right - AT_ONCE + count, index + AT_ONCE
-    for row in rows[index:]:
-        is_left = goes_left[keys[row]]
-        out[left] = out[right - 1] = row
-        left, right = left + is_left, right - 1 + is_left
-    return left
+def _side_of(context: Any, row: int) -> int:
+    keys, goes_left = context
+    side: int = goes_left[keys[row]]
+    return side
 
 
 @compiled
@@ -88,9 +59,8 @@ def _divide(job: Partition, node: int, shard: int, keys: Array, goes_left: Array
     for kind in range(len(nodes.ranges[shard])):
         ranges = nodes.ranges[shard, kind]
         first, end = ranges[node, FIRST], ranges[node, END]
-        middle = first + _divide_rows(
-            rows_of(nodes, node, shard, kind), keys, goes_left, job.shuffles, out[first:end]
-        )
+        rows = rows_of(nodes, node, shard, kind)
+        middle = first + part_rows(rows, _side_of, (keys, goes_left), job.shuffles, out[first:end])
         ranges[child, FIRST], ranges[child, END] = first, middle
         ranges[child + 1, FIRST], ranges[child + 1, END] = middle, end
 

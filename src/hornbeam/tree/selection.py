@@ -19,10 +19,42 @@ def move_least_first(keys: Array, count: int) -> None:
 
 
 @compiled
-def sort_into(keys: Array, out: Array) -> None:
+def _sort_into(keys: Array, out: Array) -> None:
     """Sort a few distinct keys by counting each one's inferiors, which takes no branches."""
     for key in keys:
         rank = 0
         for index in range(len(keys)):
             rank += keys[index] < key
         out[rank] = key
+
+
+@compiled
+def _likely_least(keys: Array, count: int, out: Array) -> int:
+    """Copy a few keys that include the `count` least, and return how many.
+
+    Deal the keys into twice that many hands: the least keys of `count` hands bound all that are wanted.
+    """
+    hands, found = 2 * count, 0
+    for index in range(hands):
+        out[index] = keys[index]
+    for first in range(hands, len(keys), hands):
+        for index in range(min(hands, len(keys) - first)):
+            out[index] = min(out[index], keys[first + index])
+    move_least_first(out[0:hands], count)
+    bound = out[0]
+    for index in range(count):
+        bound = max(bound, out[index])
+    for key in keys:
+        if key <= bound:
+            out[found] = key
+            found += 1
+    return found
+
+
+@compiled
+def least_in_order(keys: Array, count: int, spare: Array, out: Array) -> None:
+    """The `count` least of some distinct keys, ascending. The keys may be rearranged."""
+    if len(keys) > 8 * count > 0:
+        keys = spare[0 : _likely_least(keys, count, spare)]
+    move_least_first(keys, count)
+    _sort_into(keys[0:count], out)

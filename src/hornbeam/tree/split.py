@@ -61,10 +61,8 @@ def _scan_thresholds(scan: Scan, node: int, group_number: int, slot: int, thread
             block.ordered * (1 + (block.has_missing and _has_missing_mass(sums, first, has_missing)))
         ):
             start = (sums, select(missing_left, last, first), first, has_missing & (missing_left == 0))
-            step = select(missing_left, -LANES, LANES)
-            scores, cells = best_in_lanes(
-                scan.rules, scan.nodes, node, start, step, (last - first) // LANES + 1, signs
-            )
+            walk = select(missing_left, -LANES, LANES), (last - first) // LANES + 1
+            scores, cells = best_in_lanes(scan.rules, scan.nodes, node, start, walk, signs, best.score)
             contenders = simd.bits(scores >= best.score)
             while contenders:
                 lane = machine.lowest_bit(contenders)

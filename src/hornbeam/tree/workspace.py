@@ -18,18 +18,19 @@ from hornbeam.tree.candidates import Candidates, Rules
 from hornbeam.tree.categories import category_step, most_listed_levels
 from hornbeam.tree.features import FeatureStep, feature_step
 from hornbeam.tree.gain import least_split_gain
-from hornbeam.tree.grow import WAITING, Growth, grow
+from hornbeam.tree.grow import Growth, grow
 from hornbeam.tree.histogram import summing_steps
 from hornbeam.tree.leaves import Grown, finishing_step
 from hornbeam.tree.nodes import Nodes
 from hornbeam.tree.partition import partition_step, planting_step
+from hornbeam.tree.queue import WAITING
 from hornbeam.tree.rounding import Words, rounding_step
 from hornbeam.tree.sampling import sampling_step
 from hornbeam.tree.search import POOL_BYTES, make_pool, search_step
 from hornbeam.tree.split import make_scan, threshold_step
 from hornbeam.tree.weights import RowWeights
 
-MOST_BATCH_NODES = 128
+MOST_BATCH_NODES, BEST_FIRST_BATCH_NODES = 128, 16
 UNLIMITED = 2**31
 
 
@@ -61,16 +62,14 @@ class Blueprint:
 
     @property
     def capacity(self) -> int:
-        return 2 * self.most_leaves
+        """Room for nodes, with those of splits that are tried and undone."""
+        return 2 * self.most_leaves * (2 if self.params.max_leaves else 1)
 
     @property
     def batch(self) -> int:
         """How many nodes are searched together."""
-        return (
-            2
-            if self.params.grow_policy == "lossguide"
-            else min(max(self.most_leaves, 2) // 2 * 2, MOST_BATCH_NODES)
-        )
+        limited = self.params.grow_policy == "lossguide" and self.params.max_leaves
+        return min(2 * self.most_leaves, BEST_FIRST_BATCH_NODES if limited else MOST_BATCH_NODES)
 
     @cached_property
     def listed(self) -> int:

@@ -99,6 +99,10 @@ def unrolled(typing: Any, step: Any, count: Any, limit: Any, context_tuple: Any)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         shared = cgutils.unpack_tuple(builder, arguments[3])
+        if isinstance(count, types.IntegerLiteral):
+            for index in reversed(range(count.literal_value)):
+                context.get_function(step, step_signature)(builder, [WORD(index), *shared])
+            return
         entries = [builder.append_basic_block() for _ in range(limit.literal_value + 1)]
         jump = builder.switch(arguments[1], entries[0])
         for steps_left in range(1, len(entries)):
@@ -166,13 +170,12 @@ def borrow(_: Any, array_id: Any, like: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def on_stack(_: Any, dtype: Any, count: Any) -> Any:
-    """A span of `count` items, of a type or of another span's, that lasts until its maker returns."""
+    """A span of `count` unset items, of a type or of another span's, that lasts until its maker returns."""
     span = Span(dtype.dtype if isinstance(dtype, Span) else dtype.instance_type)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        items = cgutils.alloca_once(
-            builder, ir.ArrayType(context.get_data_type(span.dtype), count.literal_value)
-        )
+        with builder.goto_entry_block():  # not cgutils.alloca_once, which also clears the items one by one
+            items = builder.alloca(ir.ArrayType(context.get_data_type(span.dtype), count.literal_value))
         items.align = 64
         return make_span(builder, items, [WORD(count.literal_value)])
 
