@@ -22,7 +22,8 @@ def fit(X, y):
 def megabytes(name):
     return int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
 """
-PEAK_MEMORY = TRAINING + TABLE + "before = megabytes('VmRSS')\nfit(X, y)\nprint(megabytes('VmHWM') - before)"
+PEAK_MEMORY = TRAINING + TABLE + "fit(X[:5000], y[:5000])\nbefore = megabytes('VmRSS')\nfit(X, y)\n"
+PEAKS = {"of the process": "megabytes('VmHWM')", "that training adds": "megabytes('VmHWM') - before"}
 SMALL_FIT = TRAINING + TABLE + "print(sorted(fit(X, y) for _ in range(9))[4])"
 LIBRARIES = ("hornbeam", "xgboost")
 
@@ -50,8 +51,9 @@ def _peak_memory():
     for rows, columns in ((1_000_000, 28), (50_000, 500)):
         shape = {"rows": rows, "columns": columns, "rounds": 10}
         _run(PEAK_MEMORY, library="hornbeam", **shape)  # compiling takes memory too, once
-        peaks = [_run(PEAK_MEMORY, library=name, **shape)[1] for name in LIBRARIES]
-        yield f"Peak memory beyond the table, {rows:,} x {columns}, MB", peaks
+        for kind, peak in PEAKS.items():
+            peaks = [_run(f"{PEAK_MEMORY}print({peak})", library=name, **shape)[1] for name in LIBRARIES]
+            yield f"Peak memory {kind}, {rows:,} x {columns}, MB", peaks
 
 
 def _busy_machine():

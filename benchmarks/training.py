@@ -11,7 +11,8 @@ from benchmarks.losses import held_out_loss
 from benchmarks.peers import TRAINERS
 
 SETTLE_SECONDS = 0.05  # OpenMP's threads keep spinning after a fit
-FEWEST_SPLITS, MOST_SPLITS = 1, 9
+MOST_SPLITS = 15
+WORST_LOSS = 1.1  # times XGBoost's: a peer with more has not done the same job
 
 
 def _trial(fit):
@@ -40,7 +41,7 @@ def measure(make_job, libraries, threads, seconds):
                 if library == "hornbeam":
                     raise
                 print(f"{library} fails on this job: {refusal}", file=sys.stderr)
-        if seed + 1 >= FEWEST_SPLITS and time.perf_counter() - started > seconds:
+        if time.perf_counter() - started > seconds:
             break
     return {
         library: (median(times[library]), mean(losses[library]), len(times[library])) for library in times
@@ -61,7 +62,12 @@ def report(title, workloads, libraries, threads, seconds):
             file=sys.stderr,
         )
         own_time, own_loss, splits = results.pop("hornbeam")
-        fastest = min(results, key=results.get)
+        fair = {
+            peer: result
+            for peer, result in results.items()
+            if result[1] <= WORST_LOSS * results["xgboost"][1]
+        }
+        fastest = min(fair, key=fair.get)
         ratios.append((results["xgboost"][0] / own_time, results[fastest][0] / own_time))
         speed = f"{own_time:.3f} | {ratios[-1][0]:.1f} | {ratios[-1][1]:.1f} ({fastest})"
         print(

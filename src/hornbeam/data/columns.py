@@ -90,6 +90,8 @@ def checked_positions(positions: Array, levels: int) -> Array:
 
 def as_level(value: Any) -> str | bool | int | float | None:
     """The form in which a level is compared and saved, so that 2, 2.0 and `np.int8(2)` are one level."""
+    if type(value) is str or type(value) is int:
+        return value
     if is_missing(value):
         return None
     if isinstance(value, bool | np.bool_):

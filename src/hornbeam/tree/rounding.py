@@ -16,7 +16,7 @@ from hornbeam.runtime.team import Team, parallel, share
 from hornbeam.tree.weights import RowWeights, copies_of, scale_of
 
 FEWEST_BITS, MOST_BITS = 18, 24
-COARSE_GRADIENT = 2**7  # in units; below this, rounding changes a gradient by more than 0.4%
+COARSE = 2**7  # in units; below this, rounding can change a value by more than 0.4%
 EXPONENT, MANTISSA = 0x7FF << 52, 2**52 - 1
 
 PASS = np.dtype(
@@ -94,9 +94,9 @@ def _round(job: Rounding, shard: int, thread: int) -> None:
         words[row] = (whole_g << 32) + whole_h
         grad_sum += whole_g
         hess_sum += whole_h
-        coarse_hess += select((g != 0) & (abs(g) < COARSE_GRADIENT), whole_h, 0)
+        coarse_hess += select((g != 0) & (abs(g) < COARSE), whole_h, 0)
         vanished += select((h != 0) & (whole_h == 0), copies, 0)
-        inexact += select(h_left != 0, copies, 0)
+        inexact += select((h_left != 0) & (abs(h) < COARSE), copies, 0)
     tally = job.tallies[shard]
     tally[GRAD], tally[HESS], tally[COARSE_HESS] = grad_sum, hess_sum, coarse_hess
     tally[VANISHED], tally[INEXACT] = vanished, inexact

@@ -5,18 +5,21 @@ one group of one such pair from rows to candidates while it is in the cache. Whe
 few, threads first sum their own shards.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hornbeam.data.layout import LANES
+from hornbeam.data.layout import LANES, Layout
 from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, invoke, select, simd
 from hornbeam.runtime.team import Team, parallel
 from hornbeam.tree.histogram import PASSING_SLOTS, Pool, origin_of
 from hornbeam.tree.nodes import END, FIRST, Nodes, row_count
 
 POOL_BYTES = 2**28  # past this, histograms are not kept, and both children are summed
-KEPT_COST, SHARED_COST = 1, 8  # additions for each cell of a histogram at which keeping or sharing it pays
+KEPT_COST, SHARED_COST = (
+    1,
+    4,
+)  # additions for each cell at which keeping a histogram, or a thread's part, pays
 NONE = -1
 
 JOB = np.dtype([(name, np.int64) for name in ("summed", "sibling", "parent_slot", "shared")])
@@ -198,11 +201,16 @@ def make_pool(cells: int, nodes: Nodes, batch: int, threads: int, pool_bytes: in
     )
 
 
+class HistogramSteps(NamedTuple):
+    sum_histogram: Kernel
+    narrow: Kernel | None  # to a tree's features
+    scan_thresholds: Kernel
+    scan_levels: Kernel | None
+
+
 def search_step(
-    layout: Any, nodes: Nodes, pool: Pool, batch: int, max_depth: int, team: Team, steps: tuple[Any, ...]
+    layout: Layout, nodes: Nodes, pool: Pool, batch: int, max_depth: int, team: Team, steps: HistogramSteps
 ) -> Kernel:
-    """`steps` sum a histogram, narrow it to a tree's features, and scan it in two ways."""
-    sum_histogram, narrow, scan_thresholds, scan_levels = steps
     kept, rows_per_cell = len(pool.sums) - pool.first_kept, layout.cells / max(layout.cost_per_row, 1)
     shares_rows = team.size > 1 and len(layout.groups) < 4 * team.size
     plan = Plan(
@@ -215,13 +223,12 @@ def search_step(
         np.zeros(6, np.int64),
         np.empty(kept, np.int64),
         np.empty(kept, np.int64),
-        sum_histogram,
-        scan_thresholds,
-        scan_levels,
+        steps.sum_histogram,
+        steps.scan_thresholds,
+        steps.scan_levels,
         int(KEPT_COST * rows_per_cell),
-        max(int(SHARED_COST * rows_per_cell), 1024) if shares_rows else 2**62,
+        max(int(SHARED_COST * team.size * rows_per_cell), 1024) if shares_rows else 2**62,
         max_depth - 2,
     )
-    return Kernel(
-        _search, Search(plan, team.lead, Kernel(_sum_shard, plan), Kernel(_search_group, plan), narrow)
-    )
+    tasks = Kernel(_sum_shard, plan), Kernel(_search_group, plan)
+    return Kernel(_search, Search(plan, team.lead, *tasks, steps.narrow))

@@ -26,7 +26,7 @@ from hornbeam.tree.partition import partition_step, planting_step
 from hornbeam.tree.queue import WAITING
 from hornbeam.tree.rounding import Words, rounding_step
 from hornbeam.tree.sampling import sampling_step
-from hornbeam.tree.search import POOL_BYTES, make_pool, search_step
+from hornbeam.tree.search import POOL_BYTES, HistogramSteps, make_pool, search_step
 from hornbeam.tree.split import make_scan, threshold_step
 from hornbeam.tree.weights import RowWeights
 
@@ -53,6 +53,10 @@ class Blueprint:
     @cached_property
     def rules(self) -> Rules:
         return Rules.of(self.params, len(self.codes.features), self.width)
+
+    @property
+    def max_depth(self) -> int:
+        return self.params.max_depth or UNLIMITED
 
     @cached_property
     def most_leaves(self) -> int:
@@ -95,6 +99,7 @@ class Blueprint:
         features = feature_step(params, nodes, len(codes.features), self.batch, self.feature_weights)
         search, candidates = self._search(nodes, words, weights, features, team, POOL_BYTES // workspaces)
         gamma, prunes = least_split_gain(params), isinstance(self.source, Ranks)
+        prune_below = gamma if prunes and gamma else -np.inf
         growth = Growth(
             rules,
             nodes,
@@ -103,7 +108,7 @@ class Blueprint:
             stream(params.seed, "trees"),
             self.least_gain,
             0.0 if prunes else gamma,
-            params.max_depth or UNLIMITED,
+            self.max_depth,
             self.most_leaves,
             params.grow_policy == "lossguide",
             team.lead,
@@ -113,16 +118,7 @@ class Blueprint:
             partition_step(nodes, codes, team.size),
             features.choose,
             search,
-            finishing_step(
-                rules,
-                nodes,
-                self.gradients,
-                weights,
-                words,
-                grown,
-                gamma if prunes and gamma else -np.inf,
-                team,
-            ),
+            finishing_step(rules, nodes, self.gradients, weights, words, grown, prune_below, team),
         )
         return Kernel(grow, growth)
 
@@ -146,11 +142,9 @@ class Blueprint:
         candidates = Candidates.empty(nodes, self.batch, len(layout.groups), features.allowed)
         pool = make_pool(layout.cells, nodes, self.batch, team.size, pool_bytes)
         scan = make_scan(source, self.rules, nodes, candidates, pool)
-        steps = (
+        steps = HistogramSteps(
             *summing_steps(layout, source.by_row, nodes, words, weights, pool, features.tree_features),
             threshold_step(scan),
             category_step(scan, params, team.size),
         )
-        return search_step(
-            layout, nodes, pool, self.batch, params.max_depth or UNLIMITED, team, steps
-        ), candidates
+        return search_step(layout, nodes, pool, self.batch, self.max_depth, team, steps), candidates
