@@ -145,3 +145,9 @@ def test_a_sketch_keeps_its_error_bound_through_merges_and_prunes(seed):
     assert count <= final_size
     assert below[count] == weights.sum()
     assert 0 <= errors.min() <= errors.max() <= 2 / page_size + 2 / final_size
+
+
+def test_repeated_values_do_not_waste_bins():
+    X = np.round(np.random.default_rng(5).lognormal(3, 1, (50_000, 1)))
+    assert len(np.unique(X)) > 300
+    assert 230 < len(bins_of(X).cuts(0)) <= 256

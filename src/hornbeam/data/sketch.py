@@ -12,16 +12,15 @@ above any number overstates the weight below that number, as a share of W; it ne
 from hornbeam.runtime import Array, compiled
 
 HEAVY = 4  # a value that would fill this many entries' share of the weight gets an entry to itself
+FINEST, MOST_QUANTILES = 16, 2**16
 WEIGHT_BITS = 45  # of a total, so that twice it times a number of entries fits 63 bits
 
 
 @compiled
-def prune(values: Array, below: Array, count: int, most: int) -> int:
-    """Keep at most `most` entries, evenly spaced by weight, in place. Returns how many are left."""
-    if count <= most:
-        return count
+def _spread(values: Array, below: Array, count: int, quantiles: int, keeps: bool) -> int:
+    """How many entries mark that many quantiles; one may mark several. If `keeps`, they move to the front."""
     total = below[count]
-    heavy_weight, light_total, light_entries = (HEAVY * total + most - 1) // most, total, most
+    heavy_weight, light_total, light_entries = (HEAVY * total + quantiles - 1) // quantiles, total, quantiles
     for index in range(count):
         if below[index + 1] - below[index] >= heavy_weight:
             light_total -= below[index + 1] - below[index]
@@ -30,12 +29,31 @@ def prune(values: Array, below: Array, count: int, most: int) -> int:
     for index in range(count):
         weight = below[index + 1] - below[index]
         if weight >= heavy_weight or light + weight >= target:
-            values[kept], below[kept] = values[index], below[index]
+            if keeps:
+                values[kept], below[kept] = values[index], below[index]
             kept, target = kept + 1, 0
             if weight < heavy_weight:
                 quantile = (light + weight) * light_entries // (2 * light_total) + 1
                 target = (quantile * 2 * light_total + light_entries - 1) // light_entries
         light += 0 if weight >= heavy_weight else 2 * weight
+    return kept
+
+
+@compiled
+def prune(values: Array, below: Array, count: int, most: int) -> int:
+    """Keep at most `most` entries, evenly spaced by weight, in place. Returns how many are left.
+
+    Where values repeat, finer quantiles are taken for as long as their entries fit.
+    """
+    if count <= most:
+        return count
+    total, fitting, too_many = below[count], most, min(FINEST * most, MOST_QUANTILES)
+    if count < FINEST * most and 16 * _spread(values, below, count, most, False) < 15 * most:
+        for _ in range(8):
+            trial = min((fitting + too_many) // 2, 3 * fitting)
+            fits = _spread(values, below, count, trial, False) <= most
+            fitting, too_many = (trial, too_many) if fits else (fitting, trial)
+    kept = _spread(values, below, count, max(fitting, most), True)
     below[kept] = total
     return kept
 
