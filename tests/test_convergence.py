@@ -89,6 +89,14 @@ def test_relative_losses_fit_small_groups_beside_huge_ones(objective):
     assert predictions[:4] == pytest.approx(by_group(best, LABELS["heavy"]), rel=0.02)
 
 
+@pytest.mark.parametrize(
+    ("params", "labels"), [({}, PLAIN / 4 - 1), ({"base_score": 9}, PLAIN - 1)], ids=["near -1", "high start"]
+)
+def test_squared_log_error_never_steps_past_minus_one(params, labels):
+    predictions = fitted({"objective": "reg:squaredlogerror"} | params, label=labels)
+    assert np.log1p(predictions[:4]) == pytest.approx(by_group(np.mean, np.log1p(labels)), abs=0.01)
+
+
 def test_squared_error_keeps_a_small_signal_on_a_huge_level():
     predictions = fitted({}, label=PLAIN + 1e9)
     assert predictions[:4] - 1e9 == pytest.approx(by_group(np.mean, PLAIN), abs=0.01)

@@ -33,13 +33,14 @@ VARIANTS = [
     ("rank:ndcg", {"lambdarank_normalization": False, "lambdarank_score_normalization": False}),
     ("rank:map", {"lambdarank_num_pair_per_sample": 5}),
 ]
-OWN_INTERCEPT = {"reg:squaredlogerror", "reg:pseudohubererror", "survival:aft", "survival:cox"}
 
 
 def where_xgboost_is_right(case):
     name = case.params["objective"]
-    if name in ("reg:squaredlogerror", "reg:pseudohubererror"):
-        return replace(case, margins=case.info["label"][:, None] + 0.2 * (case.margins - 0.5))
+    if name == "reg:squaredlogerror":  # above −1
+        return replace(case, margins=abs(case.margins))
+    if name == "reg:pseudohubererror":
+        return case.having(label=case.info["label"] - 1)
     if name == "count:poisson":  # keeps the oracle's leaves below its cap on their size
         return replace(case, margins=np.log(case.info["label"][:, None] + 0.7) + 0.1 * case.margins)
     return case.having(weight=None) if name == "survival:cox" else case
@@ -51,19 +52,73 @@ def test_gradients_and_intercepts_are_xgboosts(name, params, weighted):
     case = case_for(name, **params)
     case = where_xgboost_is_right(case.weighted() if weighted else case)
     assert_allclose(case.gradients(), case.xgboost_gradients(), rtol=1e-4, atol=1e-5)
-    if name not in OWN_INTERCEPT:
+    if name != "survival:cox":
         base_score = link_of(read_params(case.params)).to_base_score(case.intercept())
         assert_allclose(base_score, case.xgboost_base_score(), rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", sorted(set(OBJECTIVES) - OWN_INTERCEPT | {"survival:cox"}))
+@pytest.mark.parametrize("name", OBJECTIVES)
 def test_training_gives_xgboosts_model(name):
-    case, features = case_for(name, rows=1000), np.random.default_rng(3).integers(0, 12, (1000, 4))
+    case = case_for(name, rows=1000)
+    if name == "reg:pseudohubererror":
+        case = where_xgboost_is_right(case)
+    assert_same_model(case.params, np.random.default_rng(3).integers(0, 12, (1000, 4)), **case.info)
+
+
+def assert_same_model(params, features, **info):
     ours, theirs = (
-        library.train(case.params | {"max_depth": 3}, library.DMatrix(features, **case.info), 5)
+        library.train(params | {"max_depth": 3}, library.DMatrix(features, **info), 5)
         for library in (hornbeam, xgboost)
     )
-    assert_allclose(ours.inplace_predict(features), theirs.inplace_predict(features), atol=1e-5)
+    assert_allclose(ours.inplace_predict(features), theirs.inplace_predict(features), 1e-5, 1e-5)
+
+
+def amounts_with_signal(spread):
+    random = np.random.default_rng(3)
+    features = random.integers(0, 12, (1000, 3))
+    return features, np.exp(spread * ((features - 5.5) @ [0.2, 0.15, 0.1] + random.normal(0, 0.4, 1000)))
+
+
+def labelled(params, labels):
+    names = ("label_lower_bound", "label_upper_bound") if "aft" in params["objective"] else ("label",)
+    return dict.fromkeys(names, labels)
+
+
+@pytest.mark.parametrize(
+    ("params", "spread", "unit"),
+    [
+        ({"objective": "reg:pseudohubererror"}, 0.7, 1),
+        ({"objective": "reg:pseudohubererror", "base_score": 30}, 0.1, 30),
+        ({"objective": "reg:pseudohubererror", "huber_slope": 100}, 0.5, 50),
+        ({"objective": "reg:squaredlogerror"}, 1, 5),
+        ({"objective": "reg:squaredlogerror", "base_score": 8}, 0.2, 8),
+        ({"objective": "survival:aft"}, 1, 100),
+        ({"objective": "survival:aft", "aft_loss_distribution": "logistic"}, 1.5, 2),
+        ({"objective": "survival:aft", "aft_loss_distribution": "logistic", "base_score": 1e4}, 1.5, 1e4),
+        ({"objective": "survival:aft", "aft_loss_distribution": "extreme"}, 1, 0.5),
+        ({"objective": "survival:cox"}, 0.5, 1),
+    ],
+    ids=str,
+)
+def test_safeguards_leave_mild_data_as_xgboost_has_it(params, spread, unit):
+    features, amounts = amounts_with_signal(spread)
+    assert_same_model(params, features, **labelled(params, amounts * unit))
+
+
+def test_small_rates_with_large_exposures_are_not_rescaled():
+    features, amounts = amounts_with_signal(0.5)
+    assert_same_model({"objective": "count:poisson"}, features, label=amounts / 1e3, weight=[5e4] * 1000)
+
+
+@pytest.mark.parametrize("unit", [1, 1000])
+@pytest.mark.parametrize("name", ["reg:pseudohubererror", "reg:squaredlogerror", "survival:aft"])
+@pytest.mark.parametrize("start", [{}, {"base_score": 3}], ids=str)
+def test_safeguards_are_the_same_after_a_resume(name, unit, start):
+    features, amounts = amounts_with_signal(1)
+    params = {"objective": name} | start
+    data = hornbeam.DMatrix(features, **labelled(params, amounts * unit))
+    resumed = hornbeam.train({}, data, 3, xgb_model=hornbeam.train(params, data, 3).save_raw())
+    assert_array_equal(resumed.predict(data), hornbeam.train(params, data, 6).predict(data))
 
 
 @pytest.mark.parametrize("name", OBJECTIVES)

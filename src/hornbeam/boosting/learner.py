@@ -12,7 +12,7 @@ import numpy as np
 from hornbeam.boosting.custom import Derivatives
 from hornbeam.boosting.margins import RunningMargins
 from hornbeam.boosting.samples import Samples
-from hornbeam.boosting.start import check_outputs, count_outputs, given_intercept
+from hornbeam.boosting.start import check_outputs, count_outputs
 from hornbeam.config import requested_threads
 from hornbeam.data.matching import extend_schema
 from hornbeam.data.schema import Schema
@@ -22,6 +22,7 @@ from hornbeam.model.forest import Forest
 from hornbeam.model.model import STOPPING_ATTRIBUTES, Model
 from hornbeam.model.predict import Predictor
 from hornbeam.objectives import OBJECTIVES, Objective, make_objective
+from hornbeam.objectives.base import given_intercept
 from hornbeam.params import Params
 from hornbeam.runtime import Array
 from hornbeam.runtime.cpus import thread_count

@@ -1,14 +1,9 @@
 """What a model is before its first tree."""
 
-import numpy as np
-
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
-from hornbeam.model.links import link_of
 from hornbeam.params import Params
-from hornbeam.runtime import Array
 
-DEFAULT_BASE_SCORE = 0.5
 LEVELS = {"reg:quantileerror": "quantile_alpha", "reg:expectileerror": "expectile_alpha"}
 
 
@@ -34,11 +29,3 @@ def _declared_outputs(params: Params) -> int:
     if params.num_class > 1 or params.objective.startswith("multi:"):
         return params.num_class
     return len(getattr(params, LEVELS[params.objective])) if params.objective in LEVELS else params.num_target
-
-
-def given_intercept(params: Params, outputs: int) -> Array:
-    """The intercept that holds unless a built-in loss estimates one."""
-    scores = params.base_score or (DEFAULT_BASE_SCORE,)
-    if len(scores) not in (1, outputs):
-        raise HornbeamError(f"base_score has {len(scores)} values for {outputs} outputs.")
-    return link_of(params).to_margin(np.broadcast_to(scores, outputs))

@@ -1,6 +1,7 @@
 """Accelerated failure time: log(time) = margin + scale · noise, with the time known to an interval."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +25,9 @@ NARROWEST = 1e-9  # an interval of log times narrower than this is an exact time
 FAR, OUT_OF_REACH = 30.0, 100.0  # in units of the scale
 LARGEST_DERIVATIVE = 15.0
 LONGEST_STEP = 16.0  # in units of the scale
+USUAL_START = -0.6931471805599453  # log 0.5
+# In scales, for few rows and many. Beyond, a normal likelihood is under 1e-12 and other tails are straight.
+SAFE_DISTANCE = {"normal": (7.0, 7.0), "logistic": (3.0, 2.0), "extreme": (3.0, 2.0)}
 
 
 def checked_bounds(targets: Targets, user: str) -> tuple[Array, Array]:
@@ -89,6 +93,7 @@ def _censored_derivatives(noise: Noise, lower: Any, upper: Any, bounded: bool) -
 class Fitting(Record):
     times: Lifetimes
     gradients: Gradients
+    per_longest_step: float  # 0 for no limit
     parts: int
 
 
@@ -106,7 +111,7 @@ def _differentiate(job: Fitting, part: int, thread: int) -> None:
         curvature = select(exact, exact_second, censored_second) * (per_scale * per_scale)
         grad = clamp(-slope, -LARGEST_DERIVATIVE, LARGEST_DERIVATIVE)
         # In a straight tail the curvature vanishes and the slope does not, so a Newton step has no bound.
-        hess = max(curvature, abs(grad) * (per_scale / LONGEST_STEP))
+        hess = max(curvature, abs(grad) * job.per_longest_step)
         store32(gradients.grad[0], row, grad)
         store32(gradients.hess[0], row, clamp(hess, LEAST_HESSIAN, LARGEST_DERIVATIVE))
 
@@ -118,6 +123,7 @@ class FailureTime(Objective):
         super().__init__(params, targets)
         self.times = Lifetimes.of(params, targets, self.name)
 
+    @cached_property
     def _typical_log_times(self) -> tuple[Array, Array]:
         """The middle of each interval or its one closed end, and weights that leave out rows with neither."""
         lower, upper = self.times.lower, self.times.upper
@@ -129,13 +135,21 @@ class FailureTime(Objective):
 
     @property
     def least_gain(self) -> float:
-        return LEAST_GAIN * min(1.0, variance(*self._typical_log_times()) or 1.0)
+        return LEAST_GAIN * min(1.0, variance(*self._typical_log_times) or 1.0)
+
+    @cached_property
+    def guarded(self) -> bool:
+        """Whether the times are so far from the start that plain Newton steps would diverge or crawl."""
+        middles, weights = self._typical_log_times
+        distances = middles - self.first_margins(np.array([USUAL_START]))[0]
+        safe = SAFE_DISTANCE[self.params.aft_loss_distribution][self.has_many_rows] * self.times.scale
+        return sums.mean(np.square(distances), weights) > safe * safe
 
     def estimate_intercept(self, team: Team) -> Array:
-        return np.array([sums.mean(*self._typical_log_times())])
+        return np.array([sums.mean(*self._typical_log_times) if self.guarded else USUAL_START])
 
     def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
-        run = runner(
-            _differentiate, Fitting(self.times, gradients, part_count(4 * self.targets.rows, team)), team
-        )
+        per_longest_step = self.guarded / (LONGEST_STEP * self.times.scale)
+        job = Fitting(self.times, gradients, per_longest_step, part_count(4 * self.targets.rows, team))
+        run = runner(_differentiate, job, team)
         return lambda round_number: run()

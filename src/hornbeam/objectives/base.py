@@ -15,6 +15,16 @@ from hornbeam.runtime import Array, sums
 from hornbeam.runtime.team import Team
 
 LEAST_GAIN = 1e-6
+DEFAULT_BASE_SCORE = 0.5
+MANY_ROWS = 10_000
+
+
+def given_intercept(params: Params, outputs: int) -> Array:
+    """The intercept that holds unless a built-in loss estimates one."""
+    scores = params.base_score or (DEFAULT_BASE_SCORE,)
+    if len(scores) not in (1, outputs):
+        raise HornbeamError(f"base_score has {len(scores)} values for {outputs} outputs.")
+    return link_of(params).to_margin(np.broadcast_to(scores, outputs))
 
 
 class Objective(ABC):
@@ -39,18 +49,36 @@ class Objective(ABC):
         """A split must gain more than this."""
         return LEAST_GAIN
 
+    @property
+    def total_weight(self) -> float:
+        return self.targets.rows if self.weights is None else sums.total(self.weights)
+
+    @property
+    def has_many_rows(self) -> bool:
+        """Whether rows far out in a tail can make a leaf despite `min_child_weight`, and so overshoot."""
+        return self.total_weight > MANY_ROWS
+
     def intercept(self, team: Team) -> Array:
         """The margins, one for each output, that a row without a base margin starts from."""
-        if (scores := self.params.base_score) is not None:
-            if len(scores) not in (1, self.outputs):
-                raise HornbeamError(f"base_score has {len(scores)} values for {self.outputs} outputs.")
-            return link_of(self.params).to_margin(np.broadcast_to(scores, self.outputs))
-        if (given := self.targets.base_margin) is not None:
-            if len(given) != self.outputs:
-                raise HornbeamError(f"base_margin has {len(given)} columns for {self.outputs} outputs.")
+        if self.params.base_score is not None:
+            return given_intercept(self.params, self.outputs)
+        if (given := self._base_margin()) is not None:
             # The trees learn what base margins leave over, so a typical one stands in where none is given.
             return self.means(given)
         return self.estimate_intercept(team)
+
+    def first_margins(self, usual_intercept: Array) -> Array:
+        """Where rows start if the loss estimates this intercept, as (outputs, rows) or (outputs, 1)."""
+        if (given := self._base_margin()) is not None:
+            return given
+        estimated = self.params.base_score is None and self.params.boost_from_average
+        return (usual_intercept if estimated else given_intercept(self.params, self.outputs))[:, None]
+
+    def _base_margin(self) -> Array | None:
+        given = self.targets.base_margin
+        if given is not None and len(given) != self.outputs:
+            raise HornbeamError(f"base_margin has {len(given)} columns for {self.outputs} outputs.")
+        return given
 
     def means(self, values: Array) -> Array:
         """The weighted mean of each of `values` (outputs, rows)."""

@@ -15,7 +15,7 @@ from hornbeam.objectives.base import LEAST_GAIN, Objective
 from hornbeam.objectives.labels import ANY, Domain, checked_labels, variance
 from hornbeam.objectives.rows import LANES, RowMeans, load, narrow, part_count, runner, store32
 from hornbeam.params import Params
-from hornbeam.runtime import Array, Record, compiled, sums
+from hornbeam.runtime import Array, Record, compiled
 from hornbeam.runtime.elementary import sqrt
 from hornbeam.runtime.team import Team, share
 
@@ -91,7 +91,7 @@ class Pointwise(Objective):
             self._cell_weights = factors.astype(np.float32)
 
     def _check_size(self) -> None:
-        weight = self.targets.rows if self.weights is None else sums.total(self.weights)
+        weight = self.total_weight
         limit = LARGEST_ROOT_GAIN / math.sqrt(max(weight, 100))
         if max(self.labels.max(), -self.labels.min()) > limit:
             description = f"within ±{limit:.3g} at a total weight of {weight:.6g}, or gains overflow float32"
@@ -161,7 +161,7 @@ class FollowsResiduals(Pointwise):
 
     in_label_units = True
 
-    def bind_settings(self, cells: Cells, team: Team) -> Callable[[], None]:
+    def bind_settings(self, cells: Cells, team: Team) -> Callable[[], None] | None:
         residuals = Cells(_root_residual, cells.margins, cells.labels, cells.settings)
         roots = RowMeans(apply_to_cells, residuals, cells.margins.shape, self.weights, team)
         typical = cells.settings[:, 0]

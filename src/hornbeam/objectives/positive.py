@@ -13,6 +13,7 @@ from hornbeam.runtime.elementary import exp, log
 from hornbeam.runtime.team import Team
 
 MEAN_OF_ZEROS = 1e-6  # where the model starts if every label is 0
+AMPLE_HESSIAN = 1000.0  # over all rows
 
 
 class LogMean(Pointwise):
@@ -29,7 +30,9 @@ class LogMean(Pointwise):
     def factor(self) -> Array:
         # Σy²/Σy is at least 1 for counts, however rare, so it is small only when the labels' unit is.
         means = self.means_above_zero
-        return restoring_factor(exp((2 - self.power) * log(means + self.label_variances / means)))
+        typical = exp((2 - self.power) * log(means + self.label_variances / means))
+        # Small rates with large exposures as their weights, or on very many rows, split well as they are.
+        return np.where(typical * self.total_weight < AMPLE_HESSIAN, restoring_factor(typical), 1.0)
 
     def gain_units(self) -> Array:
         return np.asarray(self.factor * self.label_variances * exp(-self.power * log(self.means_above_zero)))

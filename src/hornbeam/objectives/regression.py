@@ -1,19 +1,21 @@
 """Losses on the difference between a margin and its label."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hornbeam.model.links import mapped
+from hornbeam.model.links import EPSILON, mapped
 from hornbeam.objectives.labels import ABOVE_MINUS_ONE, quantiles, variance
-from hornbeam.objectives.pointwise import FollowsResiduals, Pointwise, restoring_factor
+from hornbeam.objectives.pointwise import Cells, FollowsResiduals, Pointwise, restoring_factor
 from hornbeam.objectives.rows import LANES
 from hornbeam.runtime import Array, compiled, simd
 from hornbeam.runtime.elementary import exp, expm1, log1p, sqrt
 from hornbeam.runtime.team import Team
 
 HUBER_INTERCEPT_STEPS = 4
+LARGE_LOG_LABEL = 3.4  # a label of about 30, whose hessian is 0.001
 
 
 class SquaredError(Pointwise):
@@ -49,9 +51,9 @@ class AbsoluteError(FollowsResiduals):
 class PseudoHuber(FollowsResiduals):
     """slope²·(√(1 + (r/slope)²) − 1).
 
-    Its own hessian falls as |r|⁻³, so Newton steps would overshoot wildly beyond the slope. There the hessian
-    is half that of the parabola above the loss, the least with which no step makes the loss worse. While
-    typical residuals are beyond the slope, the loss is scaled up so that a typical hessian stays near 1.
+    Its hessian falls as |r|⁻³, so Newton steps overshoot wildly far beyond the slope. When `guarded`, the
+    hessian is at least half that of the parabola above the loss, the least with which no step makes the loss
+    worse, and the loss is scaled up so that a typical hessian stays near 1.
     """
 
     metric = "mphe"
@@ -63,22 +65,52 @@ class PseudoHuber(FollowsResiduals):
         relative = residual * per_slope
         shrink = 1.0 / sqrt(1.0 + relative * relative)
         weight = shrink * max(1.0, settings[0] * per_slope)
-        return residual * weight, weight * max(shrink * shrink, 0.5)
+        return residual * weight, weight * max(shrink * shrink, settings[2])
+
+    @cached_property
+    def _step_from_zero(self) -> Array:
+        shrink = 1 / np.sqrt(1 + np.square(self.labels / self.params.huber_slope))
+        hess = self.means(shrink * shrink * shrink)
+        return np.asarray(self.means(self.labels * shrink) / np.maximum(hess, 1e-100))
+
+    @cached_property
+    def guarded(self) -> bool:
+        """Whether most rows start far off on one side, or a typical row further still on either."""
+        residuals = (self.first_margins(self._step_from_zero) - self.labels) / self.params.huber_slope
+        far, further = (1.0, 1.0) if self.has_many_rows else (2.0, 4.0)
+        one_sided = np.maximum(self.means(residuals > far), self.means(residuals < -far))
+        typical = np.square(self.means(np.sqrt(abs(residuals))))
+        return bool(one_sided.max() > 0.5 or typical.max() > further)
 
     def settings(self) -> tuple[Any, ...]:
-        return 0.0, abs(self.params.huber_slope)
+        return 0.0, self.params.huber_slope, 0.5 * self.guarded
+
+    def bind_settings(self, cells: Cells, team: Team) -> Callable[[], None] | None:
+        return super().bind_settings(cells, team) if self.guarded else None
 
     def estimate_intercept(self, team: Team) -> Array:
+        if not self.guarded:
+            return self._step_from_zero.copy()
         margins = np.concatenate([quantiles(labels, self.weights, np.array([0.5])) for labels in self.labels])
         for _ in range(HUBER_INTERCEPT_STEPS):
             margins = (margins + self.newton_step(margins, team)) / 2  # a whole step may be twice too long
         return margins
 
 
+class LogLabels(NamedTuple):
+    """Statistics of log(1 + label), for each output."""
+
+    means: Array
+    variances: Array
+    large: Array  # a standard deviation above the mean: large labels have the least hessian
+    hess_at_zero: Array
+
+
 class SquaredLogError(Pointwise):
     """½·d², with d = log(1 + margin) − log(1 + label).
 
-    The loss is concave from d = 1 on, so from d = ⅓ the hessian follows a line on which steps stay in range.
+    The loss is concave from d = 1 on, and its hessian falls as margin⁻². When `guarded`, from d = ⅓ the
+    hessian follows a line on which steps stay in range, and the loss is scaled up if labels are large.
     """
 
     metric = "rmsle"
@@ -90,26 +122,40 @@ class SquaredLogError(Pointwise):
         margin = max(margin, settings[0])
         excess, slope = log1p((margin - label) / (1.0 + label)), 1.0 / (1.0 + margin)
         scaled = slope * settings[1]
-        return excess * scaled, max(1.0 - excess, 0.5 + 0.5 * excess) * slope * scaled
+        hess = max(1.0 - excess, settings[2] * (1.0 + max(excess, 0.0))) * slope * scaled
+        return excess * scaled, max(hess, settings[3])
 
     def settings(self) -> tuple[Any, ...]:
+        """The least margin, the factor on the loss, the slope of the hessian's line, and its floor."""
+        if not self.guarded:
+            return EPSILON - 1, 1.0, 0.0, EPSILON
         # Towards −1 the hessian has no bound, and one row there would hold its whole leaf still.
         labels = self.labels if self.weights is None else self.labels[:, self.weights > 0]
-        return (labels.min(axis=1) - 1) / 2, self._factor
+        return (labels.min(axis=1) - 1) / 2, self._factor, 0.5, 0.0
 
     @cached_property
-    def _log_moments(self) -> tuple[Array, Array]:
+    def _logs(self) -> LogLabels:
         logs = mapped(log1p, self.labels)
-        return self.means(logs), np.array([variance(each, self.weights) for each in logs])
+        means, variances = self.means(logs), np.array([variance(each, self.weights) for each in logs])
+        return LogLabels(means, variances, means + sqrt(variances), self.means(np.maximum(1 + logs, EPSILON)))
+
+    @cached_property
+    def _step_from_zero(self) -> Array:
+        return np.asarray(self._logs.means / self._logs.hess_at_zero)
+
+    @cached_property
+    def guarded(self) -> bool:
+        """Whether labels are large, or 1% of the rows start where a step could pass −1."""
+        start = 1 + self.first_margins(self._step_from_zero)
+        astray = self.means((start > 2 * (1 + self.labels)) | (start < 0.25))
+        return bool(self._logs.large.max() > LARGE_LOG_LABEL or astray.max() > 0.01)
 
     @cached_property
     def _factor(self) -> Array:
-        # Large labels have the least hessian, so it is judged a standard deviation above the middle.
-        means, variances = self._log_moments
-        return restoring_factor(exp(-2 * (means + sqrt(variances))))
+        return restoring_factor(exp(-2 * self._logs.large)) if self.guarded else np.ones(1)
 
     def gain_units(self) -> Array:
-        return np.asarray(self._log_moments[1] * self._factor)
+        return np.asarray(self._logs.variances * self._factor)
 
     def estimate_intercept(self, team: Team) -> Array:
-        return np.asarray(expm1(self._log_moments[0]))
+        return np.asarray(expm1(self._logs.means)) if self.guarded else self._step_from_zero.copy()

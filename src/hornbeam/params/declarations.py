@@ -108,7 +108,7 @@ class Params:
         0.0,
         Real(),
         "Largest size of a leaf weight; 0 lifts the cap. "
-        "The default is 0.7 for `count:poisson` and 6 for `survival:cox`.",
+        "The default is 0.7 for `count:poisson` and 20 for `survival:cox`.",
     )
     # `for_columns` turns both constraints into positions, before any tree is grown.
     monotone_constraints: tuple[int, ...] = param(

@@ -150,7 +150,7 @@ def _implied_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
     if values.get("objective") == "count:poisson":
         implied["max_delta_step"] = 0.7
     if values.get("objective") == "survival:cox":  # a leaf of the earliest events has almost no hessian
-        implied["max_delta_step"] = 6.0
+        implied["max_delta_step"] = 20.0
     return implied
 
 
