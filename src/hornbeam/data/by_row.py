@@ -3,7 +3,7 @@
 import numpy as np
 
 from hornbeam.data.codes import Codes, uncommon_cells
-from hornbeam.data.layout import LANES, Layout
+from hornbeam.data.layout import Layout
 from hornbeam.data.stored import TILE_ROWS
 from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, invoke
 from hornbeam.runtime.team import Team, share
@@ -58,9 +58,10 @@ def _list_cells(job: Listing, filling: int) -> None:
     for feature in range(len(layout.group_of)):
         if layout.group_of[feature] < 0 or layout.column_of[feature] >= 0:
             continue
-        ends = job.list_ends[layout.groups[layout.group_of[feature]].offset]
+        group = layout.groups[layout.group_of[feature]]
+        ends = job.list_ends[group.offset]
         first_cell, step = layout.first_cells[feature], layout.cell_steps[feature]
-        left_out = job.codes.features[feature].common_code if step == LANES else -1
+        left_out = -1 if group.row_cells else job.codes.features[feature].common_code
         for index in range(invoke(job.list_uncommon, feature, left_out)):
             row = job.rows[index]
             ends[row] += 1 - 2 * filling

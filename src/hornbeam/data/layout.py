@@ -3,7 +3,7 @@
 A *block* holds eight features side by side, one in each lane, with a row of eight *cells* for each code, so
 that one vector operation serves eight features. A *group* is some blocks whose cells fit the cache and whose
 codes are stored together, row by row: either as one byte for each feature or bundle, or as a list of the
-cells that a row adds to, which leaves common codes out.
+cells that a row adds to. A list leaves common codes out, unless its features are there for having many codes.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hornbeam.data.bundles import Bundles, find_bundles
-from hornbeam.data.codes import BYTES, ENTRIES, Codes
+from hornbeam.data.codes import BYTES, ENTRIES, WORDS, Codes
 from hornbeam.data.cuts import BYTE_CODES
 from hornbeam.runtime import Array, Record, compiled
 
@@ -19,6 +19,7 @@ LANES = 8
 MOST_GROUP_COLUMNS = 32  # half a cache line of each row
 COLUMN_BLOCK_CELLS = LANES * (BYTE_CODES + 17)  # padded, so that blocks do not compete for cache sets
 CACHED_ROWS = 2**14  # with fewer rows, narrow groups are better: their histograms stay in the nearest cache
+HEIGHT_CLASS = 32  # features whose numbers of codes differ by less may as well share a block
 
 # Costs, in units of adding one byte column.
 LISTED_CELL_COST, LISTED_ROW_COST = 2.0, 12.0
@@ -30,6 +31,7 @@ GROUP = np.dtype(
         for name in (
             *("first_cell", "cells", "first_block", "end_block"),
             *("first_column", "columns", "row_bytes"),  # no columns: the group is stored as lists
+            "row_cells",  # the length of all its lists, if they leave nothing out
             "offset",  # of its bytes, or the number of its lists
             *("first_link", "end_link"),
         )
@@ -67,32 +69,39 @@ class _Storage(NamedTuple):
     column_of: Array
     column_sources: Array
     column_groups: Array
+    wide: Array  # whether each feature is in lists that leave nothing out
     cost_per_row: float
 
 
-def _choose_storage(codes: Codes, counts: Array, bundles: Bundles) -> _Storage:
+def _lane_order(features: Array, counts: Array) -> Array:
+    """Features of like height are neighbours, and among them those that are scanned alike."""
+    return np.lexsort((-counts, features["learns_missing"], features["categorical"], -counts // HEIGHT_CLASS))
+
+
+def _choose_storage(codes: Codes, counts: Array, bundles: Bundles, order: Array) -> _Storage:
     """Put each feature in a byte column or in a list, whichever costs less, and those into groups."""
     shares, single = codes.features["other_share"], (counts > 1) & (bundles.bundle_of < 0)
-    listed = single & (codes.forms != BYTES)
-    savings = np.where(single & ~listed, 1 - LISTED_CELL_COST * shares, 0).clip(min=0)
-    if listed.any() or savings.sum() > LISTED_ROW_COST:
-        listed |= savings > 0
-    by_height = np.argsort(-counts, kind="stable")
-    in_bytes, in_lists = by_height[(single & ~listed)[by_height]], by_height[listed[by_height]]
+    savings = np.where(single, 1 - LISTED_CELL_COST * shares, 0).clip(min=0)
+    wide = single & (codes.forms == WORDS) & ((savings == 0) | (codes.features["categorical"] == 1))
+    sparse = single & (codes.forms != BYTES) & ~wide
+    if sparse.any() or savings[~wide].sum() > LISTED_ROW_COST:
+        sparse |= (savings > 0) & ~wide
+    in_bytes, in_wide, in_sparse = (order[kind[order]] for kind in (single & ~wide & ~sparse, wide, sparse))
     sources = np.concatenate([in_bytes, ~np.arange(len(bundles.sizes))])
     column_groups = np.arange(len(sources)) // (LANES if codes.rows < CACHED_ROWS else MOST_GROUP_COLUMNS)
 
     column_of = np.where(bundles.bundle_of < 0, -1, bundles.bundle_of + len(in_bytes))
     column_of[in_bytes] = np.arange(len(in_bytes))
     group_of = np.append(column_groups, -1)[column_of]
-    cost = float(len(sources))
-    if len(in_lists):
-        cells, share = np.cumsum(counts[in_lists]), shares[in_lists].sum()
+    group_of[in_wide] = group_of.max() + 1 + np.arange(len(in_wide)) // LANES
+    cost = len(sources) + LISTED_CELL_COST * len(in_wide)
+    if len(in_sparse):
+        cells, share = np.cumsum(counts[in_sparse]), shares[in_sparse].sum()
         lists = max(1, min(cells[-1] // LISTED_GROUP_CELLS, int(share) // LISTED_GROUP_SHARE))
         pieces = np.unique((cells - 1) * lists // cells[-1], return_inverse=True)[1]
-        group_of[in_lists] = group_of.max() + 1 + pieces
+        group_of[in_sparse] = group_of.max() + 1 + pieces
         cost += LISTED_CELL_COST * share + LISTED_ROW_COST * lists
-    return _Storage(group_of, column_of, sources, column_groups, cost)
+    return _Storage(group_of, column_of, sources, column_groups, wide, cost)
 
 
 @compiled
@@ -101,9 +110,9 @@ def column_cell(column: Any) -> Any:
     return (column >> 3) * COLUMN_BLOCK_CELLS + (column & 7)
 
 
-def _place_in_blocks(counts: Array, folded: Array, runs: Array) -> tuple[Array, Array, Array]:
+def _place_in_blocks(order: Array, folded: Array, runs: Array) -> tuple[Array, Array, Array]:
     """The features that can split, in lane order, with each one's block and lane. Runs share no block."""
-    order = np.lexsort((-counts, folded, runs))
+    order = order[np.lexsort((folded[order], runs[order]))]
     order = order[runs[order] >= 0]
     places = np.arange(len(order)) - np.searchsorted(runs[order], runs[order])
     lanes = np.where(folded[order], 0, places % LANES)
@@ -140,6 +149,7 @@ def _describe_groups(storage: _Storage, block_groups: Array, block_cells: Array,
     groups["cells"] = cell_starts[groups["end_block"]] - groups["first_cell"]
     groups["first_column"] = np.searchsorted(storage.column_groups, numbers)
     groups["columns"] = columns = np.bincount(storage.column_groups, minlength=len(groups))
+    groups["row_cells"] = np.bincount(storage.group_of[storage.wide], minlength=len(groups))
     # A power of two, so that no row straddles two cache lines.
     groups["row_bytes"] = np.where(columns, np.maximum(4, 1 << np.frexp(columns - 1)[1]), 0)
     sizes = -(-groups["row_bytes"] * rows // 64) * 64
@@ -163,16 +173,17 @@ def plan_layout(codes: Codes) -> tuple[Layout, Bundles]:
     counts = features["bins"] + features["has_missing"]
     mostly_sparse = np.count_nonzero(features["other_share"] < 1 / LISTED_CELL_COST) > 2 * MOST_GROUP_COLUMNS
     bundles = find_bundles(codes, 1 / LISTED_CELL_COST if mostly_sparse or ENTRIES in codes.forms else 0)
-    storage = _choose_storage(codes, counts, bundles)
+    order = _lane_order(features, counts)
+    storage = _choose_storage(codes, counts, bundles, order)
     own_column = (storage.column_of >= 0) & (bundles.bundle_of < 0)
     # Levels have no order to scan in, so a feature with many of them spreads over all lanes of a block.
-    folded = (features["categorical"] == 1) & (counts > BYTE_CODES) & (codes.forms != ENTRIES)
-    order, block_of, lanes = _place_in_blocks(counts, folded, 2 * storage.group_of + ~own_column)
-    tallest = order[lanes == 0]
-    block_cells = LANES * np.where(folded[tallest], -(-counts[tallest] // LANES), counts[tallest])
-    groups = _describe_groups(storage, storage.group_of[tallest], block_cells, codes.rows)
-    blocks = _describe_blocks(groups, own_column[tallest], block_cells)
-    blocks["leaves_out_common"] = ~(own_column | folded)[tallest]
+    folded = (features["categorical"] == 1) & storage.wide
+    order, block_of, lanes = _place_in_blocks(order, folded, 2 * storage.group_of + ~own_column)
+    leaders, heights = order[lanes == 0], np.where(folded, -(-counts // LANES), counts)
+    block_cells = LANES * np.maximum.reduceat(heights[order], np.flatnonzero(lanes == 0))
+    groups = _describe_groups(storage, storage.group_of[leaders], block_cells, codes.rows)
+    blocks = _describe_blocks(groups, own_column[leaders], block_cells)
+    blocks["leaves_out_common"] = ~(own_column | storage.wide)[leaders]
     blocks["has_missing"][block_of[features["learns_missing"][order] == 1]] = 1
     blocks["ordered"][block_of[features["categorical"][order] == 0]] = 1
 

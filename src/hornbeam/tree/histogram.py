@@ -82,29 +82,39 @@ def _add_chosen(scratch: Array, codes: Array, chosen: int, word: int) -> None:
 
 
 @compiled
-def _word_of(codes: Array, row_bytes: int, rows: Array, index: int, words: Array) -> int:
+def _add_cell(index: int, scratch: Array, cells: Array, word: int) -> None:
+    scratch[cells[index]] += word
+
+
+@compiled
+def _add_cells(scratch: Array, cells: Array, count: int, word: int) -> None:
+    machine.unrolled(_add_cell, count, LANES, (scratch, cells, word))
+
+
+@compiled
+def _word_of(codes: Array, step: int, rows: Array, index: int, words: Array) -> int:
     """The word of `rows[index]`. A later row's word and codes start to load."""
     ahead = rows[min(index + ROWS_AHEAD, len(rows) - 1)]
-    machine.prefetch(codes, ahead * row_bytes)
+    machine.prefetch(codes, ahead * step)
     machine.prefetch(words, ahead)
     word: int = words[rows[index]]
     return word
 
 
 @compiled
-def _add_bytes(
-    add_row: Any, columns: int, codes: Array, row_bytes: int, rows: Array, words: Array, scratch: Array
+def _add_even_rows(
+    add_row: Any, columns: int, codes: Array, step: int, rows: Array, words: Array, scratch: Array
 ) -> int:
     total = 0
     for index in range(len(rows)):
-        word = _word_of(codes, row_bytes, rows, index, words)
-        add_row(scratch, codes[rows[index] * row_bytes :], columns, word)
+        word = _word_of(codes, step, rows, index, words)
+        add_row(scratch, codes[rows[index] * step :], columns, word)
         total += word
     return total
 
 
 @compiled
-def _add_bytes_by_halves(columns: int, codes: Array, rows: Array, words: Array, scratch: Array) -> int:
+def _add_by_halves(columns: int, codes: Array, rows: Array, words: Array, scratch: Array) -> int:
     """For more cells than the nearest cache holds: the later columns of a run of rows wait their turn."""
     later_codes, later_words, total = (
         machine.on_stack(np.uint8, RUN_BYTES),
@@ -164,13 +174,18 @@ def _add_rows(job: Summing, number: int, rows: Array, words: Array, scratch: Arr
     """Add the rows' words to their cells of a group, and return the sum of those words."""
     group, chosen = job.layout.groups[number], job.tree_columns[number]
     if job.has_lists and group.columns == 0:
-        return _add_lists(job.rows.list_starts[group.offset], job.rows.listed_cells, rows, words, scratch)
+        starts, cells = job.rows.list_starts[group.offset], job.rows.listed_cells
+        if group.row_cells:
+            return _add_even_rows(
+                _add_cells, group.row_cells, cells[starts[0] :], group.row_cells, rows, words, scratch
+            )
+        return _add_lists(starts, cells, rows, words, scratch)
     codes = job.rows.bytes_[group.offset :]
     if 2 * machine.count_bits(chosen) < group.columns:
-        return _add_bytes(_add_chosen, chosen, codes, group.row_bytes, rows, words, scratch)
+        return _add_even_rows(_add_chosen, chosen, codes, group.row_bytes, rows, words, scratch)
     if group.columns > HALF and group.cells > CACHED_CELLS:
-        return _add_bytes_by_halves(group.columns, codes, rows, words, scratch)
-    return _add_bytes(_add_row, group.columns, codes, group.row_bytes, rows, words, scratch)
+        return _add_by_halves(group.columns, codes, rows, words, scratch)
+    return _add_even_rows(_add_row, group.columns, codes, group.row_bytes, rows, words, scratch)
 
 
 @compiled
