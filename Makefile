@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test neighbours lint bench docs test-install
+.PHONY: demo test browser neighbours lint bench docs test-install
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/.installed-test
 	$(BIN)/python -m pytest -q
+
+browser: .venv/.installed-browser
+	$(BIN)/python -m pytest -q browser
 
 neighbours: .venv/.installed-neighbours
 	$(BIN)/python -m pytest -q neighbours

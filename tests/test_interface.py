@@ -14,7 +14,6 @@ import hornbeam as xgb
 xgboost = pytest.importorskip("xgboost")
 
 LEFT_OUT = {"DataIter", "ExtMemQuantileDMatrix", "RabitTracker", "collective"}
-LEFT_OUT |= {"plot_importance", "plot_tree", "to_graphviz"}
 DEPRECATED = {"coef_", "data_split_mode", "max_quantile_batches", "Booster.trees_to_dataframe.fmap"}
 OTHER_DEFAULTS = {"EarlyStopping.__init__.save_best", "EvaluationMonitor.__init__.logger"}
 PUBLIC = [
@@ -25,6 +24,7 @@ PUBLIC = [
     *((".training", name) for name in ("train", "cv", "CVPack")),
     *((".config", name) for name in ("get_config", "set_config", "config_context")),
     *((".objective", name) for name in ("Objective", "TreeObjective")),
+    *((".plotting", name) for name in ("plot_importance", "plot_tree", "to_graphviz")),
     (".interpret", "shap_values"),
 ]
 

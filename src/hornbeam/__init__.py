@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from hornbeam.config import config_context, get_config, set_config
     from hornbeam.core import Booster, DMatrix, QuantileDMatrix, build_info
     from hornbeam.errors import HornbeamError
+    from hornbeam.plotting import plot_importance, plot_learning_curves, plot_tree, to_graphviz
+    from hornbeam.reporting import report
     from hornbeam.sklearn import (
         XGBClassifier,
         XGBModel,
@@ -37,18 +39,35 @@ __all__ = [
     "cv",
     "get_config",
     "install_as_xgboost",
+    "plot_importance",
+    "plot_learning_curves",
+    "plot_tree",
+    "report",
     "set_config",
+    "to_graphviz",
     "train",
 ]
 
-_SUBMODULES = ("callback", "config", "core", "formulas", "interpret", "objective", "sklearn", "training")
+_SUBMODULES = (
+    "callback",
+    "config",
+    "core",
+    "formulas",
+    "interpret",
+    "objective",
+    "plotting",
+    "sklearn",
+    "training",
+)
 _HOMES = {
     **dict.fromkeys(("Booster", "DMatrix", "QuantileDMatrix", "build_info"), "core"),
     **dict.fromkeys(("config_context", "get_config", "set_config"), "config"),
+    **dict.fromkeys(("plot_importance", "plot_learning_curves", "plot_tree", "to_graphviz"), "plotting"),
     **dict.fromkeys(("cv", "train"), "training"),
     **{name: "sklearn" for name in __all__ if name.startswith("XGB")},
     "HornbeamError": "errors",
     "install_as_xgboost": "alias",
+    "report": "reporting",
 }
 
 

@@ -11,7 +11,7 @@ import hornbeam
 from hornbeam.errors import HornbeamError
 
 XGBOOST_VERSION = "3.4.1"
-SUBMODULES = ("callback", "config", "core", "interpret", "objective", "sklearn", "training")
+SUBMODULES = ("callback", "config", "core", "interpret", "objective", "plotting", "sklearn", "training")
 
 
 def install_as_xgboost() -> None:

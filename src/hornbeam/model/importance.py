@@ -20,7 +20,7 @@ def scores(model: Model, kind: str = "weight", fmap: PathLike = "") -> dict[str,
     if kind not in KINDS:
         advice = suggestion(str(kind), KINDS)
         raise HornbeamError(f"importance_type must be one of {', '.join(KINDS)}, not {kind!r}.{advice}")
-    splits = _splits(model.forest.trees)
+    splits = splits_of(model.forest.trees)
     used, index, counts = np.unique(splits["feature"], return_inverse=True, return_counts=True)
     totals = counts if kind == "weight" else np.bincount(index, splits[kind.removeprefix("total_")])
     values = totals / (counts if kind in ("gain", "cover") else 1)
@@ -29,14 +29,14 @@ def scores(model: Model, kind: str = "weight", fmap: PathLike = "") -> dict[str,
 
 def split_values(model: Model, feature: str, fmap: PathLike = "") -> Array:
     """The threshold of every split on the named feature, as dumps show it."""
-    splits = _splits(model.forest.trees)
+    splits = splits_of(model.forest.trees)
     splits = splits[splits["feature"] == _position(features_of(model.schema, fmap), feature)]
     if splits["category_count"].any():
         raise HornbeamError(f"The feature {feature!r} is categorical, so its splits have no thresholds.")
     return as_shown(splits["threshold"])
 
 
-def _splits(trees: Sequence[Tree]) -> Array:
+def splits_of(trees: Sequence[Tree]) -> Array:
     return joined([batch.nodes.take(batch.splits) for batch in batches(trees)], NODE)
 
 

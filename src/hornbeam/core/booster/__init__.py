@@ -7,6 +7,7 @@ from hornbeam.core.booster.inspecting import Inspecting
 from hornbeam.core.booster.learning import Learning
 from hornbeam.core.booster.storing import Storing
 from hornbeam.core.dmatrix import DMatrix, samples_of
+from hornbeam.errors import HornbeamError
 
 
 class Booster(Learning, Inspecting, Storing):
@@ -24,3 +25,12 @@ class Booster(Learning, Inspecting, Storing):
         self.set_param(params)
         if sets:
             self._learner.meet(sets[0])
+
+
+def booster_of(model: Any) -> Booster:
+    """A Booster itself, or a fitted estimator's."""
+    booster = model.get_booster() if hasattr(model, "get_booster") else model
+    if not isinstance(booster, Booster):
+        kind = type(model)
+        raise HornbeamError(f"A Hornbeam model is needed, not a {kind.__module__}.{kind.__name__}.")
+    return booster

@@ -1,0 +1,106 @@
+"""What the grower saw when it made a tree, worked out again from the model and the data."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from hornbeam.boosting import dropout
+from hornbeam.data.gradients import Gradients
+from hornbeam.model.forest import Forest, Tree
+from hornbeam.model.model import Model
+from hornbeam.model.predict import Predictor
+from hornbeam.objectives import make_objective
+from hornbeam.params import for_columns
+from hornbeam.reporting.subject import Subject
+from hornbeam.runtime import Array
+from hornbeam.runtime.draws import stream, substream, uniform
+from hornbeam.runtime.team import Team
+from hornbeam.tree.sampling import ROW_DRAWS
+
+
+class Replay:
+    """One tree's rows: their weighted gradients and hessians, `(width, rows)`, and the leaves they reach."""
+
+    def __init__(self, subject: Subject, position: int) -> None:
+        model, targets = subject.model, subject.training_targets()
+        self.subject, self.position, self.tree = subject, position, model.forest.trees[position]
+        self.params = for_columns(model.params, model.schema)
+        round = int(np.searchsorted(model.forest.round_starts, position, "right")) - 1
+        gradients = Gradients.empty(model.outputs, targets.rows)
+        earlier = Predictor(_before(model, round))
+        gradients.margins[...] = earlier.margins(subject.table, None, targets.base_margin, subject.threads).T
+        objective = make_objective(model.params, targets)
+        with Team(1) as team:
+            objective.bind(gradients, team)(round)
+        self.row_weights = objective.weights
+        drawn = _drawn_rows(model, round, position, targets.rows)
+        weights = drawn * (1.0 if objective.weights is None else objective.weights)
+        outputs = slice(self.tree.output, self.tree.output + self.tree.values.shape[1])
+        self.grad, self.hess = gradients.grad[outputs] * weights, gradients.hess[outputs] * weights
+        alone = Predictor(replace(model, forest=Forest([self.tree], [0, 1], [1.0])))
+        self._leaves = alone.leaves(subject.table, threads=subject.threads)[:, 0]
+        self._counted = weights > 0
+
+    def rows_in(self, node: int) -> Array:
+        return np.flatnonzero(np.isin(self._leaves, list(paths_below(self.tree, node))) & self._counted)
+
+    def sign(self, node: int) -> int:
+        """The monotone constraint on a split's feature."""
+        signs = self.params.monotone_constraints
+        return signs[self.tree.nodes["feature"][node]] if signs else 0
+
+    def bounds(self, node: int) -> tuple[Array, Array]:
+        """What `max_delta_step`, and monotone splits above the node, leave for its children's weights."""
+        tree, parents = self.tree, paths_below(self.tree, 0)
+        upper = np.full(tree.values.shape[1], self.params.max_delta_step or math.inf)
+        lower = -upper
+        while node:
+            parent = parents[node]
+            left, sign = tree.nodes["left"][parent], self.sign(parent)
+            middle = tree.weights[left : left + 2].mean(axis=0, dtype=np.float64)
+            if sign and (node == left) == (sign > 0):
+                upper = np.minimum(upper, middle)
+            elif sign:
+                lower = np.maximum(lower, middle)
+            node = parent
+        return lower, upper
+
+
+def paths_below(tree: Tree, top: int) -> dict[int, int]:
+    """`top` and every node under it, each with its parent."""
+    lefts, parents, waiting = tree.nodes["left"].tolist(), {top: top}, [top]
+    while waiting:
+        node = waiting.pop()
+        if left := lefts[node]:
+            parents[left] = parents[left + 1] = node
+            waiting += (left, left + 1)
+    return parents
+
+
+def _before(model: Model, round: int) -> Model:
+    """The model whose margins a round learned from. Later dropout has rescaled its trees since."""
+    params, forest = model.params, Forest()
+    if not (params.rate_drop or params.one_drop):
+        return model.take(range(round))
+    for earlier in range(round):
+        trees = model.forest.take([earlier]).trees
+        if dropped := dropout.dropped_trees(params, forest):
+            forest = dropout.with_round(forest, trees, dropped, params)
+        else:
+            forest.add_round(trees)
+    return dropout.as_next_round_sees(replace(model, forest=forest))
+
+
+def _drawn_rows(model: Model, round: int, position: int, rows: int) -> Array:
+    """The rows that uniform sampling gave the tree."""
+    params, trees = model.params, model.forest.trees
+    if params.subsample == 1 or params.sampling_method != "uniform":
+        return np.ones(rows, bool)
+    output = trees[position].output
+    parallel = sum(tree.output == output for tree in trees[model.forest.round_starts[round] : position])
+    key = np.array([stream(params.seed, "trees")])
+    for index in (round * params.num_parallel_tree + parallel, output, ROW_DRAWS):
+        key = substream(key, np.array([index]))
+    drawn: Array = uniform(key, np.arange(rows)) < params.subsample
+    return drawn

@@ -1,0 +1,101 @@
+"""How well a model does on the report's data, round by round, and how it did in training."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from hornbeam.callback import History
+from hornbeam.errors import HornbeamError
+from hornbeam.metrics import is_maximised, make_metric
+from hornbeam.model.predict import Predictor, TreeAdder
+from hornbeam.objectives import OBJECTIVES
+from hornbeam.reporting.subject import Subject
+from hornbeam.runtime import Array
+from hornbeam.runtime.team import Team
+
+MOST_STEPS = 120
+FURTHER_METRICS = {
+    "reg:squarederror": ("mae",),
+    "binary:logistic": ("auc", "error"),
+    "multi:softprob": ("merror",),
+    "multi:softmax": ("merror",),
+}
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float
+    without_trees: float
+    maximised: bool
+
+
+@dataclass(frozen=True)
+class Curve:
+    metric: str
+    data: str  # an evaluation set's name, or "this data"
+    rounds: Array  # how many had been added
+    values: Array
+
+
+def measure(subject: Subject, history: History) -> tuple[dict[str, Score], list[Curve]]:
+    measured = _measured(subject) if subject.is_labelled else []
+    scores = {
+        curve.metric: Score(
+            float(curve.values[curve.rounds.searchsorted(subject.rounds)]),
+            float(curve.values[0]),
+            is_maximised(curve.metric),
+        )
+        for curve in measured
+    }
+    return scores, measured + _recorded(history, subject.model.forest.rounds)
+
+
+def _measured(subject: Subject) -> list[Curve]:
+    model, targets, forest = subject.model, subject.targets, subject.model.forest
+    rounds = np.union1d(_steps(forest.rounds), [subject.rounds])
+    margins = Predictor(model).starting_margins(targets.rows, targets.base_margin)
+    with Team(1) as team:
+        metrics = [make_metric(name, model.params, targets, model.outputs, team) for name in _names(subject)]
+        measures, adder = (
+            [metric.bind(margins) for metric in metrics],
+            TreeAdder(subject.table, margins, team),
+        )
+        values = []
+        for first, end in pairwise([0, *(forest.round_starts[each] for each in rounds)]):
+            adder.add(forest.trees[first:end], forest.scales[first:end])
+            values.append([each() for each in measures])
+    return [
+        Curve(metric.name, "this data", rounds, column)
+        for metric, column in zip(metrics, np.array(values).T.copy(), strict=True)
+    ]
+
+
+def _names(subject: Subject) -> list[str]:
+    params, labels = subject.model.params, subject.targets.labels
+    names = [*params.eval_metric, OBJECTIVES[params.objective].metric_for(params)]
+    further = FURTHER_METRICS.get(params.objective, ())
+    if "auc" in further and not (labels is not None and all(set(np.unique(row)) == {0, 1} for row in labels)):
+        further = ()
+    return list(dict.fromkeys([*names, *further]))
+
+
+def _recorded(history: History, rounds: int) -> list[Curve]:
+    if not isinstance(history, Mapping) or not all(isinstance(each, Mapping) for each in history.values()):
+        raise HornbeamError("evals_result must be the dict that `train` filled.")
+    curves = []
+    for data, metrics in history.items():
+        for metric, scores in metrics.items():
+            if len(scores):
+                kept = _steps(len(scores) - 1)
+                earlier = max(rounds - len(scores), 0)  # continued training records only its own rounds
+                curves.append(Curve(metric, data, earlier + kept + 1, np.array(scores, float)[kept]))
+    return curves
+
+
+def _steps(last: int) -> Array:
+    """From 0 to `last`, and closest at the start, where scores change fastest."""
+    if last <= MOST_STEPS:
+        return np.arange(last + 1)
+    return np.unique((np.linspace(0, 1, MOST_STEPS) ** 2 * last).round().astype(int))

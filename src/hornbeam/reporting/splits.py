@@ -1,0 +1,220 @@
+"""The split explorer's data: a node's gradients and hessians, summed between candidate thresholds."""
+
+import operator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby, islice
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.bins import make_bins
+from hornbeam.data.table import Dense
+from hornbeam.errors import HornbeamError
+from hornbeam.model.features import as_shown
+from hornbeam.model.forest import Tree
+from hornbeam.reporting.pooling import levels_text, pool_starts, value_texts
+from hornbeam.reporting.replay import Replay, paths_below
+from hornbeam.reporting.subject import Subject
+from hornbeam.runtime import Array
+from hornbeam.runtime.team import Team
+from hornbeam.tree import gain
+
+USUAL_NODES, NODES_TRIED, MOST_CANDIDATES = 3, 12, 1024
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The parameters that decide a split."""
+
+    reg_lambda: float
+    reg_alpha: float
+    leaf_penalty: float  # γ, which is half of `gamma`
+    min_child_weight: float
+    min_child_samples: int
+    sign: int  # the feature's monotone constraint
+    lower: Array  # (width,) bounds on a child's weight
+    upper: Array
+
+
+@dataclass(frozen=True)
+class Split:
+    """A node's rows in ordered groups. Candidate k sends the first k groups left.
+
+    The last entry of `rows`, `grad` and `hess` is for missing values, and is not one of the groups.
+    """
+
+    tree: int
+    node: int
+    output: str
+    feature: str
+    categorical: bool
+    labels: list[str]  # the threshold between each group and the next, or the levels of each group
+    rows: Array  # (groups + 1,)
+    grad: Array  # (groups + 1, width)
+    hess: Array
+    chosen: int  # the model's candidate
+    missing_left: bool
+    stored_gain: float  # as in dumps: twice the formula's gain, before γ
+    rules: Rules
+
+    def gains(self, reg_lambda: float | None = None, missing_left: bool | None = None) -> Array:
+        """Each candidate's gain in the units of `stored_gain`. NaN where the rules forbid the split."""
+        rules, width = self.rules, self.grad.shape[1]
+        penalties = rules.reg_lambda if reg_lambda is None else reg_lambda, rules.reg_alpha
+        bounds: tuple[Any, Any] = rules.lower, rules.upper
+        missing_left = self.missing_left if missing_left is None else missing_left
+        rows, grad, hess = (_sides(each, missing_left) for each in (self.rows, self.grad, self.hess))
+        weights = gain.clip(gain.best_weight(grad, hess, *penalties), *bounds)
+        broken = rules.sign * (weights[1] - weights[0]) < 0
+        if width > 1:  # one output of many does not veto a split: its two children share a weight
+            shared = gain.best_weight(grad[2] / 2, hess[2] / 2, *penalties)
+            weights[:2] = np.where(broken, gain.clip(shared, *bounds), weights[:2])
+        left, right, whole = gain.score(grad, hess, weights, *penalties).sum(axis=2)
+        allowed = (
+            (rows[:2].min(axis=0) >= max(rules.min_child_samples, 1))
+            & (hess[:2].mean(axis=2).min(axis=0) >= rules.min_child_weight)
+            & ((width > 1) | ~broken[:, 0])
+        )
+        return np.where(allowed, left + right - whole, np.nan)
+
+
+def _sides(sums: Array, missing_left: bool) -> Array:
+    """What each candidate sends left, what it sends right, and both together."""
+    left = np.insert(sums[:-1].cumsum(axis=0), 0, 0, axis=0) + missing_left * sums[-1]
+    right = np.insert(sums[-2::-1].cumsum(axis=0), 0, 0, axis=0)[::-1] + (not missing_left) * sums[-1]
+    return np.stack([left, right, left + right])
+
+
+def explore_splits(subject: Subject, nodes: Iterable[tuple[int, int]] | None, least: int) -> list[Split]:
+    trees = subject.model.forest.trees
+    if nodes is None:
+        usual = _explore_each(subject, _usual_nodes(trees) if subject.is_labelled else [], least)
+        return list(islice((split for split in usual if _is_pooled(split, least)), USUAL_NODES))
+    chosen = _checked_nodes(trees, nodes)
+    if chosen and not subject.is_labelled:
+        raise HornbeamError("Exploring splits needs labels.")
+    splits = list(_explore_each(subject, chosen, least))
+    for split in splits:
+        if not _is_pooled(split, least):
+            raise HornbeamError(
+                f"Node {split.node} of tree {split.tree} has fewer than min_rows={least} of these rows on "
+                "one side. Choose another node, or lower min_rows."
+            )
+    return splits
+
+
+def _is_pooled(split: Split, least: int) -> bool:
+    return bool(split.rows.any() and split.rows[split.rows > 0].min() >= least)
+
+
+def _explore_each(subject: Subject, nodes: list[tuple[int, int]], least: int) -> Iterator[Split]:
+    for position, pairs in groupby(nodes, operator.itemgetter(0)):
+        replay = Replay(subject, position)
+        yield from (_explore(replay, node, least) for _, node in pairs)
+
+
+def _usual_nodes(trees: list[Tree]) -> list[tuple[int, int]]:
+    """The root of the first tree that splits, and then its other splits of most gain."""
+    for position, tree in enumerate(trees):
+        if splits := [node for node in paths_below(tree, 0) if tree.nodes["left"][node]]:
+            gains = tree.nodes["gain"]
+            others = sorted(splits[1:], key=lambda node: -gains[node])
+            return [(position, node) for node in [0, *others][:NODES_TRIED]]
+    return []
+
+
+def _checked_nodes(trees: list[Tree], nodes: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    try:
+        pairs = [(operator.index(tree), operator.index(node)) for tree, node in nodes]
+    except (TypeError, ValueError):
+        raise HornbeamError(f"nodes must be a list of (tree, node) pairs, not {nodes!r}.") from None
+    for tree, node in pairs:
+        if not 0 <= tree < len(trees):
+            raise HornbeamError(f"There is no tree {tree}: the model has {len(trees)} trees.")
+        if node not in paths_below(trees[tree], 0) or not trees[tree].nodes["left"][node]:
+            raise HornbeamError(f"Tree {tree} has no split at node {node}.")
+    return pairs
+
+
+def _explore(replay: Replay, node: int, least: int) -> Split:
+    subject, entry = replay.subject, replay.tree.nodes[node]
+    feature, categorical = int(entry["feature"]), bool(entry["category_count"])
+    column, rows = subject.column(feature), replay.rows_in(node)
+    values, grad, hess = column[rows], replay.grad[:, rows], replay.hess[:, rows]
+    if categorical:
+        keys, bins, chosen = _order_levels(replay, node, values, grad, hess)
+    else:
+        keys = np.union1d(_cuts(replay, column), [-np.inf, entry["threshold"]])
+        bins, chosen = keys.searchsorted(values, "right") - 1, int(keys.searchsorted(entry["threshold"]))
+    missing = np.isnan(values)
+    counts = np.bincount(bins[~missing], minlength=len(keys))
+    size = max(least, len(rows) // MOST_CANDIDATES if len(keys) > MOST_CANDIDATES else 1)
+    before, after = pool_starts(counts[:chosen], size), chosen + pool_starts(counts[chosen:], size)
+    starts = np.concatenate([before, after])
+    groups = np.where(missing, len(starts), starts.searchsorted(bins, "right") - 1)
+    if missing.sum() < least and len(before if entry["default_left"] else after):
+        groups[missing] = 0 if entry["default_left"] else len(starts) - 1  # too few to be shown apart
+    if categorical:
+        spans = map(slice, starts, [*starts[1:], None])
+        labels = [
+            levels_text(subject.model.schema, feature, keys[at].tolist(), counts[at], least) for at in spans
+        ]
+    else:
+        thresholds = keys[np.where(np.arange(len(starts)) == len(before), chosen, starts)[1:]]
+        labels = value_texts(subject.model.schema, feature, as_shown(thresholds))
+    return Split(
+        tree=replay.position,
+        node=node,
+        output=subject.output_name(replay.tree.output) if len(grad) < subject.model.outputs else "",
+        feature=subject.feature_name(feature),
+        categorical=categorical,
+        labels=labels,
+        rows=np.bincount(groups, minlength=len(starts) + 1),
+        grad=_sums(groups, grad, len(starts) + 1),
+        hess=_sums(groups, hess, len(starts) + 1),
+        chosen=len(before),
+        missing_left=bool(entry["default_left"]),
+        stored_gain=float(entry["gain"]),
+        rules=_rules(replay, node),
+    )
+
+
+def _rules(replay: Replay, node: int) -> Rules:
+    params = replay.params
+    return Rules(
+        params.reg_lambda,
+        params.reg_alpha,
+        params.gamma / 2 if params.leaf_penalty is None else params.leaf_penalty,
+        params.min_child_weight,
+        params.min_child_samples,
+        replay.sign(node),
+        *replay.bounds(node),
+    )
+
+
+def _cuts(replay: Replay, column: Array) -> Array:
+    """The thresholds that the trainer tries, as far as the page has room for them."""
+    params = replay.params
+    most = MOST_CANDIDATES if params.tree_method == "exact" else min(params.max_bin, MOST_CANDIDATES)
+    with Team(1) as team:
+        return make_bins(Dense.of(column[:, None]), [], replay.row_weights, most, team).cuts(0)[:-1]
+
+
+def _order_levels(
+    replay: Replay, node: int, values: Array, grad: Array, hess: Array
+) -> tuple[Array, Array, int]:
+    """The levels by weight, the model's left ones first; each row's place; and how many levels go left."""
+    tree, entry, params = replay.tree, replay.tree.nodes[node], replay.params
+    codes, levels = np.unique(np.floor(values), return_inverse=True)  # any NaN comes last
+    sums = _sums(levels, grad, len(codes)), _sums(levels, hess, len(codes))
+    weights = gain.best_weight(*sums, params.reg_lambda, params.reg_alpha)
+    rightwards = tree.weights[entry["left"] + 1] - tree.weights[entry["left"]]
+    goes_right = np.isin(codes, tree.categories[entry["first_category"] :][: entry["category_count"]])
+    order = np.lexsort((weights @ rightwards, goes_right, np.isnan(codes)))
+    present = order[: np.count_nonzero(~np.isnan(codes))]
+    return codes[present], order.argsort()[levels], int(np.count_nonzero(~goes_right[present]))
+
+
+def _sums(groups: Array, values: Array, count: int) -> Array:
+    return np.column_stack([np.bincount(groups, each, count).astype(float) for each in values])

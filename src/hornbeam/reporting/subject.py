@@ -1,0 +1,129 @@
+"""What a report is about: a model, and some data read as that model reads it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hornbeam.config import requested_threads
+from hornbeam.core import DMatrix
+from hornbeam.core.booster import booster_of
+from hornbeam.core.dmatrix import samples_of
+from hornbeam.data.reading import read_like
+from hornbeam.data.rows import take_table, take_targets
+from hornbeam.data.table import Dense, Table
+from hornbeam.data.targets import Targets, read_targets
+from hornbeam.errors import HornbeamError
+from hornbeam.model.features import features_of
+from hornbeam.model.model import Model
+from hornbeam.runtime import Array
+
+
+@dataclass(frozen=True)
+class Subject:
+    model: Model
+    rounds: int  # those that predict; an estimator that stopped early holds more
+    table: Table
+    targets: Targets
+    class_weight: Any = None  # an estimator's, which weighed training but not evaluation
+
+    @cached_property
+    def predicting(self) -> Model:
+        return self.model.take(range(self.rounds))
+
+    @property
+    def threads(self) -> int | None:
+        return requested_threads(self.model.params.nthread)
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.targets.labels is not None or self.targets.lower_bound is not None
+
+    def feature_name(self, feature: int) -> str:
+        return features_of(self.model.schema).name(feature)
+
+    def output_name(self, output: int) -> str:
+        model = self.model
+        if model.params.num_class > 1:
+            return f"class {output if model.classes is None else model.classes[output % len(model.classes)]}"
+        if model.outputs == 1 and model.classes is not None:
+            return f"class {model.classes[-1]}"
+        return f"output {output}" if model.outputs > 1 else ""
+
+    def column(self, feature: int) -> Array:
+        table = self.table
+        if isinstance(table, Dense):
+            return np.ascontiguousarray(table.matrix[:, feature])
+        cells = np.flatnonzero(table.column_of == feature)
+        values = np.full(table.rows, table.absent, table.values.dtype)
+        values[table.row_starts.searchsorted(cells, "right") - 1] = table.values[cells]
+        return values
+
+    def training_targets(self) -> Targets:
+        targets = self.targets
+        if self.class_weight is None or targets.labels is None:
+            return targets
+        from hornbeam.sklearn.labels import class_weights
+
+        classes = self.model.classes
+        classes = np.arange(max(self.model.outputs, 2)) if classes is None else classes
+        factors = class_weights(self.class_weight, classes, targets.labels[0].astype(int), targets.weights)
+        return replace(targets, weights=factors if targets.weights is None else factors * targets.weights)
+
+    def sample(self, most: int) -> "Subject":
+        """At most `most` rows, the same ones each time. Queries stay whole if one fits."""
+        targets, rng = self.targets, np.random.default_rng(0)
+        if targets.rows <= most:
+            return self
+        starts, query_rows = targets.query_starts, targets.query_rows
+        if starts is None or query_rows is None:
+            rows = np.sort(rng.choice(targets.rows, most, replace=False))
+        else:
+            queries = rng.permutation(len(starts) - 1)
+            fitting = np.diff(starts)[queries].cumsum().searchsorted(most, "right")
+            whole = [query_rows[starts[query] : starts[query + 1]] for query in queries[: max(fitting, 1)]]
+            rows = np.concatenate(whole)[:most]
+        return replace(self, table=take_table(self.table, rows), targets=take_targets(targets, rows))
+
+
+def read_subject(given: Any, X: Any, **fields: Any) -> Subject:
+    """`fields` are the arguments of `read_targets`."""
+    booster = booster_of(given)
+    model, estimator = booster._model, None if given is booster else given
+    stopped = None if estimator is None else estimator._rounds(None)
+    if isinstance(X, DMatrix):
+        if any(value is not None for value in fields.values()):
+            raise HornbeamError("A DMatrix brings its own labels, weights, margins and queries.")
+        samples = samples_of(X)
+        table, targets = samples.table_for(model.schema), samples.targets
+    else:
+        table, targets = _read(model, estimator, X, fields)
+    if not table.rows:
+        raise HornbeamError("A report needs data with some rows.")
+    rounds = model.forest.rounds if stopped is None else stopped[1]
+    return Subject(model, rounds, table, targets, getattr(estimator, "class_weight", None))
+
+
+def _read(model: Model, estimator: Any, X: Any, fields: dict[str, Any]) -> tuple[Table, Targets]:
+    if getattr(estimator, "_kind", None) == "ranker":
+        from hornbeam.sklearn.ranker import _split_qid
+
+        X, qid = _split_qid(X)
+        if qid is not None and fields["qid"] is not None:
+            raise HornbeamError("The queries were given twice: as qid, and as a column named qid.")
+        fields = fields if qid is None else fields | {"qid": qid}
+    if model.classes is not None and fields["label"] is not None:
+        from hornbeam.sklearn.labels import codes_of, read_labels
+
+        fields = fields | {"label": codes_of(read_labels(fields["label"]), model.classes)}
+    types = None if hasattr(X, "columns") else getattr(estimator, "feature_types", None)
+    table = read_like(X, model.schema, missing=getattr(estimator, "missing", None), feature_types=types)
+    targets = read_targets(table.rows, **fields)
+    if (
+        model.params.objective.startswith("rank:")
+        and targets.labels is not None
+        and targets.query_starts is None
+    ):
+        raise HornbeamError("A ranking model is scored within queries: give qid or group.")
+    return table, targets
