@@ -77,7 +77,7 @@ def test_forms_that_users_write_survive_json(user, expected):
     ("user", "message"),
     [
         ({"max_dept": 3}, "'max_dept'. Did you mean 'max_depth'"),
-        ({"n_estimators": 3}, "num_boost_round"),
+        ({"n_estimator": 3}, "Unknown parameter 'n_estimator'"),
         ({"eta": 0.3, "learning_rate": 0.01}, "eta=0.3 and learning_rate=0.01"),
         ({"eta": float("nan")}, "eta must be a finite number ≥ 0, not nan"),
         ({"subsample": 0}, r"subsample must be a number in \(0, 1\]"),

@@ -181,9 +181,22 @@ class Params:
 
 DECLARATIONS: dict[str, Declaration] = {each.name: each.metadata["declaration"] for each in fields(Params)}
 
-# Names that XGBoost takes, or once took, and that change nothing here.
+# Names that XGBoost takes, once took, or takes in another place. They change nothing here.
 WITHOUT_EFFECT = {
-    "silent": "use verbosity",
+    **dict.fromkeys(("silent", "verbose"), "use verbosity, or the argument of train() or fit()"),
+    **dict.fromkeys(
+        ("n_estimators", "num_boost_round", "num_round", "num_rounds", "nrounds"),
+        "the rounds are the num_boost_round of train(), or an estimator's n_estimators",
+    ),
+    **dict.fromkeys(
+        ("early_stopping_rounds", "verbose_eval", "callbacks", "maximize"), "it is an argument of train()"
+    ),
+    **dict.fromkeys(
+        ("missing", "enable_categorical", "feature_types", "feature_weights"),
+        "it is an argument of DMatrix()",
+    ),
+    **dict.fromkeys(("importance_type", "class_weight"), "only some estimators take it"),
+    **dict.fromkeys(("feature_selector", "top_k", "tolerance", "lambda_bias"), "it belongs to gblinear"),
     "predictor": "there is one predictor",
     "use_label_encoder": "class labels need no encoder",
     "sketch_eps": "use max_bin",

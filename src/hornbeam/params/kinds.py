@@ -100,7 +100,9 @@ class Names:
     each: Kind
 
     def __call__(self, value: Any) -> tuple[str, ...]:
-        names = filter(None, map(str.strip, value.split(","))) if isinstance(value, str) else value
+        names = (
+            filter(None, map(str.strip, value.split(","))) if isinstance(value, str) else _unordered(value)
+        )
         return tuple(dict.fromkeys(map(self.each, names)))
 
     def __str__(self) -> str:

@@ -17,19 +17,7 @@ FIELD_OF = {name: name for name in DECLARATIONS} | {
 _DEFAULTS = {name: declaration.default for name, declaration in DECLARATIONS.items()}
 _UNSET_PAIR_COUNT = 2**32 - 1  # as XGBoost's files spell it
 
-_ADVICE_ON_NAMES = {
-    **dict.fromkeys(("n_estimators", "num_round", "num_boost_round"), "Pass num_boost_round to train()."),
-    **dict.fromkeys(
-        ("early_stopping_rounds", "verbose_eval", "callbacks", "maximize"), "Pass it to train()."
-    ),
-    **dict.fromkeys(
-        ("missing", "enable_categorical", "feature_types", "feature_weights"), "Pass it to DMatrix()."
-    ),
-    **dict.fromkeys(
-        ("feature_selector", "top_k", "tolerance"), "It belongs to gblinear; Hornbeam has only trees."
-    ),
-    **dict.fromkeys(("gpu_id", "n_gpus"), "Hornbeam runs on the CPU."),
-}
+_ADVICE_ON_NAMES = dict.fromkeys(("gpu_id", "n_gpus"), "Hornbeam runs on the CPU.")
 _ADVICE_ON_VALUES = {
     "booster": "Hornbeam has only trees.",
     "device": "Hornbeam runs on the CPU.",
@@ -83,6 +71,8 @@ def _read_pairs(pairs: Iterable[tuple[Any, Any]]) -> tuple[dict[str, Any], list[
         value = _read_value(name, written, raw)
         if name == "eval_metric":
             value = tuple(dict.fromkeys(given.get(name, ()) + value))
+        elif name == "nthread":  # no result depends on it, so its two names may disagree
+            value = given[name] if written == "n_jobs" and name in given else value
         elif spelling.setdefault(name, written) != written and given[name] != value:
             raise HornbeamError(
                 f"{spelling[name]}={given[name]!r} and {written}={value!r} set the same parameter. Give one."
@@ -175,6 +165,6 @@ def _report_unknown(name: str, params: Params) -> None:
         advice = f" {_ADVICE_ON_NAMES[name]}" if name in _ADVICE_ON_NAMES else suggestion(name, FIELD_OF)
         message = f"Unknown parameter {name!r}.{advice}"
         if params.validate_parameters:
-            raise HornbeamError(message)
+            raise HornbeamError(f"{message} With validate_parameters=False, unknown names only warn.")
     if params.verbosity:
         warn(message)
