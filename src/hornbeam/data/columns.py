@@ -21,6 +21,7 @@ class Column(NamedTuple):
     kind: str  # float, int, i (boolean), c (categorical), datetime, duration or time
     values: Array  # numbers of any type; for c, positions in `levels`, with -1 for missing
     levels: Sequence[Any] = ()  # as `as_level` gives them; they may repeat, be unused, or be None for missing
+    declared: Any = None  # the categories of a pandas column, in the order of its own codes
 
     def is_empty(self) -> bool:
         if self.kind == "c":

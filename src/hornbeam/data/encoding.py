@@ -44,7 +44,7 @@ def encode(columns: list[Column], schema: Schema) -> Dense:
     wide = any(column.kind != "c" and float_type(column.values) == FLOAT64 for column in columns)
     cells = np.empty((len(columns), len(columns[0].values)), FLOAT64 if wide else FLOAT32)
     marked = not math.isnan(schema.missing)
-    for index, (kind, values, levels) in enumerate(columns):
+    for index, (kind, values, levels, _) in enumerate(columns):
         if kind == "c":
             codes = np.array(code_table(levels, schema, index), cells.dtype)
             codes.take(values, out=cells[index], mode="wrap")

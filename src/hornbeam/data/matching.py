@@ -3,16 +3,17 @@
 import math
 from collections.abc import Container, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from hornbeam.data.columns import Column
+from hornbeam.data.columns import Column, as_level
 from hornbeam.data.encoding import code_table, encode, sorted_levels, warn_if_all_unknown
 from hornbeam.data.floats import check_codes, without_marker
 from hornbeam.data.schema import TIMES, Schema, checked_names
 from hornbeam.data.sparse import read_sparse, to_scipy, with_absent
 from hornbeam.data.table import Dense, Sparse, Table
-from hornbeam.errors import HornbeamError, suggestion
+from hornbeam.errors import HornbeamError, suggestion, warn
 from hornbeam.runtime import Array
 
 DESCRIPTIONS = {
@@ -28,7 +29,10 @@ ADVICE = {  # by what the column held in training and what it holds now
         " Numbers could be levels or their codes: pass levels as a categorical column of a frame,"
         " or mark codes with 'c' in feature_types."
     ),
-    ("codes", "levels"): " The model does not know the levels behind its codes, so pass the codes.",
+    (
+        "codes",
+        "levels",
+    ): " The model does not know the levels behind its codes, so pass codes or pandas categories.",
 }
 INTERCHANGEABLE = {("levels", "codes"), ("codes", "number"), ("number", "codes")}
 
@@ -60,6 +64,9 @@ def conform_columns(columns: list[Column], schema: Schema, marked: Container[int
     columns, given_codes = list(columns), []
     for index, column in enumerate(columns):
         trained = schema.meaning(index)
+        if trained == "codes" and column.declared is not None:
+            own = _own_codes(column.levels, column.declared, schema.label(index))
+            column = columns[index] = Column("float", own[column.values])
         found = "levels" if column.kind == "c" else column.kind if column.kind in TIMES else "number"
         if found == "number" and (trained == "codes" or index in marked):
             found = "codes"
@@ -130,7 +137,7 @@ def _reordered(table: Table, order: Sequence[int]) -> Table:
 
 
 def _recoded(table: Table, its_schema: Schema, schema: Schema, order: Sequence[int]) -> Table:
-    recoded = None
+    recoded = {}
     for column, source in enumerate(order):
         trained, found = schema.meaning(column), its_schema.meaning(source)
         if (trained, found) == ("codes", "number"):
@@ -138,18 +145,41 @@ def _recoded(table: Table, its_schema: Schema, schema: Schema, order: Sequence[i
         elif trained == found == "levels":
             levels = its_schema.levels[source].tolist()
             if levels != schema.levels[column][: len(levels)].tolist():
-                assert isinstance(table, Dense)
-                recoded = table.matrix.copy(order="K") if recoded is None else recoded
-                _recode_column(recoded[:, column], levels, schema, column)
+                recoded[column] = _model_codes(stored_values(table, column), levels, schema, column)
+        elif trained == "codes" and source in its_schema.declared:
+            levels, declared = its_schema.levels[source].tolist(), its_schema.declared[source]
+            own = _own_codes(levels, declared, schema.label(column))
+            recoded[column] = own[_positions(stored_values(table, column))]
         elif _conflict(trained, found) and not _is_empty(table, column):
             raise _mismatch(schema, column, found)
-    return table if recoded is None else Dense.of(recoded)
+    if not recoded:
+        return table
+    assert isinstance(table, Dense)
+    matrix = table.matrix.copy(order="K")
+    for column, codes in recoded.items():
+        matrix[:, column] = codes
+    return Dense.of(matrix)
 
 
-def _recode_column(codes: Array, levels: list[object], schema: Schema, column: int) -> None:
-    positions = np.where(np.isnan(codes), -1, codes).astype(np.intp)
-    codes[:] = np.array(code_table(levels, schema, column), codes.dtype)[positions]
-    warn_if_all_unknown(Column("c", positions, levels), codes, schema, column)
+def _positions(codes: Array) -> Array:
+    return np.where(np.isnan(codes), -1, codes).astype(np.intp)
+
+
+def _model_codes(codes: Array, levels: list[object], schema: Schema, column: int) -> Array:
+    positions = _positions(codes)
+    found: Array = np.array(code_table(levels, schema, column), np.float32)[positions]
+    warn_if_all_unknown(Column("c", positions, levels), found, schema, column)
+    return found
+
+
+def _own_codes(levels: Sequence[Any], declared: Any, label: str) -> Array:
+    """The frame's code for each of `levels`, and a last NaN. XGBoost trained on those until 3.1."""
+    warn(
+        f"{label} is read by the frame's own codes, because the model holds no levels. "
+        "Its categories must be those of training, in the same order."
+    )
+    code_of = {as_level(level): code for code, level in enumerate(declared.tolist())}
+    return np.array([code_of.get(level, math.nan) for level in levels] + [math.nan], np.float32)
 
 
 def _conflict(trained: str, found: str) -> bool:

@@ -1,6 +1,7 @@
 """Features, from whatever the user holds them in."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -46,7 +47,7 @@ def read_table(
 ) -> tuple[Table, Schema]:
     """Read features on their own terms. Unless `copy` is set, the table may share memory with `data`."""
     missing = read_marker(missing)
-    found = _open(data, copy)
+    found = _open(_numbers_if_spelt(data), copy)
     table: Table
     if isinstance(found, Frame) and isinstance(found.body, list):
         schema = _describe(found.names, found.body, missing)
@@ -81,7 +82,7 @@ def read_like(
         schema = replace(schema, missing=read_marker(missing))
     if type(data) is np.ndarray and schema.is_plain and _is_ready(data, schema.columns):
         return Dense.of(data)
-    found = _open(data, copy=False)
+    found = _open(data if schema.levels else _numbers_if_spelt(data), copy=False)
     if isinstance(found, Frame):
         names, body, _ = found
         if isinstance(body, list):
@@ -123,6 +124,14 @@ def _is_ready(matrix: Array, columns: int) -> bool:
         and flags.forc
         and flags.aligned
     )
+
+
+def _numbers_if_spelt(data: Any) -> Any:
+    """An object array in which all text spells numbers, as a CSV reader leaves it, holds no categories."""
+    if type(data) is np.ndarray and data.dtype == object and str in set(map(type, data.flat)):
+        with suppress(TypeError, ValueError, OverflowError):
+            return data.astype(np.float64)
+    return data
 
 
 def _open(data: Any, copy: bool) -> Frame | Table:
@@ -206,4 +215,5 @@ def _describe(names: tuple[str, ...] | None, columns: list[Column], missing: flo
     }
     times = {index: column.kind for index, column in enumerate(columns) if column.kind in TIMES}
     types = tuple("float" if column.kind in TIMES else column.kind for column in columns)
-    return Schema(len(columns), names, types, levels, missing, times=times)
+    declared = {index: column.declared for index, column in enumerate(columns) if column.declared is not None}
+    return Schema(len(columns), names, types, levels, missing, times=times, declared=declared)

@@ -27,6 +27,7 @@ class Schema:
     missing: float = math.nan
     sparse_absent: str = "zero"
     times: dict[int, str] = field(default_factory=dict)  # column -> one of TIMES; the table holds seconds
+    declared: dict[int, Any] = field(default_factory=dict)  # column -> its `Column.declared`; never saved
     open_ended: bool = False  # a LIBSVM file does not show the empty columns after its last entry
 
     @cached_property

@@ -15,7 +15,7 @@ from hornbeam.runtime import Array
 def read_numbers(name: str, given: Any) -> Array:
     """A new float64 array of the same shape, with NaN for whatever stands for missing."""
     values = _as_array(name, given)
-    if values.dtype.kind == "O":
+    if values.dtype.kind in "OUT":
         numbers = np.array([_number(name, value) for value in values.ravel().tolist()]).reshape(values.shape)
     elif values.dtype.kind in "fiub":
         numbers = values.astype(np.float64)
@@ -69,8 +69,6 @@ def _flat(name: str, values: Array) -> Array:
 
 def _number(name: str, value: Any) -> float:
     try:
-        if isinstance(value, str | bytes):
-            raise TypeError
         return np.nan if is_missing(value) else float(value)
     except (TypeError, ValueError, OverflowError):
         raise HornbeamError(f"{name} must hold numbers, not values such as {reprlib.repr(value)}.") from None

@@ -69,7 +69,7 @@ def _column(array: Any) -> Column:
     if isinstance(array, np.ndarray):
         return _objects(array) if array.dtype.kind == "O" else from_array(array)
     if isinstance(array, pd.Categorical):
-        return _categorical(array)
+        return _categorical(array)._replace(declared=array.categories)
     if isinstance(array, pd.arrays.ArrowExtensionArray):
         return reader("arrow_frames").read_column(array.__arrow_array__())
     if isinstance(array, pd.arrays.IntegerArray | pd.arrays.FloatingArray | pd.arrays.BooleanArray):
