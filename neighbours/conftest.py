@@ -43,9 +43,12 @@ def signal(X):
     return 2 * X[:, 0] + X[:, 2] * X[:, 3] + 2 * np.isnan(X[:, 1])
 
 
-@pytest.fixture(params=["regression", "two classes", "three classes"])
+@pytest.fixture(params=["regression", "two classes", "three classes", "stopped early"])
 def estimator(request, X, signal):
     if request.param == "regression":
         return hornbeam.XGBRegressor(n_estimators=8, max_depth=3).fit(X, signal)
-    labels = np.digitize(signal, [1] if request.param == "two classes" else [-1, 1.5])
+    labels = np.digitize(signal, [-1, 1.5] if request.param == "three classes" else [1])
+    if request.param == "stopped early":
+        model = hornbeam.XGBClassifier(n_estimators=50, max_depth=3, learning_rate=1, early_stopping_rounds=2)
+        return model.fit(X[:99], labels[:99], eval_set=[(X[99:], labels[99:])], verbose=False)
     return hornbeam.XGBClassifier(n_estimators=8, max_depth=3).fit(X, labels)

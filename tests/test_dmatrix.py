@@ -112,7 +112,7 @@ def test_setters_reach_a_booster_in_the_middle_of_training(X, y):
 def test_a_refused_setter_changes_nothing_and_an_empty_array_removes_a_field(X, y):
     data = xgb.DMatrix(X, y, weight=np.ones(200))
     with pytest.raises(HornbeamError, match="weight"):
-        data.set_info(label=-y, weight=[1, 2], feature_names=list("abc"))
+        data.set_info(label=-y, weight=-np.ones(200), feature_names=list("abc"))
     assert data.feature_names is None
     np.testing.assert_allclose(data.get_label(), y, rtol=1e-6)
     data.set_weight([])

@@ -89,7 +89,7 @@ class CallbackContainer:
     ) -> bool:
         if evals or self.is_cv:
             for data, metric, score in model._scores(evals, self.metric, self._output_margin):
-                self.history.setdefault(data, {}).setdefault(metric, []).append(score)
+                _record(self.history, data, metric, score)
         # Every callback sees the last round too, whichever of them stops it.
         stops = [callback.after_iteration(model, epoch, self.history) for callback in self.callbacks]
         return any(stops)
@@ -148,6 +148,8 @@ class EarlyStopping(TrainingCallback):
 
     def _forget(self) -> None:
         self.current_rounds = 0
+        self.stopping_history: History = {}  # the watched score of each round
+        self.best_scores: History = {}  # those that were the best so far
         self._sign = 0
         self._best_score, self._best_rounds, self._best_state = math.nan, 0, None
 
@@ -156,12 +158,14 @@ class EarlyStopping(TrainingCallback):
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
-        metric, score = self._watched(evals_log)
+        data, metric, score = self._watched(evals_log)
+        _record(self.stopping_history, data, metric, score)
         if not self._sign:
             self._sign = 1 if (is_higher_better(metric) if self.maximize is None else self.maximize) else -1
         if not self._best_rounds or self._sign * (score - self._best_score) > self._min_delta:
             self._best_score, self._best_rounds = score, model.num_boosted_rounds()
             self._best_state = model._checkpoint()
+            _record(self.best_scores, data, metric, score)
             self.current_rounds = 0
         else:
             self.current_rounds += 1
@@ -174,7 +178,7 @@ class EarlyStopping(TrainingCallback):
         self._best_state = None
         return model
 
-    def _watched(self, evals_log: History) -> tuple[str, float]:
+    def _watched(self, evals_log: History) -> tuple[str, str, float]:
         if not evals_log:
             raise HornbeamError("Early stopping needs an evaluation set with at least one metric.")
         data = _chosen("evaluation set", self.data, evals_log)
@@ -183,7 +187,11 @@ class EarlyStopping(TrainingCallback):
         score = score[0] if isinstance(score, tuple) else score
         if math.isnan(score):
             raise HornbeamError(f"Early stopping cannot follow {metric} on {data!r}, because it is NaN.")
-        return metric, score
+        return data, metric, score
+
+
+def _record(history: History, data: str, metric: str, score: Score) -> None:
+    history.setdefault(data, {}).setdefault(metric, []).append(score)
 
 
 def _chosen(kind: str, name: str | None, known: dict[str, Any]) -> str:

@@ -24,6 +24,8 @@ def set_config(**new_config: Any) -> None:
     for name, value in new_config.items():
         if name not in settings:
             raise HornbeamError(f"There is no setting {name!r}.{suggestion(name, settings)}")
+        if value is None:
+            continue
         allowed = _ALLOWED.get(name, range(2))
         if not isinstance(value, Integral) or int(value) not in allowed:
             raise HornbeamError(

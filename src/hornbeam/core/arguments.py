@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from numbers import Integral
+from numbers import Real
 from typing import Any, TypeVar, cast
 
 from hornbeam.errors import HornbeamError, warn
@@ -12,9 +12,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def whole_number(name: str, value: Any, at_least: int) -> int:
-    if not isinstance(value, Integral) or int(value) < at_least:
+    if not isinstance(value, Real) or not float(value).is_integer() or value < at_least:
         raise HornbeamError(f"{name} must be a whole number of at least {at_least}, not {value!r}.")
-    return int(value)
+    return int(float(value))
 
 
 def keywords_by_position(function: Function) -> Function:

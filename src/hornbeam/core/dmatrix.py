@@ -11,6 +11,7 @@ from hornbeam.boosting.samples import Features, Samples
 from hornbeam.core import archive, fields
 from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.categories import Categories
+from hornbeam.data.floats import read_marker
 from hornbeam.data.libsvm import read_libsvm
 from hornbeam.data.reading import read_table, relabel
 from hornbeam.data.rows import take_rows
@@ -18,6 +19,7 @@ from hornbeam.data.schema import checked_names, checked_types
 from hornbeam.data.table import Dense, Table
 from hornbeam.data.targets import Targets
 from hornbeam.data.thresholds import to_float32
+from hornbeam.data.vectors import read_vector
 from hornbeam.errors import HornbeamError
 from hornbeam.params import Params, read_params
 from hornbeam.runtime import Array
@@ -31,6 +33,7 @@ class DMatrix:
     """
 
     _samples: Samples  # replaced whole by every setter, so nothing derived from it can go stale
+    _early_weights: Array | None = None  # too few for the rows, so they wait for queries
 
     @keywords_by_position
     def __init__(
@@ -52,7 +55,7 @@ class DMatrix:
         feature_weights: Any = None,
         enable_categorical: bool = True,
     ) -> None:
-        self._samples = fields.with_fields(
+        self._fill(
             _read(data, missing, feature_names, feature_types, enable_categorical, copy=True),
             label=label,
             weight=weight,
@@ -86,7 +89,7 @@ class DMatrix:
             samples = _relabelled(
                 samples, names, samples.schema.types if feature_types is None else feature_types
             )
-        self._samples = fields.with_fields(
+        self._fill(
             samples,
             label=label,
             weight=weight,
@@ -98,8 +101,15 @@ class DMatrix:
             feature_weights=feature_weights,
         )
 
+    def _fill(self, samples: Samples, weight: Any, **given: Any) -> None:
+        weights = self._early_weights if weight is None else read_vector("weight", weight)
+        no_queries = samples.targets.query_starts is given["group"] is given["qid"] is None
+        early = no_queries and weights is not None and 0 < len(weights) < samples.targets.rows
+        self._samples = fields.with_fields(samples, weight=[] if early else weights, **given)
+        self._early_weights = weights if early else None
+
     def get_float_info(self, field: str) -> Array:
-        return fields.float_field(self._samples, field)
+        return fields.float_field(samples_of(self) if field == "weight" else self._samples, field)
 
     def get_uint_info(self, field: str) -> Array:
         fields.check_field(field, ("group_ptr",))
@@ -120,7 +130,7 @@ class DMatrix:
         self.set_info(label=label)
 
     def set_weight(self, weight: Any) -> None:
-        """A weight for each row, or once there are queries, for each query."""
+        """A weight for each row, or for each query."""
         self.set_info(weight=weight)
 
     def set_base_margin(self, margin: Any) -> None:
@@ -175,13 +185,13 @@ class DMatrix:
             raise HornbeamError(
                 "A slice may divide this DMatrix's queries. Pass allow_groups=True to go ahead."
             )
-        return _holding(Samples.of(take_rows(self._samples.dataset, rindex)))
+        return _holding(Samples.of(take_rows(samples_of(self).dataset, rindex)))
 
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
         """Write a file that `DMatrix(fname)` reads back."""
         if self._samples.only_bins is not None:
             raise HornbeamError("A QuantileDMatrix has no values to save. Use a DMatrix.")
-        archive.save_archive(self._samples.dataset, fname)
+        archive.save_archive(samples_of(self).dataset, fname)
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -257,6 +267,11 @@ def samples_of(data: DMatrix) -> Samples:
             f"A Hornbeam DMatrix is needed, not a {type(data).__module__}.{type(data).__name__}. "
             "To predict on arrays and frames, use inplace_predict."
         )
+    if data._early_weights is not None:
+        raise HornbeamError(
+            f"weight has length {len(data._early_weights)}, but the data has {data.num_row()} rows "
+            "and no queries."
+        )
     return data._samples
 
 
@@ -289,7 +304,7 @@ def _read(
     path = os.path.expanduser(data)
     if not archive.is_archive(path):
         return Samples.of(read_libsvm(path, **options))
-    if missing is not None:
+    if not np.isnan(read_marker(missing)):
         raise HornbeamError("A file from save_binary has its missing values marked already.")
     samples = Samples.of(archive.load_archive(path))
     schema = samples.schema

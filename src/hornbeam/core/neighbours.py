@@ -3,10 +3,16 @@
 import importlib
 import json
 from types import ModuleType
+from typing import Any
 
-from hornbeam.errors import HornbeamError
+from hornbeam.errors import HornbeamError, warn
+from hornbeam.model.configuration import DROPOUT, TREE
 from hornbeam.model.files import ubjson_in
+from hornbeam.model.model import Model
+from hornbeam.params import as_dict, for_columns, read_params
 
+CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
+HANDED_OVER = (*TREE, *DROPOUT, "multi_strategy", "nthread", "seed", "tree_method")
 MODEL_KEY = b"L\0\0\0\0\0\0\0\5Model"
 
 
@@ -17,6 +23,22 @@ def real_xgboost() -> ModuleType:
             "After install_as_xgboost(), XGBoost is out of reach. Pass the model on with save_model."
         )
     return xgboost
+
+
+def xgboost_params(model: Model) -> dict[str, Any]:
+    """The training parameters that XGBoost has too and that its files leave out, in the forms it reads."""
+    params = as_dict(model.params)
+    shared = {name: value for name, value in params.items() if name in HANDED_OVER}
+    if "leaf_penalty" in params:
+        shared["gamma"] = 2 * params["leaf_penalty"]
+    named = {name: shared.pop(name) for name in CONSTRAINTS if name in shared}
+    try:
+        found = for_columns(read_params(named), model.schema)
+    except HornbeamError as error:  # the features have been renamed since
+        warn(f"The model is handed over without its constraints. {error}")
+        return shared
+    spelt = found.monotone_constraints, json.dumps(found.interaction_constraints)
+    return shared | {name: value for name, value in zip(CONSTRAINTS, spelt, strict=True) if name in named}
 
 
 def split_pickled(handle: bytes) -> tuple[bytes, str]:

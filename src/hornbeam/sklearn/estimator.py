@@ -14,13 +14,13 @@ from hornbeam.callback import History, TrainingCallback
 from hornbeam.core import Booster, DMatrix
 from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.dmatrix import borrowing
-from hornbeam.core.neighbours import real_xgboost
+from hornbeam.core.neighbours import real_xgboost, xgboost_params
 from hornbeam.data.floats import read_marker
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
 from hornbeam.sklearn.functions import over_rows, split_metrics
 from hornbeam.sklearn.inputs import Rows, check_width, evaluation_rows
-from hornbeam.sklearn.settings import Settings, with_full_signature
+from hornbeam.sklearn.settings import Settings, by_estimator_names, with_full_signature
 
 KIND_ATTRIBUTE = "scikit_learn"
 
@@ -66,8 +66,8 @@ class XGBModel(Settings):
             params["objective"] = self._default_objective
         params["eval_metric"], metric = split_metrics(params["eval_metric"], self._adapt_metric)
         classes, rows, evals = self._prepare(params, rows, evals, start)
-        dtrain = self._matrix(rows, feature_weights)
-        sets = [dtrain if each.is_same(rows) else self._matrix(each, None) for each in evals]
+        dtrain = self._matrix(rows, self.feature_types, feature_weights)
+        sets = [dtrain if each.is_same(rows) else self._matrix_to_score(each) for each in evals]
         history: History = {}
         try:
             # Looked up late, because experiment trackers replace this attribute.
@@ -97,7 +97,7 @@ class XGBModel(Settings):
         """Fit `params` and the sets to the task, and give its classes."""
         return None, rows, evals
 
-    def _matrix(self, rows: Rows, feature_weights: Any) -> DMatrix:
+    def _matrix(self, rows: Rows, feature_types: Any, feature_weights: Any) -> DMatrix:
         return borrowing(
             rows.X,
             label=rows.y,
@@ -106,10 +106,17 @@ class XGBModel(Settings):
             group=rows.group,
             qid=rows.qid,
             missing=self.missing,
-            feature_types=self.feature_types,
+            feature_types=feature_types,
             feature_weights=feature_weights,
             enable_categorical=self.enable_categorical,
         )
+
+    def _matrix_to_score(self, rows: Rows) -> DMatrix:
+        return self._matrix(rows, self._types_of(rows.X), None)
+
+    def _types_of(self, X: Any) -> Any:
+        # The types are by position in training, and a frame's columns may come in any order.
+        return None if self.feature_types is None or hasattr(X, "columns") else self.feature_types
 
     def _hold(self, booster: Booster, history: History) -> None:
         self._Booster = booster
@@ -136,8 +143,7 @@ class XGBModel(Settings):
 
     def _margins(self, X: Any, validate_features: bool, base_margin: Any, iteration_range: Any) -> Array:
         booster, rounds = self.get_booster(), self._rounds(iteration_range)
-        # The types are by position in training, and a frame's columns may come in any order.
-        types = None if self.feature_types is None or hasattr(X, "columns") else self.feature_types
+        types = self._types_of(X)
         try:
             return booster._margins(X, rounds, self.missing, validate_features, base_margin, types)
         except HornbeamError:
@@ -153,7 +159,7 @@ class XGBModel(Settings):
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Array:
         """The leaf that each row reaches in each tree."""
         booster = self.get_booster()
-        data = self._matrix(Rows(X, None), None)
+        data = self._matrix_to_score(Rows(X, None))
         return booster.predict(data, pred_leaf=True, iteration_range=self._rounds(iteration_range))
 
     def get_booster(self) -> Booster:
@@ -198,7 +204,10 @@ class XGBModel(Settings):
         name = next(parent.__name__ for parent in type(self).__mro__ if hasattr(xgboost, parent.__name__))
         twin = getattr(xgboost, name)(missing=self.missing, n_jobs=self.n_jobs)
         twin.load_model(booster.save_raw())
-        return twin
+        params = by_estimator_names(xgboost_params(self._Booster._model))
+        rounds = self._Booster.num_boosted_rounds()  # exporters divide the trees by n_estimators
+        params["n_estimators"] = self.n_estimators if rounds == self.get_num_boosting_rounds() else rounds
+        return twin.set_params(**params, importance_type=self.importance_type)
 
     def evals_result(self) -> History:
         if not hasattr(self, "evals_result_"):

@@ -55,7 +55,12 @@ def _refuse_any(wrong: Array, labels: Array, rule: str) -> None:
 def classes_of(labels: Array) -> Array:
     if labels.ndim == 2:
         return np.array([0, 1], labels.dtype)
-    return np.array(sorted(set(labels)), object) if labels.dtype == object else np.unique(labels)
+    if labels.dtype == object:
+        return np.array(sorted(set(labels)), object)
+    classes = np.unique(labels)
+    counted = np.arange(len(classes))
+    # Programs index with XGBoost's predictions, which are integers whatever numbers it was given.
+    return counted if classes.dtype.kind in "iuf" and (classes == counted).all() else classes
 
 
 def codes_of(labels: Array, classes: Array) -> Array:

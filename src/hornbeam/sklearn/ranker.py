@@ -77,10 +77,9 @@ class XGBRanker(XGBModel):
     def score(self, X: Any, y: Any) -> float:
         """The last evaluation metric, on a frame that has a `qid` column."""
         booster = self.get_booster()
-        data = self._matrix(_with_queries(Rows(X, y), "X as a frame"), None)
-        best = booster[slice(*self._rounds((0, 0)))]
+        data = self._matrix_to_score(_with_queries(Rows(X, y), "X as a frame"))
         names, metric = split_metrics(self.eval_metric, over_queries)
-        best.set_param("eval_metric", names)
+        best = Booster({"eval_metric": names}, model_file=booster[slice(*self._rounds((0, 0)))])
         return best._scores([(data, "score")], metric, False)[-1][2]
 
 

@@ -115,15 +115,18 @@ class Settings(BaseEstimator):
 
     def set_params(self, **params: Any) -> Self:
         known = _keywords_of(type(self))
-        extra = {name: value for name, value in params.items() if name.partition("__")[0] not in known}
-        if extra:
-            self.kwargs = getattr(self, "kwargs", {}) | extra
-        super().set_params(**{name: value for name, value in params.items() if name not in extra})
+        others = {name: value for name, value in params.items() if name.partition("__")[0] not in known}
+        for name, value in others.items():
+            if name in _keywords_of(Settings):  # a subclass's constructor may leave it out
+                setattr(self, name, value)
+            else:
+                self.kwargs = getattr(self, "kwargs", {}) | {name: value}
+        super().set_params(**{name: value for name, value in params.items() if name not in others})
         return self
 
     def get_xgb_params(self) -> dict[str, Any]:
         """The parameters as `train` takes them. A random generator gives one draw as the seed."""
-        params = {name: getattr(self, name) for name in _keywords_of(Settings) if name in FIELD_OF}
+        params = {name: getattr(self, name) for name in _SPELLING.values()}
         params |= {name: getattr(self, name) for name in _keywords_of(type(self)) if name in FIELD_OF}
         if isinstance(self.random_state, np.random.RandomState | np.random.Generator):
             params["random_state"] = int.from_bytes(self.random_state.bytes(4), "little")
@@ -134,26 +137,25 @@ class Settings(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle from XGBoost or from an earlier release lacks some parameters.
-        keywords = _keywords_of(type(self)).values()
+        keywords = (_keywords_of(Settings) | _keywords_of(type(self))).values()
         super().__setstate__(
             {each.name: each.default for each in keywords if each.default is not each.empty} | state
         )
 
     def _adopt(self, params: Params, keep_others: bool) -> None:
         """Take the training parameters of a loaded model."""
-        spelling = {FIELD_OF[name]: name for name in _keywords_of(Settings) if name in FIELD_OF}
         saved = as_dict(params) | {"objective": params.objective}
         own = self.__dict__.pop("kwargs", {})
         if keep_others:
             self.set_params(**{name: value for name, value in own.items() if FIELD_OF.get(name) not in saved})
         else:
             self.__dict__.update(
-                {name: None for field, name in spelling.items() if field not in OF_THE_MACHINE}
+                {name: None for field, name in _SPELLING.items() if field not in OF_THE_MACHINE}
             )
         saved = {
             field: value for field, value in saved.items() if field not in (*OF_THE_MACHINE, *_OF_THE_LABELS)
         }
-        self.set_params(**{spelling.get(field, field): value for field, value in saved.items()})
+        self.set_params(**by_estimator_names(saved))
 
 
 def _keywords_of(estimator: type) -> dict[str, inspect.Parameter]:
@@ -170,6 +172,13 @@ def _keywords_of(estimator: type) -> dict[str, inspect.Parameter]:
         estimator._keywords = found  # type: ignore[attr-defined]
     keywords: dict[str, inspect.Parameter] = vars(estimator)["_keywords"]
     return keywords
+
+
+_SPELLING = {FIELD_OF[name]: name for name in _keywords_of(Settings) if name in FIELD_OF}
+
+
+def by_estimator_names(params: dict[str, Any]) -> dict[str, Any]:
+    return {_SPELLING.get(field, field): value for field, value in params.items()}
 
 
 def with_full_signature(estimator: Estimator) -> Estimator:

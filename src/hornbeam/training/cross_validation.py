@@ -4,11 +4,10 @@ import importlib.util
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from hornbeam.callback import CallbackContainer, History, TrainingCallback
 from hornbeam.core import Booster, DMatrix
 from hornbeam.core.arguments import keywords_by_position
+from hornbeam.params import read_params
 from hornbeam.training.folds import fold_rows
 from hornbeam.training.loop import run_rounds, with_built_ins
 
@@ -42,6 +41,9 @@ class Folds:
     def update(self, dtrain: None, iteration: int, fobj: Callable[..., Any] | None) -> None:
         for fold in self.cvfolds:
             fold.update(iteration, fobj)
+
+    def eval(self, iteration: int, feval: Callable[..., Any] | None, output_margin: bool) -> list[str]:
+        return [fold.eval(iteration, feval, output_margin) for fold in self.cvfolds]
 
     def set_param(self, params: Any, value: Any = None) -> None:
         for fold in self.cvfolds:
@@ -126,10 +128,8 @@ def cv(
 def _with_metrics(params: Any, metrics: str | Sequence[str]) -> dict[str, Any]:
     """A fold's own copy of the parameters, in which `metrics` overrules `eval_metric`."""
     pairs = list(params.items() if isinstance(params, Mapping) else params or ())
-    listed = [
-        np.ravel(value).tolist() for name, value in pairs if name == "eval_metric" and value is not None
-    ]
-    chosen = np.ravel(metrics).tolist() if metrics else [metric for group in listed for metric in group]
+    listed = [("eval_metric", metrics)] if metrics else [pair for pair in pairs if pair[0] == "eval_metric"]
+    chosen = list(read_params(listed).eval_metric)
     return dict(pairs) | ({"eval_metric": chosen} if chosen else {})
 
 

@@ -22,7 +22,7 @@ class Booster(Learning, Inspecting, Storing):
     ) -> None:
         sets = [samples_of(data) for data in cache or ()]
         self._start_from(model_file)
-        self.set_param(params)
+        self._lay_over(params)
         if sets:
             self._learner.meet(sets[0])
 

@@ -28,10 +28,16 @@ class State:
         return model
 
     def set_param(self, params: Any, value: Any = None) -> None:
-        """Set one parameter by name, or several from a dict or a list of pairs."""
-        given = {params: value} if isinstance(params, str) else params
+        """Set one parameter by name, or several from a dict or a list of pairs. Metrics accumulate."""
         with self._learner.lock:
-            self._learner.set_params(read_params(given, self._learner.model.params))
+            old = self._learner.model.params
+            new = read_params({params: value} if isinstance(params, str) else params, old)
+            if new.eval_metric and new.eval_metric != old.eval_metric:
+                new = replace(new, eval_metric=tuple(dict.fromkeys(old.eval_metric + new.eval_metric)))
+            self._learner.set_params(new)
+
+    def _lay_over(self, params: Any) -> None:
+        self._learner.set_params(read_params(params, self._learner.model.params))
 
     def _verbosity(self) -> AbstractContextManager[None]:
         return nullcontext() if self._learner.model.params.verbosity else config_context(verbosity=0)

@@ -2,12 +2,13 @@
 
 import operator
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any, Self
 
 import hornbeam
 from hornbeam.boosting.learner import Learner
 from hornbeam.core.booster.state import State
-from hornbeam.core.neighbours import real_xgboost, split_pickled
+from hornbeam.core.neighbours import real_xgboost, split_pickled, xgboost_params
 from hornbeam.errors import HornbeamError, warn
 from hornbeam.model import configuration, files
 from hornbeam.model.features import PathLike
@@ -70,16 +71,26 @@ class Storing(State):
         """A real `xgboost.Booster` that predicts the same, or an error that says why there can be none."""
         if obstacle := files.xgboost_obstacle(self._model):
             raise HornbeamError(f"XGBoost cannot hold this model: {obstacle}.")
-        return real_xgboost().Booster(model_file=self.save_raw())
+        twin = real_xgboost().Booster(model_file=self.save_raw())
+        twin.set_param(xgboost_params(self._model))
+        return twin
 
     def copy(self) -> Self:
-        return self._holding(self._copied_model())
+        twin = self._holding(self._copied_model())
+        vars(twin).update(self._own_attributes())
+        return twin
+
+    def _own_attributes(self) -> dict[str, Any]:
+        """What a subclass or the user has put on this object."""
+        return {name: value for name, value in vars(self).items() if name != "_learner"}
 
     def __copy__(self) -> Self:
         return self.copy()
 
-    def __deepcopy__(self, _: Any) -> Self:
-        return self.copy()
+    def __deepcopy__(self, _: dict[int, Any]) -> Self:
+        twin = _[id(self)] = self.copy()
+        vars(twin).update(deepcopy(self._own_attributes(), _))
+        return twin
 
     def __getitem__(self, val: Any) -> Self:
         """A Booster of one round, or of a slice of the rounds."""
@@ -92,7 +103,7 @@ class Storing(State):
     def __getstate__(self) -> dict[str, Any]:
         # A pickle holds a model file, which later releases read, and none of our own classes.
         model = self._learner.model
-        return {name: value for name, value in vars(self).items() if name != "_learner"} | {
+        return self._own_attributes() | {
             "_hornbeam": {
                 "pickle_version": PICKLE_VERSION,
                 "release": hornbeam.__version__,
@@ -113,7 +124,7 @@ class Storing(State):
             )
         vars(self).update({name: value for name, value in state.items() if name != "_hornbeam"})
         self._start_from(own["model"])
-        self.set_param(own["params"])
+        self._lay_over(own["params"])
         self.set_attr(**own["attributes"])
 
     def _unpickle_xgboosts(self, handle: bytearray) -> None:
