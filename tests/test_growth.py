@@ -98,6 +98,22 @@ def test_whole_weights_are_copies_of_rows(method, rows):
     assert np.array_equal(margins(weighted, X), margins(repeated, X))
 
 
+def test_codes_that_only_weightless_rows_have_are_not_levels():
+    random = np.random.default_rng(0)
+    X, y = random.integers(0, 200, (300, 1)).astype(np.float32), random.normal(size=300)
+    kept, info = np.arange(300) % 3 > 0, {"feature_types": ["c"]}
+    assert same_trees(fit(X, y, info=info | {"weight": kept}), fit(X[kept], y[kept], info=info))
+
+
+@pytest.mark.parametrize("method", ["hist", "exact"])
+def test_weightless_training_rows_are_predicted_like_any_others(method):
+    X = np.array([[0], [0], [1], [1], [np.nan], [np.nan], [0.75], [9]], np.float32)
+    data = hornbeam.DMatrix(X, [0, 0, 3, 3, 9, 9, 0, 0], weight=[1] * 6 + [0] * 2)
+    booster = hornbeam.Booster({"tree_method": method}, [data])
+    booster.update(data, 0)
+    assert np.array_equal(booster.predict(data), margins(booster, X))
+
+
 @pytest.mark.parametrize("params", [*SETTINGS, {"tree_method": "exact", "gamma": 30}], ids=str)
 def test_training_margins_are_the_predictions(params):
     X, y = mixed_table(3_000, steps=100)

@@ -157,7 +157,14 @@ class Learner:
         for other in self._bindings.values():
             other.session = None  # its objective would miss what this one learns
         binding = self._binding(samples)
-        binding.session = Session(model, binding.samples, binding.margins, objective, binding.team)
+        margins, weights = (
+            binding.margins,
+            samples.targets.weights if objective is None else objective.weights,
+        )
+        if weights is not None and not weights.all():
+            # Bins ignore rows of no weight, so the grower may send those another way than a prediction does.
+            margins = RunningMargins(model, binding.samples, binding.team)
+        binding.session = Session(model, binding.samples, margins, objective, binding.team)
         for name in STOPPING_ATTRIBUTES:
             model.attributes.pop(name, None)
         return binding.session

@@ -69,7 +69,7 @@ def _count_missing(columns: Sorted, column: int) -> tuple[int, int, int]:
 
 
 @compiled
-def _list_distinct(columns: Sorted, first: int, end: int, zero_weight: int, least_weight: int) -> int:
+def _list_distinct(columns: Sorted, first: int, end: int, zero_weight: int) -> int:
     """Fill `distinct` and `below`, with the zeros that are not stored among them, and return the count."""
     values, count, total, last = columns.values, 0, 0, math.nan
     # Values that float32 merges are told apart only if their gap means something, unlike 0.3 and 0.1 + 0.2.
@@ -80,7 +80,7 @@ def _list_distinct(columns: Sorted, first: int, end: int, zero_weight: int, leas
             value, weight, zero_weight = 0.0, zero_weight, 0
         else:
             value = np.float64(values[index])
-            weight = max(columns.weights[index], least_weight) if len(columns.weights) else 1
+            weight = columns.weights[index] if len(columns.weights) else 1
             index += 1
         if weight and (np.float32(value) != np.float32(last) or (value != last and value - last >= noise)):
             columns.distinct[count], columns.below[count], last = value, total, value
@@ -101,10 +101,8 @@ def _cut_columns(columns: Sorted) -> int:
         if columns.absent != 0:
             feature.has_missing |= absent_cells > 0
             missing_weight, absent_weight = missing_weight + absent_weight, 0
-        elif absent_cells:
-            absent_weight = max(absent_weight, feature.categorical)
         feature.learns_missing = missing_weight > 0
-        bins = _list_distinct(columns, first, present, absent_weight, feature.categorical)
+        bins = _list_distinct(columns, first, present, absent_weight)
         if bins == 0:
             bins, distinct[0], below[1] = 1, 0.0, 0
         largest = distinct[bins - 1]
