@@ -79,7 +79,7 @@ def test_sliders_give_the_gains_that_python_gives(show, labels, params):
         page.locator("#splits > .choices button").nth(index).click()
         assert 2 * gain(page) == pytest.approx(split.stored_gain, rel=1e-4)
         assert page.locator(".agrees").count() == 1
-        gains = split.gains(float(slide(page, "lambda", 400)))
+        gains = split.gains(float(slide(page, "lambda", 300)))
         for position in np.unique(np.linspace(1, len(gains) - 2, 6).astype(int)):
             slide(page, "position", position)
             if np.isnan(gains[position]):
@@ -91,7 +91,7 @@ def test_sliders_give_the_gains_that_python_gives(show, labels, params):
 def test_the_button_jumps_to_the_best_candidate(show):
     report = report_of()
     page, split = show(report.to_html()), report.splits[0]
-    reg_lambda = float(slide(page, "lambda", 600))
+    reg_lambda = float(slide(page, "lambda", 400))
     slide(page, "position", 2)
     page.get_by_label("Missing values go left").set_checked(not split.missing_left)
     assert 2 * gain(page) == pytest.approx(split.gains(reg_lambda, not split.missing_left)[2])

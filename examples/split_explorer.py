@@ -6,16 +6,18 @@ import numpy as np
 
 import hornbeam as xgb
 
+rng = np.random.default_rng(2)
 dose = np.arange(1.0, 37.0)
-recovered = np.array([int(digit) for digit in "000000000100110111111111111010010100"])
+# Each point starts from a margin of its own. The surer that is, the smaller the point's hessian and circle.
+prior = rng.normal(0, 1.8, len(dose))
+recovered = rng.logistic(prior + np.where(dose < 16, -2, 2)) > 0
 
-data = xgb.DMatrix(dose[:, None], recovered, feature_names=["dose"])
-params = {"objective": "binary:logistic", "max_depth": 1, "learning_rate": 1.0, "min_child_weight": 0.2}
-model = xgb.train(params | {"reg_lambda": 0.2, "leaf_penalty": 0.25}, data, 3)
+data = xgb.DMatrix(dose[:, None], recovered, base_margin=prior, feature_names=["dose"])
+params = {"objective": "binary:logistic", "max_depth": 1, "min_child_weight": 0.2, "leaf_penalty": 0.5}
+model = xgb.train(params, data, 3)
 
-# After the first tree, the points that the model is surer of have smaller hessians, and so smaller circles.
 # These points are nobody's, so min_rows=1 may show each of them.
-report = xgb.report(model, data, nodes=[(1, 0), (2, 0), (0, 0)], min_rows=1, title="Why this split won")
+report = xgb.report(model, data, nodes=[(0, 0), (2, 0)], min_rows=1, title="Why this split won")
 for split in report.splits:
     threshold, best = split.labels[split.chosen - 1], np.nanmax(split.gains())
     print(

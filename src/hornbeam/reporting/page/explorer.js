@@ -9,7 +9,7 @@ class Explorer {
     this.groups = split.rows.length - 1;
     this.hasMissing = split.rows.at(-1) > 0;
     this.sides = [candidates(split, false), candidates(split, true)];
-    this.mostLambda = 4 * Math.max(sum(split.hess.flat()), split.rules.reg_lambda, 1e-9);
+    this.mostLambda = 20 * Math.max(sum(split.hess.flat()), split.rules.reg_lambda, 1e-9);
     const gains = [0, split.rules.reg_lambda].flatMap((lambda) => [false, true].flatMap((left) => this.gains(lambda, left)));
     this.mostGamma = 1.2 * Math.max(...gains.filter(Number.isFinite), split.rules.leaf_penalty, 0) || 1;
     this.charts = card();
@@ -126,7 +126,7 @@ class Explorer {
     chart.box([0, this.position], chart.ys, paint(true), { opacity: 0.07 });
     chart.box([this.position, this.groups], chart.ys, paint(false), { opacity: 0.07 });
     const heaviest = Math.max(...hess.slice(0, this.groups || 1).map(([first]) => first)) || 1;
-    const widest = Math.min(14, Math.max(3.5, 420 / this.groups));
+    const widest = Math.min(14, Math.max(3.5, 360 / this.groups));
     const alone = rows.every((count) => count <= 1);
     for (const index of range(this.groups + this.hasMissing)) {
       const isMissing = index === this.groups;
@@ -183,14 +183,20 @@ class Explorer {
     const verdict = refusal
       ? `Not allowed: ${refusal}.`
       : `${kept ? "Splits" : "Pruned"}: ${number(gain)} − ${number(this.gamma)} = ${number(gain - this.gamma)}`;
-    const behind = best && !refusal && best.gain - gain > 1e-9 * Math.abs(best.gain);
     return [
       table,
       html("div", { class: kept ? "verdict" : "verdict pruned", "data-gain": gain }, verdict),
-      !refusal && note(behind ? `The best candidate gains ${number(best.gain - gain)} more.` : "No candidate on this feature gains more."),
+      !refusal && note(this.standing(gain, best)),
       kept && note(this.pruning(gain, mass)),
       this.comparison(),
     ];
+  }
+
+  standing(gain, best) {
+    if (best.gain - gain <= 1e-9 * Math.abs(best.gain)) return "No candidate on this feature gains more.";
+    const { chosen, categorical } = this.split;
+    const untried = categorical && this.position === chosen ? " Training tries only the divisions that max_cat_threshold allows." : "";
+    return `The best candidate gains ${number(best.gain - gain)} more.${untried}`;
   }
 
   pruning(gain, mass) {

@@ -87,9 +87,10 @@ function swarm(effects) {
   return card(heading("Each dot is a group of rows with like SHAP values"), chart.element, keys);
 }
 
-function missingText({ splits, missing_goes_with, missing_share, missing }) {
+function missingText({ categorical, splits, missing_goes_with, missing_share, missing }) {
   const share = `${Math.round(100 * missing_share)}% of its ${counted(splits, "split")}`;
-  const way = missing_share ? `Missing values go with ${missing_goes_with} in ${share}, by cover. ` : "";
+  const companion = categorical ? `the level “${missing_goes_with}”` : missing_goes_with;
+  const way = missing_share ? `Missing values go with ${companion} in ${share}, by cover. ` : "";
   return way + (missing ? `The ${whole(missing.rows)} here average ${number(missing.mean, 3)}.` : "");
 }
 
