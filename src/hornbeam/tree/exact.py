@@ -197,7 +197,9 @@ def _search_group(job: Exact, group: int, thread: int) -> None:
         for node in range(nodes.batch[FIRST], nodes.batch[END]):
             if node == 0 or (node & 1 and nodes.table[node].may_split + nodes.table[node + 1].may_split):
                 _divide_entries(job, node, column, job.leaving[thread])
-            if nodes.table[node].may_split and is_allowed(job.candidates, place_of(nodes, node), column):
+            span = job.ranges[node, column]
+            may_split = nodes.table[node].may_split and span[FIRST] < span[END]  # else it has one value
+            if may_split and is_allowed(job.candidates, place_of(nodes, node), column):
                 _scan(job, node, group, column, thread)
 
 
