@@ -146,6 +146,13 @@ def test_too_few_weights_are_refused_if_no_queries_follow(X, y):
     assert xgb.train(SMALL, data, 1).num_boosted_rounds() == 1
 
 
+@pytest.mark.parametrize("mode", [0, 1, -1])
+def test_a_libsvm_file_may_count_columns_from_one(mode, tmp_path):
+    (tmp_path / "rows").write_text("1 1:5 3:6\n0 2:7\n")
+    path = f"{tmp_path}/rows?format=libsvm&indexing_mode={mode}"
+    assert_array_equal(xgb.DMatrix(path).get_data().toarray(), xgboost.DMatrix(path).get_data().toarray())
+
+
 def test_a_saved_matrix_loads_with_nan_as_its_marker(X, y, tmp_path):
     xgb.DMatrix(X, y).save_binary(tmp_path / "rows")
     assert xgb.DMatrix(tmp_path / "rows", missing=np.nan).num_row() == len(X)

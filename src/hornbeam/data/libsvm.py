@@ -4,21 +4,23 @@ import os
 import zlib
 from dataclasses import replace
 from typing import Any
-from urllib.parse import parse_qs
+from urllib.parse import parse_qsl
 
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.reading import read_table
 from hornbeam.data.targets import read_targets
 from hornbeam.errors import HornbeamError
 
+ZERO_BASED: dict[str, bool | str] = {"0": True, "1": False, "-1": "auto"}  # by XGBoost's indexing_mode
+
 
 def read_libsvm(location: str | os.PathLike[str], **options: Any) -> Dataset:
-    """Read `path` or `path?format=libsvm`. Indices are column numbers. `options` go to `read_table`."""
+    """Read `path` or `path?format=libsvm`. `options` go to `read_table`."""
     from sklearn.datasets import load_svmlight_file
 
-    path = _path_of(os.fspath(location))
+    path, zero_based = _parse(os.fspath(location))
     try:
-        features, labels, qid = load_svmlight_file(path, zero_based=True, query_id=True)
+        features, labels, qid = load_svmlight_file(path, zero_based=zero_based, query_id=True)
     except OSError as error:
         raise HornbeamError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (ValueError, OverflowError, EOFError, zlib.error) as error:
@@ -34,12 +36,16 @@ def read_libsvm(location: str | os.PathLike[str], **options: Any) -> Dataset:
     return Dataset(table, replace(schema, open_ended=schema.names is None and schema.types is None), targets)
 
 
-def _path_of(location: str) -> str:
+def _parse(location: str) -> tuple[str, bool | str]:
+    """The path, and scikit-learn's `zero_based`."""
     path, mark, query = location.rpartition("?")
     if not mark or os.path.exists(location):
-        return os.path.expanduser(location)
-    if parse_qs(query.partition("#")[0]) != {"format": ["libsvm"]}:
+        return os.path.expanduser(location), True
+    settings = dict(parse_qsl(query.partition("#")[0]))
+    mode = settings.pop("indexing_mode", "0")
+    if settings != {"format": "libsvm"} or mode not in ZERO_BASED:
         raise HornbeamError(
-            f"A path may end in ?format=libsvm, but not in ?{query}. Read other files into a frame."
+            f"A path may end in ?format=libsvm, with an indexing_mode of 0, 1 or -1, but not in ?{query}. "
+            "Read other files into a frame."
         )
-    return os.path.expanduser(path)
+    return os.path.expanduser(path), ZERO_BASED[mode]

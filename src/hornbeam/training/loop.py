@@ -82,7 +82,7 @@ def with_built_ins(
     """The user's callbacks, then those that the shorthand arguments stand for."""
     hooks = list(callbacks or ())
     if verbose:
-        hooks.append(EvaluationMonitor(period=verbose, show_stdv=show_stdv))
+        hooks.append(EvaluationMonitor(period=int(verbose), show_stdv=show_stdv))
     if early_stopping_rounds:
         hooks.append(EarlyStopping(rounds=early_stopping_rounds, maximize=maximize))
     return hooks
