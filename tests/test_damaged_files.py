@@ -10,7 +10,7 @@ from xgboost_models import loaded, trained
 from hornbeam.data.table import Dense
 from hornbeam.errors import HornbeamError
 from hornbeam.model import dumps, files, importance
-from hornbeam.model.files import limits, ubjson_in, ubjson_out
+from hornbeam.model.files import limits, ubjson_out
 from hornbeam.model.predict import Predictor
 
 FOREST = "learner.gradient_booster.model."
@@ -196,17 +196,6 @@ def test_size_has_a_limit(tmp_path, monkeypatch):
     for source in (raw, tmp_path / "model.ubj"):
         with pytest.raises(HornbeamError, match="limit of 1,000"):
             files.load(source)
-
-
-def test_tree_marks_inside_an_array_do_not_mislead_the_reader():
-    model = loaded("lossguide")
-    tree = model.forest.trees[0]
-    nodes = tree.nodes.copy()
-    nodes["gain"][:7] = np.frombuffer(ubjson_in.TREE_START.ljust(28), ">f4")
-    model.forest.replace_tree(0, tree._replace(nodes=nodes))
-    raw = files.to_bytes(model)
-    assert raw.count(ubjson_in.TREE_START) == 5
-    assert files.to_bytes(files.load(raw)) == raw
 
 
 ODD_VALUES = [

@@ -5,6 +5,8 @@ because it lies exactly where values start to round to its float32 form. Other t
 that float32 cannot tell apart.
 """
 
+from typing import Any
+
 import numpy as np
 
 from hornbeam.runtime import Array, compiled, simd
@@ -35,14 +37,23 @@ def is_ordinary(thresholds: Array) -> Array:
 
 
 @compiled
-def between(below: float, wanted: float, above: float) -> float:
-    """A threshold that parts two values: the ordinary one at `wanted` if that does."""
-    cut = np.float32(wanted) if np.float32(wanted) > np.float32(below) else np.float32(above)
+def least_rounding_to(cut: Any) -> float:
+    """`from_float32` of one cut."""
+    if cut == -np.inf:
+        return -np.inf
     bits = np.int64(simd.reinterpret(cut, np.int32))
     previous = simd.reinterpret(np.int32(bits - 1 if cut > 0 else (bits | -(2**31)) + 1), np.float32)
     middle = (min(np.float64(cut), FLOAT32_OVERFLOW) + max(np.float64(previous), -FLOAT32_OVERFLOW)) / 2
     if np.float32(middle) < cut:
         middle = simd.reinterpret(simd.reinterpret(middle, np.int64) + (1 if middle > 0 else -1), np.float64)
+    return float(middle)
+
+
+@compiled
+def between(below: float, wanted: float, above: float) -> float:
+    """A threshold that parts two values: the ordinary one at `wanted` if that does."""
+    cut = np.float32(wanted) if np.float32(wanted) > np.float32(below) else np.float32(above)
+    middle = least_rounding_to(cut)
     if below < middle <= above:
-        return float(middle)
+        return middle
     return below / 2 + above / 2 if below < below / 2 + above / 2 else above

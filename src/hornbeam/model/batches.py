@@ -53,7 +53,7 @@ def spans(shapes: Sequence[tuple[int, ...]]) -> Iterator[slice]:
         yield slice(first, len(shapes))
 
 
-def joined(arrays: list[Array], dtype: np.dtype | type) -> Array:
+def joined(arrays: Sequence[Array], dtype: np.dtype | type) -> Array:
     """Like `np.concatenate`, but flat, read-only, and far quicker on many small structured arrays."""
     return np.frombuffer(b"".join([array.tobytes() for array in arrays]), dtype)
 

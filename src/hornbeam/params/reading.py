@@ -35,7 +35,8 @@ def read_params(user: UserParams = None, base: Params | None = None) -> Params:
     given, unknown = _read_pairs(_pairs(user))
     _resolve_synonyms(given)
     values = (_inherited(base, given) if base else {}) | given
-    params = Params(**_implied_defaults(values) | values)
+    params = object.__new__(Params)  # a frozen class's constructor is slow with this many fields
+    vars(params).update(_DEFAULTS | _implied_defaults(values) | values)
     for name in unknown:
         _report_unknown(name, params)
     return params

@@ -22,7 +22,8 @@ class Booster(Learning, Inspecting, Storing):
     ) -> None:
         sets = [samples_of(data) for data in cache or ()]
         self._start_from(model_file)
-        self._lay_over(params)
+        if params is not None:
+            self._lay_over(params)
         if sets:
             self._learner.meet(sets[0])
 

@@ -2,33 +2,44 @@
 
 import struct
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import Any, NamedTuple
+from dataclasses import field
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from hornbeam.model.files.section import as_numbers, damaged
-from hornbeam.runtime import Array
+from hornbeam.model.forest import NODE
+from hornbeam.runtime import Array, Kernel, Record, compiled
 
 NO_PARENT = PRUNED = 2**31 - 1  # as `parents` marks a root and `split_indices` a pruned node
 PLACEHOLDER = np.float32(1e-45)  # in `split_conditions`, where there is neither a threshold nor a value
 
-FLOAT_FIELDS = ("base_weights", "leaf_weights", "loss_changes", "split_conditions", "sum_hessian")
-ARRAY_FIELDS = {
-    **dict.fromkeys(FLOAT_FIELDS, np.dtype("d")),
-    **dict.fromkeys(("left_children", "right_children", "parents", "split_indices"), np.dtype("q")),
-    **dict.fromkeys(("default_left", "split_type", "categories", "categories_nodes"), np.dtype("q")),
-    **dict.fromkeys(("categories_segments", "categories_sizes"), np.dtype("q")),
-}
+
+class Likes(Record):
+    """The kernels that read and write files borrow all their arrays. These give the types."""
+
+    nodes: Array = field(default_factory=lambda: np.empty(0, NODE))
+    int32s: Array = field(default_factory=lambda: np.empty((0, 0), np.int32))
+    float32s: Array = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    float64s: Array = field(default_factory=lambda: np.empty((0, 0)))
+    flags: Array = field(default_factory=lambda: np.empty((0, 0), np.uint8))
+    places: Array = field(default_factory=lambda: np.empty((0, 0, 0), np.int64))
 
 
-class Column(NamedTuple):
-    """One array field of a batch of trees."""
+@compiled
+def reversed_bytes(word: Any) -> int:
+    """An int32 in the other byte order. UBJSON is big-endian, and the processor is taken not to be."""
+    turned = (word & 0xFF) << 24 | (word & 0xFF00) << 8 | word >> 8 & 0xFF00 | word >> 24 & 0xFF
+    return int(np.int64(np.int32(turned)))
 
-    values: Array
-    starts: Array  # (trees + 1,) int64; columns with the same starts may share the object
+
+@cache
+def kernel_of(function: Any) -> Kernel:
+    return Kernel(function, Likes())
+
+
+# One array field of a batch of trees: its values, and (trees + 1,) int64 bounds of each tree's share.
+Column: TypeAlias = tuple[Array, Array]
 
 
 class TreeTable(NamedTuple):
@@ -67,65 +78,3 @@ class Checksum:
     @property
     def value(self) -> int:
         return zlib.crc32(struct.pack("<3I", *self.by_field.values()))
-
-
-class StoredArrays(NamedTuple):
-    """One array field of every tree. A tree's array lies in `data`, between its start and its end."""
-
-    dtype: np.dtype
-    lengths: list[int]
-    data: bytes | bytearray
-    starts: list[int]
-    ends: list[int]
-
-    def joined(self, span: slice) -> Array:
-        data = self.data
-        pieces = [data[start:end] for start, end in zip(self.starts[span], self.ends[span], strict=True)]
-        return np.frombuffer(b"".join(pieces), self.dtype)
-
-
-@dataclass
-class StoredTrees:
-    """Trees as a decoder found them. Nothing in them has been checked but the types of their arrays."""
-
-    count: int
-    ids: list[Any]
-    params: list[Any]
-    arrays: dict[str, StoredArrays] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, trees: Iterable[Any]) -> "StoredTrees":
-        stored = cls(0, [], [])
-        fields = [(name, dtype.char, bytearray(), [0]) for name, dtype in ARRAY_FIELDS.items()]
-        for tree in trees:
-            if not isinstance(tree, dict):
-                raise damaged(f"tree {stored.count} is not an object")
-            for name, code, data, bounds in fields:
-                items = tree.get(name, [])
-                try:
-                    data += struct.pack(f"{list.__len__(items)}{code}", *items)
-                except (struct.error, TypeError):  # not a list of plain numbers
-                    data += _converted(items, name, stored.count)
-                bounds.append(len(data))
-            stored.ids.append(tree.get("id"))
-            stored.params.append(tree.get("tree_param"))
-            stored.count += 1
-        for name, _, data, bounds in fields:
-            dtype = ARRAY_FIELDS[name]
-            lengths = [(end - start) // dtype.itemsize for start, end in pairwise(bounds)]
-            stored.arrays[name] = StoredArrays(dtype, lengths, data, bounds[:-1], bounds[1:])
-        return stored
-
-    def lengths(self, name: str, span: slice) -> list[int]:
-        return self.arrays[name].lengths[span] if name in self.arrays else [0] * (span.stop - span.start)
-
-    def numbers(self, name: str, span: slice, dtype: type) -> Array:
-        return self.arrays[name].joined(span).astype(dtype) if name in self.arrays else np.zeros(0, dtype)
-
-
-def _converted(items: Any, name: str, tree: int) -> bytes:
-    whole = name not in FLOAT_FIELDS
-    try:
-        return as_numbers(items, np.int64 if whole else np.float64).tobytes()
-    except ValueError:
-        raise damaged(f"in tree {tree}, {name} is not an array of {'whole ' * whole}numbers") from None

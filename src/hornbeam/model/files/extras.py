@@ -72,17 +72,26 @@ def apply(extras: Section, model: Model, checksum: int, scores: Array) -> None:
     params = task.checked_params(extras.get("params", dict))
     intercept = extras.finite("intercept", np.float64)
     same_task = params.objective == model.params.objective and len(intercept) == model.outputs
-    same_intercept = same_task and (task.base_score(intercept, params) == scores).all()
-    same_objective = task.objective_section(params) == task.objective_section(model.params)
-    levels, times = _levels(extras.section("levels", {}), model.schema), _times(extras, model.schema)
-    model.schema = replace(model.schema, missing=_missing(extras), levels=levels, times=times)
+    same_intercept = same_task and task.base_score(intercept, params).tolist() == scores.tolist()
+    untouched = (
+        same_intercept
+        and task.same_objective(params, model.params)
+        and extras.get("checksum", int) == checksum
+    )
+    schema = model.schema
+    model.schema = replace(
+        schema,
+        missing=_missing(extras),
+        levels=_levels(extras.section("levels"), schema) if "levels" in extras else schema.levels,
+        times=_times(extras, schema) if "times" in extras else schema.times,
+        sparse_absent=_sparse_absent(extras) if untouched else schema.sparse_absent,
+    )
     if same_task and "classes" in extras:
         model.classes = _classes(extras, model.outputs)
     if same_intercept:
         model.intercept = intercept
-    if same_intercept and same_objective and extras.get("checksum", int) == checksum:
+    if untouched:
         model.params = params
-        model.schema = replace(model.schema, sparse_absent=_sparse_absent(extras))
         model.objective_state = _objective_state(extras.section("objective_state", {}))
 
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import orjson
 
-from hornbeam.model.files.columns import Column, StoredTrees, TreeTable, TreeTables, tree_param
+from hornbeam.model.files.columns import Column, TreeTable, TreeTables, tree_param
 from hornbeam.model.files.section import damaged, incomplete
+from hornbeam.model.files.stored import StoredTrees
 from hornbeam.runtime import Array
 
 BARE_WORDS = {b"-Infinity": b'"-inf"', b"Infinity": b'"inf"', b"NaN": b'"nan"'}

@@ -1,5 +1,6 @@
 """From a decoded document, XGBoost's or ours, to a checked model."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from hornbeam.data.schema import TYPES, Schema
 from hornbeam.errors import HornbeamError
 from hornbeam.model.files import extras, task
-from hornbeam.model.files.columns import Checksum, StoredTrees
+from hornbeam.model.files.columns import Checksum
 from hornbeam.model.files.levels import read_levels
 from hornbeam.model.files.section import Section, damaged
+from hornbeam.model.files.stored import StoredTrees
 from hornbeam.model.files.trees_in import Bounds, read_trees
 from hornbeam.model.forest import Forest
 from hornbeam.model.links import link_of
@@ -44,7 +46,7 @@ def read_model(document: dict[str, Any]) -> Model:
     model = Model(schema, params, intercept, forest, attributes, objective_state=_position_bias(objective))
     if ours is not None:
         extras.apply(ours, model, checksum, scores)
-    if not np.isfinite(model.intercept).all():
+    if not all(map(math.isfinite, model.intercept.tolist())):
         raise shape.refuse("base_score", "gives no finite intercept")
     return model
 
@@ -82,8 +84,8 @@ def _forest(section: Section, dropout: Section, bounds: Bounds, parallel: int) -
     if not isinstance(stored, StoredTrees):
         stored = StoredTrees.of(section.get("trees", list))
     count = section.section("gbtree_model_param").whole("num_trees", 0, INT32_MAX)
-    if stored.count != count:
-        raise section.refuse("trees", f"has {stored.count} entries, but num_trees is {count}")
+    if len(stored.places) != count:
+        raise section.refuse("trees", f"has {len(stored.places)} entries, but num_trees is {count}")
     outputs = section.numbers("tree_info", np.int64, count).tolist()
     checksum = Checksum()
     trees = read_trees(stored, bounds._replace(tree_outputs=outputs), checksum)

@@ -88,7 +88,7 @@ class Section:
 
     def finite(self, name: str, dtype: type, length: int | None = None) -> Array:
         numbers = self.numbers(name, dtype, length)
-        if not (finite := np.isfinite(numbers)).all():
+        if np.count_nonzero(finite := np.isfinite(numbers)) < len(numbers):
             raise self.refuse(f"{name}[{finite.argmin()}]", f"is {numbers[finite.argmin()]}")
         return numbers
 

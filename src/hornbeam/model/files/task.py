@@ -1,5 +1,6 @@
 """The sections of settings, which model files and configurations share."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,12 @@ def objective_section(params: Params) -> dict[str, Any]:
     block, names = BLOCKS.get(params.objective, _NOTHING)
     settings = {block: {name: spelt(getattr(params, name)) for name in names}} if block else {}
     return dict(sorted((settings | {"name": params.objective}).items()))
+
+
+def same_objective(one: Params, other: Params) -> bool:
+    """Whether the two have the same `objective_section`."""
+    pairs = ((getattr(one, name), getattr(other, name)) for name in BLOCKS.get(one.objective, _NOTHING)[1])
+    return one.objective == other.objective and all(a == b or spelt(a) == spelt(b) for a, b in pairs)
 
 
 def position_bias(model: Model) -> dict[str, Array]:
@@ -130,7 +137,7 @@ def read_base_score(section: Section) -> tuple[Array, int]:
         scores = np.array(section.get("base_score", str).strip("[]").split(",", outputs), np.float32)
     except ValueError:
         raise section.refuse("base_score", "is not a number for each output") from None
-    if len(scores) not in (1, outputs) or not np.isfinite(scores).all():
+    if len(scores) not in (1, outputs) or not all(map(math.isfinite, scores.tolist())):
         raise section.refuse("base_score", f"is not a finite number for each of {outputs} outputs")
     return scores.repeat(outputs // len(scores)), classes
 

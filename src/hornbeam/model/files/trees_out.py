@@ -1,15 +1,24 @@
 """From trees to the fields of XGBoost's format."""
 
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
 import numpy as np
 
-from hornbeam.data.thresholds import from_float32, to_float32
+from hornbeam.data.thresholds import least_rounding_to
 from hornbeam.errors import HornbeamError
-from hornbeam.model.batches import Batch, ancestry, joined, starts_of
-from hornbeam.model.files.columns import NO_PARENT, PLACEHOLDER, PRUNED, Column, TreeTable
+from hornbeam.model.batches import joined, starts_of
+from hornbeam.model.files.columns import NO_PARENT, PLACEHOLDER, PRUNED, Column, Likes, TreeTable, kernel_of
 from hornbeam.model.files.limits import MOST_DEPTH
+from hornbeam.model.forest import NODE, Tree
 from hornbeam.params.kinds import FLOAT32_MAX
-from hornbeam.runtime import Array
+from hornbeam.runtime import Array, compiled, machine
 
+LEFT, RIGHT, PARENT, FEATURE, LEVEL = range(5)  # rows of integers; level 0 is a node that no row can reach
+CONDITION, GAIN, COVER = range(3)  # rows of floats
+DEFAULT, KIND = range(2)  # rows of flags
+NOT_FINITE, TOO_DEEP, NOT_FLOAT32, OUTCOMES = 1, 2, 3, 4
 NONE32, NONE64 = np.zeros(0, np.int32), np.zeros(0, np.int64)
 
 
@@ -17,103 +26,134 @@ class NeedsFloat64(Exception):
     """Raised with the feature of a threshold that float32 cannot hold."""
 
 
-def tree_table(batch: Batch, features: int, *, wide: bool) -> TreeTable:
-    """`wide` keeps thresholds as they are, in float64."""
-    nodes, splits, starts = batch.nodes, batch.splits, batch.starts
-    width = batch.trees[0].values.shape[1]
-    values = joined([tree.values for tree in batch.trees], np.float32)
-    weights = joined([tree.weights for tree in batch.trees], np.float32)
-    _check_readable(batch, values, weights)
-    at_splits = nodes.take(splits)
-    categorical = splits[at_splits["category_count"] > 0]
+@compiled
+def _write_split(node: Any, at: int, root: int, integers: Array, floats: Array, flags: Array) -> None:
+    child, categorical = root + node.left, node.category_count > 0
+    integers[LEFT, at], integers[RIGHT, at], integers[FEATURE, at] = node.left, node.left + 1, node.feature
+    integers[PARENT, child] = integers[PARENT, child + 1] = at - root
+    integers[LEVEL, child] = integers[LEVEL, child + 1] = integers[LEVEL, at] + 1
+    flags[DEFAULT, at], flags[KIND, at] = node.default_left, categorical
+    floats[CONDITION, at] = PLACEHOLDER if categorical else np.float32(node.threshold) + np.float32(0)
 
-    conditions = values if width == 1 else np.full(len(nodes), PLACEHOLDER)
-    conditions = conditions.astype(np.float64 if wide else np.float32)
-    conditions[splits] = at_splits["threshold"] if wide else _cuts(at_splits)
-    conditions[categorical] = PLACEHOLDER
-    by_node = {
-        "default_left": _scatter(len(nodes), 0, np.uint8, splits, at_splits["default_left"]),
-        "left_children": _scatter(len(nodes), -1, np.int32, splits, at_splits["left"]),
-        "loss_changes": np.fmax(nodes["gain"], -FLOAT32_MAX),  # an overflow here must not lose the model
-        "parents": np.maximum(batch.parents - batch.roots, 0).astype(np.int32),
-        "right_children": _scatter(len(nodes), -1, np.int32, splits, at_splits["left"] + 1),
-        "split_conditions": conditions,
-        "split_indices": _scatter(len(nodes), 0, np.int32, splits, at_splits["feature"]),
-        "split_type": _scatter(len(nodes), 0, np.uint8, categorical, 1),
-        "sum_hessian": np.fmin(nodes["cover"], FLOAT32_MAX),
+
+@compiled
+def _write_nodes(
+    like: Likes,
+    nodes_id: int,
+    values_id: int,
+    weights_id: int,
+    starts_id: int,
+    integers_id: int,
+    floats_id: int,
+    flags_id: int,
+    pruned_id: int,
+    width: int,
+    wide: int,
+) -> int:
+    """Fill the rows, which start as zeros. A node that cannot be written gives `node * OUTCOMES + cause`."""
+    nodes, starts = machine.borrow(nodes_id, like.nodes), machine.borrow(starts_id, np.int64)
+    values, weights = machine.borrow(values_id, np.float32), machine.borrow(weights_id, np.float32)
+    integers, floats = machine.borrow(integers_id, like.int32s), machine.borrow(floats_id, like.float32s)
+    flags, pruned = machine.borrow(flags_id, like.flags), machine.borrow(pruned_id, np.int64)
+    for tree in range(len(pruned)):
+        root = starts[tree]
+        integers[LEVEL, root], integers[PARENT, root] = 1, NO_PARENT if width == 1 else -1
+        for at in range(root, starts[tree + 1]):
+            node, level = nodes[at], integers[LEVEL, at]
+            for cell in range(at * width, (at + 1) * width):
+                if (values[cell] - values[cell]) + (weights[cell] - weights[cell]) != 0:
+                    return int(at * OUTCOMES + NOT_FINITE)
+            integers[LEFT, at] = integers[RIGHT, at] = -1
+            floats[CONDITION, at] = values[at] if width == 1 else PLACEHOLDER
+            # An overflow here must not lose the model.
+            floats[GAIN, at] = node.gain if node.gain > -FLOAT32_MAX else -FLOAT32_MAX
+            floats[COVER, at] = node.cover if node.cover < FLOAT32_MAX else FLOAT32_MAX
+            if (level > 0) & (node.left > 0):
+                _write_split(node, at, root, integers, floats, flags)
+                if level > MOST_DEPTH:
+                    return int(at * OUTCOMES + TOO_DEEP)
+                if not wide | flags[KIND, at] and least_rounding_to(floats[CONDITION, at]) != node.threshold:
+                    return int(at * OUTCOMES + NOT_FLOAT32)
+            elif (level == 0) & (width == 1):
+                integers[FEATURE, at], flags[DEFAULT, at] = PRUNED, 1
+                pruned[tree] += 1
+    return 0
+
+
+def tree_table(trees: Sequence[Tree], ids: range, features: int, *, wide: bool) -> TreeTable:
+    """For trees whose leaves have one width. `wide` keeps thresholds as they are, in float64."""
+    all_nodes, all_values, all_weights, categories, _ = zip(*trees, strict=True)
+    nodes, values, weights = (
+        joined(all_nodes, NODE),
+        joined(all_values, np.float32),
+        joined(all_weights, np.float32),
+    )
+    sizes, count, width = list(map(len, all_nodes)), len(nodes), all_values[0].shape[1]
+    starts, pruned = np.array([0, *accumulate(sizes)], np.int64), np.zeros(len(trees), np.int64)
+    integers, floats = np.zeros((5, count), np.int32), np.empty((3, count), np.float32)
+    flags = np.zeros((2, count), np.uint8)
+    arrays = map(id, (nodes, values, weights, starts, integers, floats, flags, pruned))
+    if outcome := kernel_of(_write_nodes)(*arrays, width, wide):
+        node, cause = divmod(outcome, OUTCOMES)
+        raise _refusal(cause, ids[_tree_of(starts, node)], int(nodes["feature"][node]))
+    conditions = floats[CONDITION]
+    if wide:
+        conditions = np.where((integers[LEFT] > 0) & (flags[KIND] == 0), nodes["threshold"], conditions)
+    columns = {
+        "base_weights": (weights, starts if width == 1 else starts * width),
+        "default_left": (flags[DEFAULT], starts),
+        "left_children": (integers[LEFT], starts),
+        "loss_changes": (floats[GAIN], starts),
+        "parents": (integers[PARENT], starts),
+        "right_children": (integers[RIGHT], starts),
+        "split_conditions": (conditions, starts),
+        "split_indices": (integers[FEATURE], starts),
+        "split_type": (flags[KIND], starts),
+        "sum_hessian": (floats[COVER], starts),
+        **_category_columns(nodes, starts, categories, flags[KIND].view(bool).nonzero()[0]),
     }
-    by_node["parents"][starts[:-1]] = NO_PARENT if width == 1 else -1
-    columns = {name: Column(array, starts) for name, array in by_node.items()}
-    columns["base_weights"] = Column(weights, starts if width == 1 else starts * width)
-    columns |= _category_columns(batch, categorical)
     if width > 1:
-        columns["leaf_weights"] = _number_leaves(batch, by_node, values.reshape(-1, width))
-    pruned = _mark_pruned(batch, by_node) if width == 1 else [0] * len(batch.trees)
-    shapes = [
-        (count, features, len(tree.nodes), width) for count, tree in zip(pruned, batch.trees, strict=True)
-    ]
-    return TreeTable(range(batch.first_tree, batch.first_tree + len(batch.trees)), columns, shapes)
+        columns["leaf_weights"] = _number_leaves(integers, starts, values.reshape(-1, width))
+    shapes = [(lost, features, size, width) for lost, size in zip(pruned.tolist(), sizes, strict=True)]
+    return TreeTable(ids, columns, shapes)
 
 
-def _check_readable(batch: Batch, values: Array, weights: Array) -> None:
-    """Refuse to write what loading would refuse."""
-    if not (finite := np.isfinite(values) & np.isfinite(weights)).all():
-        node = finite.argmin() // batch.trees[0].values.shape[1]
-        tree = batch.first_tree + batch.tree_of(node)
-        raise HornbeamError(f"The model cannot be saved: tree {tree} has a weight that is not finite.")
-    if len(batch.splits) > MOST_DEPTH and ancestry(batch.parents)[1].max() > MOST_DEPTH:
-        raise HornbeamError(f"The model cannot be saved: a tree is deeper than the limit of {MOST_DEPTH:,}.")
+def _refusal(cause: int, tree: int, feature: int) -> Exception:
+    """What loading would refuse is not written."""
+    if cause == NOT_FINITE:
+        return HornbeamError(f"The model cannot be saved: tree {tree} has a weight that is not finite.")
+    if cause == TOO_DEEP:
+        return HornbeamError(f"The model cannot be saved: a tree is deeper than the limit of {MOST_DEPTH:,}.")
+    return NeedsFloat64(feature)
 
 
-def _scatter(length: int, fill: int, dtype: type, places: Array, values: Array | int) -> Array:
-    array: Array = np.empty(length, dtype)
-    array.fill(fill)
-    array[places] = values
-    return array
+def _tree_of(starts: Array, nodes: Any) -> Any:
+    return starts.searchsorted(nodes, "right") - 1
 
 
-def _cuts(at_splits: Array) -> Array:
-    thresholds = at_splits["threshold"].copy()
-    cuts = to_float32(thresholds)
-    if (changed := (from_float32(cuts) != thresholds) & (at_splits["category_count"] == 0)).any():
-        raise NeedsFloat64(int(at_splits["feature"][changed.argmax()]))
-    return cuts
-
-
-def _category_columns(batch: Batch, splits: Array) -> dict[str, Column]:
-    split_starts = code_starts = splits.searchsorted(batch.starts)
+def _category_columns(nodes: Array, starts: Array, held: Sequence[Array], splits: Array) -> dict[str, Column]:
+    split_starts = code_starts = splits.searchsorted(starts)
     codes, node_ids, segments, sizes = NONE32, NONE32, NONE64, NONE64
     if len(splits):
-        trees = batch.tree_of(splits)
-        sizes = batch.nodes["category_count"][splits].astype(np.int64)
+        trees = _tree_of(starts, splits)
+        sizes = nodes["category_count"][splits].astype(np.int64)
         offsets = starts_of(sizes)
         code_starts = offsets[split_starts]
         segments = offsets[:-1] - code_starts[trees]
-        held = [tree.categories for tree in batch.trees]
-        sources = starts_of(np.array(list(map(len, held))))[trees] + batch.nodes["first_category"][splits]
+        sources = starts_of(np.array(list(map(len, held))))[trees] + nodes["first_category"][splits]
         codes = joined(held, np.int32)[(sources - offsets[:-1]).repeat(sizes) + np.arange(offsets[-1])]
-        node_ids = (splits - batch.starts[trees]).astype(np.int32)
+        node_ids = (splits - starts[trees]).astype(np.int32)
     return {
-        "categories": Column(codes, code_starts),
-        "categories_nodes": Column(node_ids, split_starts),
-        "categories_segments": Column(segments, split_starts),
-        "categories_sizes": Column(sizes, split_starts),
+        "categories": (codes, code_starts),
+        "categories_nodes": (node_ids, split_starts),
+        "categories_segments": (segments, split_starts),
+        "categories_sizes": (sizes, split_starts),
     }
 
 
-def _number_leaves(batch: Batch, by_node: dict[str, Array], values: Array) -> Column:
+def _number_leaves(integers: Array, starts: Array, values: Array) -> Column:
     """Vector leaves have an array of their own, and a leaf's right child is its row there."""
-    leaves = (by_node["left_children"] < 0).nonzero()[0]
-    leaf_starts = leaves.searchsorted(batch.starts)
-    by_node["right_children"][leaves] = np.arange(len(leaves)) - leaf_starts[batch.tree_of(leaves)]
-    return Column(values[leaves].reshape(-1), leaf_starts * values.shape[1])
-
-
-def _mark_pruned(batch: Batch, by_node: dict[str, Array]) -> list[int]:
-    """Mark the nodes that no row can reach, and count them for each tree."""
-    if len(batch.nodes) == len(batch.trees) + 2 * len(batch.splits):
-        return [0] * len(batch.trees)
-    pruned = ((batch.parents < 0) & (by_node["parents"] != NO_PARENT)).nonzero()[0]
-    by_node["split_indices"][pruned], by_node["default_left"][pruned] = PRUNED, 1
-    counts: list[int] = np.diff(pruned.searchsorted(batch.starts)).tolist()
-    return counts
+    leaves = (integers[LEFT] < 0).nonzero()[0]
+    leaf_starts = leaves.searchsorted(starts)
+    integers[RIGHT, leaves] = np.arange(len(leaves)) - leaf_starts[_tree_of(starts, leaves)]
+    return values[leaves].reshape(-1), leaf_starts * values.shape[1]

@@ -2,12 +2,13 @@
 
 import struct
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from hornbeam.model.files.columns import TreeTable, TreeTables, tree_param
+from hornbeam.model.files.columns import Likes, TreeTable, TreeTables, kernel_of, reversed_bytes, tree_param
+from hornbeam.runtime import Array, compiled, machine, simd
 
 ARRAY_HEADS = {
     np.dtype(code): b"[$%b#L" % marker
@@ -26,22 +27,25 @@ _length = struct.Struct(">q").pack
 
 
 def encode(document: dict[str, Any]) -> bytes:
-    parts: list[bytes] = []
+    parts: list[Any] = []
     _write(document, parts)
     return b"".join(parts)
 
 
-def _write(value: Any, parts: list[bytes]) -> None:
-    if isinstance(value, str):
-        parts += (b"S", _text(value))
-    elif isinstance(value, dict):
+def _write(value: Any, parts: list[Any]) -> None:
+    if isinstance(value, dict):
         parts.append(b"{")
         for name, member in value.items():
-            parts.append(_key(name))
-            _write(member, parts)
+            if isinstance(member, str):  # as most are
+                parts += (_key(name), b"SL", _length(len(raw := member.encode())), raw)
+            else:
+                parts.append(_key(name))
+                _write(member, parts)
         parts.append(b"}")
+    elif isinstance(value, str):
+        parts += (b"S", _text(value))
     elif isinstance(value, np.ndarray):
-        parts += (ARRAY_HEADS[value.dtype], _length(len(value)), _big_endian(value))
+        parts += (ARRAY_HEADS[value.dtype], _length(len(value)), _big_endian(value) if len(value) else b"")
     elif isinstance(value, TreeTables):
         parts += (b"[#L", _length(sum(len(table.ids) for table in value)))
         parts += map(_trees, value)
@@ -61,6 +65,7 @@ def _text(text: str) -> bytes:
     return b"L" + _length(len(raw)) + raw
 
 
+@lru_cache(maxsize=256)
 def _integer(number: int) -> bytes:
     if -128 <= number < 128:
         return struct.pack(">cb", b"i", number)
@@ -71,43 +76,85 @@ def _big_endian(array: np.ndarray) -> bytes:
     return array.astype(array.dtype.newbyteorder(">")).tobytes()
 
 
-def _trees(table: TreeTable) -> bytes:
-    """Each tree is a run of the same few parts, so each part is made for all trees and dealt into place."""
-    parts: list[Any] = [b"{"]  # bytes that all trees share, or a list with those of each tree
-    cuts: dict[tuple[int, int], tuple[list[bytes], list[slice]]] = {}
+@compiled
+def _copy(source: Array, out: Array, at: int) -> int:
+    for index in range(len(source)):
+        out[at + index] = source[index]
+    return at + len(source)
+
+
+@compiled
+def _put(number: int, size: int, out: Array, at: int) -> int:
+    for index in range(size):
+        out[at + index] = number >> 8 * (size - 1 - index)
+    return at + size
+
+
+@compiled
+def _put_items(values_id: int, size: int, first: int, end: int, out: Array, at: int) -> int:
+    if size == 1:
+        return _copy(machine.borrow(values_id, np.uint8)[first:end], out, at)
+    if size == 4:
+        words = machine.borrow(values_id, np.int32)[first:end]
+        room = simd.reinterpret(out[at:], np.int32)
+        for index in range(len(words)):
+            room[index] = reversed_bytes(words[index])
+        return at + 4 * len(words)
+    for word in machine.borrow(values_id, np.int64)[first:end]:
+        at = _put(word, 8, out, at)
+    return at
+
+
+@compiled
+def _deal(like: Likes, parts_id: int, texts_id: int, text_starts_id: int, out_id: int) -> None:
+    """Write each part of each tree: a head that all trees share, and then an array or a text of its own.
+
+    A part is three numbers: the ids of an array's values and starts, and its item size; or else which of
+    the tree's two own texts follows, and zeros. In `texts` the heads come first.
+    """
+    parts, out = machine.borrow(parts_id, np.int64), machine.borrow(out_id, np.uint8)
+    texts, bounds = machine.borrow(texts_id, np.uint8), machine.borrow(text_starts_id, np.int64)
+    count, at = len(parts) // 3, 0
+    for tree in range((len(bounds) - count) // 2):
+        for part in range(count):
+            at = _copy(texts[bounds[part] : bounds[part + 1]], out, at)
+            source, size = parts[3 * part], parts[3 * part + 2]
+            if size:
+                starts = machine.borrow(parts[3 * part + 1], np.int64)
+                at = _put(starts[tree + 1] - starts[tree], 8, out, at)
+                at = _put_items(source, size, starts[tree], starts[tree + 1], out, at)
+            else:
+                own = count + 2 * tree + source
+                at = _copy(texts[bounds[own] : bounds[own + 1]], out, at)
+
+
+def _trees(table: TreeTable) -> Array:
+    texts, parts, size = [], list[int](), 0
     for name in table.fields:
-        parts[-1] += _key(name)
-        if name == "id":
-            parts += (list(map(_integer, table.ids)), b"")
-        elif name == "tree_param":
-            parts += (list(map(_tree_param, table.shapes)), b"}")
+        if column := table.columns.get(name):
+            values, starts = column
+            texts.append(_key(name) + ARRAY_HEADS[values.dtype])
+            parts += (id(values), id(starts), values.itemsize)
+            size += values.nbytes
         else:
-            values, starts = table.columns[name]
-            parts[-1] += ARRAY_HEADS[values.dtype]
-            if not len(values):
-                parts[-1] += _length(0)
-                continue
-            if (layout := (id(starts), values.itemsize)) not in cuts:
-                cuts[layout] = _cuts(starts.tolist(), values.itemsize)
-            counts, slices = cuts[layout]
-            raw = _big_endian(values)
-            parts += (counts, [raw[each] for each in slices], b"")
-    dealt = parts * len(table.ids)
-    for place, part in enumerate(parts):
-        if isinstance(part, list):
-            dealt[place :: len(parts)] = part
-    return b"".join(dealt)
-
-
-def _cuts(starts: list[int], itemsize: int) -> tuple[list[bytes], list[slice]]:
-    bounds = list(pairwise(starts))
-    counts = [_length(end - start) for start, end in bounds]
-    return counts, [slice(start * itemsize, end * itemsize) for start, end in bounds]
+            texts.append(_key(name))
+            parts += (int(name == "tree_param"), 0, 0)
+    texts[0] = b"{" + texts[0]
+    size += (len(table.ids) - 1) * sum(map(len, texts)) + 8 * len(table.ids) * len(table.columns)
+    for tree, shape in zip(table.ids, table.shapes, strict=True):
+        texts += (_integer(tree), _tree_end(shape))
+    text, bounds = (
+        np.frombuffer(b"".join(texts), np.uint8),
+        np.array([0, *accumulate(map(len, texts))], np.int64),
+    )
+    listed, out = np.array(parts, np.int64), np.empty(size + len(text), np.uint8)
+    kernel_of(_deal)(id(listed), id(text), id(bounds), id(out))
+    return out
 
 
 _key = lru_cache(maxsize=128)(_text)
 
 
 @lru_cache(maxsize=1024)
-def _tree_param(shape: tuple[int, ...]) -> bytes:
-    return encode(tree_param(shape))
+def _tree_end(shape: tuple[int, ...]) -> bytes:
+    return encode(tree_param(shape)) + b"}"

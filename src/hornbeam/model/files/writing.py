@@ -1,11 +1,12 @@
 """From a model to the document that either encoding writes."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hornbeam.errors import HornbeamError
-from hornbeam.model.batches import batches
+from hornbeam.model.batches import spans
 from hornbeam.model.files import extras, task
 from hornbeam.model.files.columns import Checksum, TreeTables
 from hornbeam.model.files.levels import cats_section
@@ -29,7 +30,7 @@ def contents(model: Model) -> Contents:
         raise HornbeamError(
             f"The model cannot be saved: {model.params.objective!r} is not a known objective."
         )
-    if not np.isfinite(model.intercept).all():
+    if not all(map(math.isfinite, model.intercept.tolist())):
         raise HornbeamError("The model cannot be saved: its intercept is not finite.")
     scores = task.base_score(model.intercept, model.params)
     try:
@@ -42,9 +43,9 @@ def contents(model: Model) -> Contents:
 
 
 def _tables(model: Model, *, wide: bool) -> TreeTables:
-    return TreeTables(
-        tree_table(batch, model.schema.columns, wide=wide) for batch in batches(model.forest.trees)
-    )
+    trees, ids = model.forest.trees, range(len(model.forest.trees))
+    batches = spans([tree.values.shape for tree in trees])
+    return TreeTables(tree_table(trees[span], ids[span], model.schema.columns, wide=wide) for span in batches)
 
 
 def _rounded_intercept(model: Model, scores: Array) -> str | None:
@@ -52,6 +53,10 @@ def _rounded_intercept(model: Model, scores: Array) -> str | None:
         errors = abs(link_of(model.params).to_margin(scores) - model.intercept)
     except HornbeamError:  # a positive score was rounded to 0
         errors = np.full(model.outputs, np.inf)
+    if model.outputs == 1 and model.forest.trees:  # the first tree's first split nearly always settles it
+        weights = model.forest.trees[0].weights[:3, 0].tolist()
+        if errors.item() <= INTERCEPT_TOLERANCE * (max(weights) - min(weights)):
+            return None
     spreads = np.zeros(model.outputs)
     for tree in model.forest.trees:
         if (errors <= INTERCEPT_TOLERANCE * spreads).all():  # as it nearly always is after one round
@@ -104,7 +109,7 @@ def _forest(model: Model, tables: TreeTables) -> dict[str, Any]:
 def _checksum(model: Model, tables: TreeTables) -> int:
     checksum = Checksum()
     for table in tables:
-        for name, column in table.columns.items():
-            checksum.add(name, column.values)
+        for name in table.columns.keys() & checksum.by_field:
+            checksum.add(name, table.columns[name][0])
     checksum.add("weight_drop", np.array(model.forest.scales, np.float32))
     return checksum.value
