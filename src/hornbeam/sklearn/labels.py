@@ -1,6 +1,7 @@
 """Class labels of any type, and their codes."""
 
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ def read_labels(y: Any) -> Array:
     if labels.dtype.kind == "U" and isinstance(y, list | tuple):
         _of_one_type(np.array(y, object))  # NumPy would have turned a NaN among text into "nan"
     if labels.dtype.kind in "OT":
-        labels = _of_one_type(labels.astype(object))
+        labels = _of_one_type(labels.astype(object, copy=False))
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim not in (1, 2):
@@ -56,7 +57,7 @@ def classes_of(labels: Array) -> Array:
     if labels.ndim == 2:
         return np.array([0, 1], labels.dtype)
     if labels.dtype == object:
-        return np.array(sorted(set(labels)), object)
+        return np.array(sorted(set(labels.tolist())), object)
     classes = np.unique(labels)
     counted = np.arange(len(classes))
     # Programs index with XGBoost's predictions, which are integers whatever numbers it was given.
@@ -65,14 +66,14 @@ def classes_of(labels: Array) -> Array:
 
 def codes_of(labels: Array, classes: Array) -> Array:
     """Each label's position in `classes`."""
-    if labels.dtype.kind in "biuf" and classes.dtype.kind in "biuf":
+    kinds = {labels.dtype.kind, classes.dtype.kind}
+    if kinds <= set("biuf") or kinds in ({"U"}, {"S"}):
         codes = np.searchsorted(classes, labels).clip(max=len(classes) - 1)
         unknown = classes[codes] != labels
     else:
         code_of = {label: code for code, label in enumerate(classes.tolist())}
-        codes = np.array([code_of.get(label, -1) for label in labels.ravel().tolist()], int).reshape(
-            labels.shape
-        )
+        found = map(code_of.get, labels.ravel().tolist(), repeat(-1))
+        codes = np.fromiter(found, np.intp, labels.size).reshape(labels.shape)
         unknown = codes < 0
     _refuse_any(unknown, labels, f"The model's classes are {np.array2string(classes, threshold=20)}")
     return codes.astype(np.min_scalar_type(len(classes)))
