@@ -32,7 +32,7 @@ from hornbeam.data.table import Dense, Table
 from hornbeam.errors import HornbeamError, UnreadableType
 from hornbeam.runtime import Array
 
-__all__ = ["conform", "extend_schema", "read_like", "read_table", "relabel", "with_sparse_absent"]
+__all__ = ["conform", "extend_schema", "is_ready", "read_like", "read_table", "relabel", "with_sparse_absent"]
 
 
 def read_table(
@@ -80,7 +80,7 @@ def read_like(
     """
     if missing is not None and missing == missing and missing != schema.missing:
         schema = replace(schema, missing=read_marker(missing))
-    if type(data) is np.ndarray and schema.is_plain and _is_ready(data, schema.columns):
+    if type(data) is np.ndarray and schema.is_plain and is_ready(data, schema.columns):
         return Dense.of(data)
     found = _open(data if schema.levels else _numbers_if_spelt(data), copy=False)
     if isinstance(found, Frame):
@@ -114,7 +114,7 @@ def relabel(table: Table, schema: Schema, names: Iterable[str] | None, types: It
     return labelled
 
 
-def _is_ready(matrix: Array, columns: int) -> bool:
+def is_ready(matrix: Array, columns: int) -> bool:
     dtype, flags = matrix.dtype, matrix.flags
     return (
         (dtype is FLOAT32 or dtype is FLOAT64)

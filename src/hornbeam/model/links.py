@@ -11,9 +11,12 @@ from numpy.typing import ArrayLike
 from hornbeam.errors import HornbeamError
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Kernel, Record, compiled, machine, select, simd
+from hornbeam.runtime.direct import Direct
 from hornbeam.runtime.elementary import exp, expm1, log, sigmoid, softplus
 
 LANES = 8
+NANOSECONDS_A_CELL = 5
+IN_LABEL_UNITS = ("reg:", "count:", "survival:")  # float32 could lose such a signal to its offset
 EPSILON = 1e-6  # how far probabilities start from 0 and 1, and expectiles stay from each other
 
 
@@ -59,15 +62,19 @@ def _normalise_rows(job: Mapping, array_id: int, width: int) -> None:
 
 
 @cache
-def _kernel(step: Callable[..., None], function: Any) -> Kernel:
-    return Kernel(step, Mapping(function))
+def _kernel(step: Callable[..., None], function: Any) -> Direct:
+    return Direct(Kernel(step, Mapping(function)), 1, 1)
 
 
 def _transformed(step: Callable[..., None], function: Any, values: Array) -> Array:
     result = np.array(values, np.float64, order="C")
-    flat = result.reshape(-1)
-    _kernel(step, function)(id(flat), max(1, result.shape[-1]))
+    _kernel(step, function).taking(NANOSECONDS_A_CELL * result.size)(result.ravel(), result.shape[-1] or 1)
     return result
+
+
+def in_place(function: Any) -> Callable[[Array, int], Any]:
+    """`apply(values, 1)` replaces a few flat float64 values by a compiled function of each."""
+    return _kernel(_map_cells, function).taking(0)
 
 
 def mapped(function: Any, values: Array) -> Array:
@@ -160,3 +167,7 @@ LINKS = {
 
 def link_of(params: Params) -> Link:
     return LINKS.get(params.objective, IDENTITY)
+
+
+def prediction_type(params: Params) -> type:
+    return np.float64 if params.objective.startswith(IN_LABEL_UNITS) else np.float32

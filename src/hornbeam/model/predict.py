@@ -15,8 +15,9 @@ from hornbeam.model import sift, walk
 from hornbeam.model.flat import Flat, Flattener, Room
 from hornbeam.model.forest import Forest, Tree
 from hornbeam.model.model import Model
-from hornbeam.model.prepared import PreparedTrees, check_fit
+from hornbeam.model.prepared import FEWEST_TILED_ROWS, PreparedTrees, check_fit
 from hornbeam.model.requests import END_TREE, by_blocks, request_for
+from hornbeam.model.serving import NANOSECONDS_A_TREE
 from hornbeam.runtime import Array, Kernel
 from hornbeam.runtime.team import Team
 
@@ -68,6 +69,7 @@ class Predictor:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._snapshot: Snapshot | None = None
+        self.shortcut: Callable[[Array], Array | None] | None = None  # kept here for `inplace_predict`
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self.model,)
@@ -81,13 +83,22 @@ class Predictor:
     ) -> Array:
         """`(rows, outputs)` float64. A base margin is `(outputs, rows)` and replaces the intercept."""
         snapshot, first, end = self.select(table, rounds)
-        if table.rows == 1 and base_margin is None and type(table) is Dense and table.column_step == 1:
-            margins = np.array(self.model.intercept, np.float64, ndmin=2)
-            snapshot.prepared.add_row(table, margins, first, end)
-            return margins
+        if base_margin is None and type(table) is Dense and (serve := self.server(snapshot, table)):
+            intercept = np.ascontiguousarray(self.model.intercept, np.float64)
+            margins = np.empty(table.rows * len(intercept))
+            serve(np.ascontiguousarray(table.matrix), intercept, margins, first, end)
+            return margins.reshape(table.rows, len(intercept))
         margins = self.starting_margins(table.rows, base_margin)
         snapshot.prepared.add(table, margins, first, end, threads)
         return np.ascontiguousarray(margins.T)
+
+    def server(self, snapshot: Snapshot, table: Dense) -> Callable[..., int] | None:
+        """The kernel of `serving`, if it suits the table and the trees."""
+        if table.rows >= FEWEST_TILED_ROWS:
+            return None
+        check_fit(snapshot.prepared.needs, table, self.model.outputs)
+        kernel = snapshot.prepared.server(table.values.dtype)
+        return kernel.taking(NANOSECONDS_A_TREE * table.rows * len(snapshot.trees)) if kernel else None
 
     def leaves(self, table: Table, rounds: Rounds = None, threads: int | None = None) -> Array:
         """`(rows, trees)` int32 node ids."""

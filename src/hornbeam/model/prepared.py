@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from hornbeam.data.table import Dense, Table
 from hornbeam.errors import HornbeamError
 from hornbeam.model import walk
@@ -11,8 +13,10 @@ from hornbeam.model.flat import Flattener, Room
 from hornbeam.model.forest import Tree
 from hornbeam.model.ranks import Ranking
 from hornbeam.model.requests import NANOSECONDS_WORTH_A_THREAD, request_for, run_rows, threads_for
+from hornbeam.model.serving import server
 from hornbeam.model.tiles import TiledTrees, can_tile
 from hornbeam.runtime import Array, Kernel
+from hornbeam.runtime.direct import Direct
 from hornbeam.runtime.once import once
 
 SPARSE_SLOWDOWN = 6  # a step of the walk searches the row
@@ -36,7 +40,7 @@ class PreparedTrees:
         mean_depth = self.flat.extents["depth"].sum().item() / max(1, len(trees))
         self._tree_cost = walk.NANOSECONDS_A_STEP * (2 + mean_depth)
         self._walks: dict[Any, Kernel] = {}  # by kind of table
-        self._row_walks: dict[Any, Kernel] = {}  # by dtype
+        self._servers: dict[Any, Direct | None] = {}  # by dtype
         self._cost_of_tiling = TILING_OVERHEAD + TILING_A_NODE * len(self.flat.steps)
         self._walked = 0.0
 
@@ -64,14 +68,11 @@ class PreparedTrees:
             block_rows = walk.LANES * math.ceil(NANOSECONDS_WORTH_A_THREAD / 2 / walk.LANES / row_cost)
             run_rows(kernel, request, rows, block_rows, row_cost, threads_for(rows * row_cost, threads))
 
-    def add_row(self, row: Dense, margins: Array, first: int, end: int) -> None:
-        """The same for one contiguous row and `(1, outputs)` margins."""
-        check_fit(self.needs, row, margins.size)
-        dtype = row.values.dtype
-        kernel = self._row_walks.get(dtype) or self._row_walks.setdefault(
-            dtype, walk.row_kernel(self.flat, dtype)
-        )
-        kernel(id(row.values), id(margins), first, end)
+    def server(self, dtype: np.dtype[Any]) -> Direct | None:
+        """For matrices of a float type, if the trees suit `serving`."""
+        if dtype not in self._servers:
+            self._servers[dtype] = server(self.flat, self.needs[0], dtype)
+        return self._servers[dtype]
 
     def _tiles_repay(self, table: Table, row_cost: float) -> bool:
         """Walk until walking has cost as much as building the tiled form, which at worst doubles the time."""

@@ -91,42 +91,8 @@ def _add_leaves(
         tree += 1
 
 
-@compiled
-def _walk_row(job: Walk, row_id: int, margins_id: int, tree: int, end_tree: int) -> None:
-    """One dense row, which is common enough in serving to be spared a request and the loops over rows."""
-    row, margins = machine.borrow(row_id, job.like_cells), machine.borrow(margins_id, job.like_margins)[0]
-    flat, nodes = job.flat, machine.on_stack(np.int64, LANES)
-    while tree < end_tree:
-        extents, lanes, depth = flat.extents[tree:], min(LANES, end_tree - tree), 0
-        for lane in range(lanes):
-            nodes[lane] = extents[lane].root
-            depth = max(depth, extents[lane].depth)
-        _descend(job, row, nodes[:lanes], nodes, depth)
-        for lane in range(lanes):
-            extent = extents[lane]
-            place, output = extent.first_value - extent.root + nodes[lane], extent.output
-            margins[output] += flat.values[place]
-            while output + 1 < extent.output + extent.width:
-                place, output = place + extents[lane + 1].root - extent.root, output + 1
-                margins[output] += flat.values[place]
-        tree += lanes
-
-
-@compiled
-def _cell_of_row(row: Array, _: int, column: int) -> Any:
-    return row[column]
-
-
-def _walk_record(flat: Flat, dtype: np.dtype[Any], open_table: Any, cell: Any) -> Walk:
-    child = _any_child if has_categories(flat) else _numeric_child
-    return Walk(flat, np.empty(0, dtype), np.empty((0, 0)), open_table, cell, child)
-
-
 def walk_kernel(flat: Flat, table: Table) -> Kernel:
     """A kernel that adds leaves to `(outputs, rows)` margins, for tables of the kind and type of `table`."""
-    return Kernel(_walk, _walk_record(flat, table.values.dtype, *requests.readers(table)))
-
-
-def row_kernel(flat: Flat, dtype: np.dtype[Any]) -> Kernel:
-    """`kernel(id(row), id(margins), first_tree, end_tree)` adds leaves to `(1, outputs)` margins."""
-    return Kernel(_walk_row, _walk_record(flat, dtype, None, _cell_of_row))
+    child = _any_child if has_categories(flat) else _numeric_child
+    likes = np.empty(0, table.values.dtype), np.empty((0, 0))
+    return Kernel(_walk, Walk(flat, *likes, *requests.readers(table), child))

@@ -48,13 +48,13 @@ def processor() -> tuple[str, str]:
     return name or llvm.get_host_cpu_name(), os.environ.get("NUMBA_CPU_FEATURES", host_features)
 
 
-def target_machine() -> Any:
+def target_machine(effort: int = 3) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     name, features = processor()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     relocation = "static" if target.name.startswith("x86") else "default"
-    return target.create_target_machine(name, features, opt=3, reloc=relocation, jit=True)
+    return target.create_target_machine(name, features, opt=effort, reloc=relocation, jit=True)
 
 
 @cache
@@ -86,13 +86,22 @@ def _load(function: Callable[..., Any], record_type: RecordType) -> tuple[Any, i
     variant = hashlib.sha256(repr(_describe((function, record_type))).encode()).hexdigest()[:16]
     symbol = f"{function.__name__}_{variant}"
     path = cache_folder() / symbol
-    code = _read(path) or _compile_and_store(function, record_type, path)
+    address = _linked(_read(path) or _compile_and_store(function, record_type, path), symbol)
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * function.__code__.co_argcount)
+    return prototype(address), address
+
+
+def assembled(text: str, symbol: str) -> int:
+    """The address of a function given as LLVM's text. It is not kept on disk, so it may hold addresses."""
+    with _lock:
+        return _linked(target_machine(0).emit_object(llvm.parse_assembly(text)), symbol)
+
+
+def _linked(code: bytes, symbol: str) -> int:
     engine = _engine()
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    address = engine.get_function_address(symbol)
-    prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * function.__code__.co_argcount)
-    return prototype(address), address
+    return int(engine.get_function_address(symbol))
 
 
 def _read(path: Path) -> bytes | None:

@@ -10,17 +10,17 @@ from numpy.typing import DTypeLike
 from hornbeam.boosting.dropout import as_next_round_sees
 from hornbeam.config import requested_threads
 from hornbeam.core.arguments import keywords_by_position
+from hornbeam.core.booster.one_row import shortcut_for_one_row
 from hornbeam.core.booster.state import State
 from hornbeam.core.dmatrix import DMatrix, samples_of
 from hornbeam.data.reading import read_like
 from hornbeam.data.targets import read_base_margin
 from hornbeam.errors import HornbeamError
-from hornbeam.model.links import IDENTITY, LOGIT, SOFTMAX, link_of
+from hornbeam.model.links import IDENTITY, LOGIT, SOFTMAX, link_of, prediction_type
 from hornbeam.model.predict import Predictor, Rounds
 from hornbeam.runtime import Array
 
 EVERY_ROUND = (0, 0)
-IN_LABEL_UNITS = ("reg:", "count:", "survival:")  # float32 could lose such a signal to its offset
 
 
 class Predicting(State):
@@ -67,6 +67,7 @@ class Predicting(State):
         values = explain(predictor, table, rounds, base_margin, threads, approximate=approx_contribs)
         return values if strict_shape or model.outputs > 1 else values[:, 0]
 
+    @shortcut_for_one_row
     @keywords_by_position
     def inplace_predict(
         self,
@@ -128,9 +129,7 @@ class Predicting(State):
         values = margins if output_margin else link_of(params).predictions(margins)
         if values.shape[1] == 1 and not strict_shape:
             values = values[:, 0]
-        if dtype is None:
-            dtype = np.float64 if params.objective.startswith(IN_LABEL_UNITS) else np.float32
-        return values.astype(dtype, copy=False)
+        return values.astype(dtype or prediction_type(params), copy=False)
 
     def _chances(self, margins: Array) -> Array:
         """`(rows, outputs)` probabilities, also where the objective predicts a class or a margin."""

@@ -1,0 +1,90 @@
+"""`inplace_predict(row)` with everything settled beforehand, since Python would be most of its time."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy import empty, ndarray
+
+from hornbeam.data.reading import is_ready
+from hornbeam.data.table import Dense
+from hornbeam.model.links import IDENTITY, SIGN, in_place, link_of, prediction_type
+from hornbeam.model.model import Model
+from hornbeam.model.predict import Predictor
+from hornbeam.runtime import Array
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def shortcut_for_one_row(inplace_predict: Method) -> Method:
+    """A call with only an array of one row leaves a shortcut, which later calls try first."""
+
+    @functools.wraps(inplace_predict)
+    def predict(self: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
+        if args or kwargs or type(data) is not ndarray:
+            return inplace_predict(self, data, *args, **kwargs)
+        predictor = self._learner.predictor
+        if predictor.shortcut and (values := predictor.shortcut(data)) is not None:
+            return values
+        values = inplace_predict(self, data)
+        if len(data) == 1:
+            predictor.shortcut = _shortcut(predictor, data)
+        return values
+
+    return cast(Method, predict)
+
+
+def _shortcut(predictor: Predictor, like: Array) -> Callable[[Array], Array | None] | None:
+    """A function that predicts rows like this one. It gives None for any other, or once the model changes."""
+    model = predictor.model
+    schema, params, intercept = model.schema, model.params, model.intercept
+    if not (schema.is_plain and is_ready(like, schema.columns)):
+        return None
+    table = Dense.of(like)
+    snapshot, _, trees = predictor.select(table, None)
+    if not (serve := predictor.server(snapshot, table)):
+        return None
+    edition, starts, dtype, shape = snapshot.edition, len(snapshot.round_starts), like.dtype, like.shape
+    start, outputs, finish = np.ascontiguousarray(intercept, np.float64), len(intercept), _finisher(model)
+
+    def shortcut(row: Array) -> Array | None:
+        forest, flags = model.forest, row.flags
+        if (
+            row.dtype is dtype
+            and row.shape == shape
+            and flags.c_contiguous
+            and flags.aligned
+            and forest.edition is edition
+            and len(forest.round_starts) == starts
+            and model.schema is schema
+            and model.params is params
+            and model.intercept is intercept
+        ):
+            margins = empty(outputs)
+            serve(row, start, margins, 0, trees)
+            return finish(margins) if finish else margins
+        return None
+
+    return shortcut
+
+
+def _finisher(model: Model) -> Callable[[Array], Array] | None:
+    """From a row's flat margins to its predictions, unless they are the same."""
+    link, dtype = link_of(model.params), np.dtype(prediction_type(model.params))
+    if model.outputs > 1 or link.of_margin is None or link is SIGN:
+
+        def of_row(margins: Array) -> Array:
+            values = link.predictions(margins[None]).astype(dtype, copy=False)
+            return values[0] if values.shape[1] == 1 else values
+
+        return of_row
+    if link is IDENTITY:
+        return None if dtype == np.float64 else lambda margins: margins.astype(dtype)
+    apply = in_place(link.of_margin)
+
+    def of_margin(margins: Array) -> Array:
+        apply(margins, 1)
+        return margins.astype(dtype)
+
+    return of_margin
