@@ -130,3 +130,22 @@ def test_a_mistake_is_one_line_and_changes_no_file(table, tmp_path, capsys, line
     assert error.startswith("Error: ")
     assert message in error
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_warmup_refuses_an_unknown_stage(capsys):
+    assert run("warmup serving") == 1
+    assert "no stage 'serving'" in capsys.readouterr().err
+
+
+def test_after_warmup_a_new_process_serves_without_numba(tmp_path, X, y, run_python):
+    assert run("warmup prediction") == 0
+    xgboost.XGBClassifier(n_estimators=50).fit(X, y > 0).save_model(tmp_path / "model.json")
+    program = f"""
+        import sys, numpy as np, hornbeam
+        booster = hornbeam.Booster(model_file={str(tmp_path / "model.json")!r})
+        for rows in (1, 10, 100, 100_000):
+            for dtype in (np.float32, np.float64):
+                booster.inplace_predict(np.zeros((rows, 3), dtype))
+        print("numba" in sys.modules)
+    """
+    assert run_python(program).strip() == "False"

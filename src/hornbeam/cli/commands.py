@@ -1,6 +1,8 @@
 """The commands and their options."""
 
+import time
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Annotated, Literal
 
 import typer
@@ -10,6 +12,8 @@ from hornbeam.cli import predicting, training
 from hornbeam.cli.cells import Reader
 from hornbeam.cli.output import check_destination, write_table
 from hornbeam.cli.source import open_source
+from hornbeam.errors import HornbeamError
+from hornbeam.runtime.loader import cache_folder
 
 app = typer.Typer(
     help="Train gradient-boosted trees on a table, and predict with them.",
@@ -87,3 +91,27 @@ def predict(
     )
     write_table(output, predicting.predictions(estimator, predicting.read_features(reader, schema)))
     print(f"Wrote {reader.source.rows:,} predictions to {output}")
+
+
+@app.command()
+def warmup(
+    stages: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[STAGE]...", help="training, prediction or explanation. By default, all three."
+        ),
+    ] = None,
+) -> None:
+    """Compile ahead of time, so that later processes start at once. Run it when building an image."""
+    from hornbeam.cli.warmup import STAGES
+
+    for stage in set(stages or ()) - STAGES.keys():
+        raise HornbeamError(f"There is no stage {stage!r}. The stages are {', '.join(STAGES)}.")
+    folder = cache_folder()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    TemporaryFile(dir=folder).close()  # other commands go on without a cache, but this one would be in vain
+    for stage in stages or STAGES:
+        start = time.perf_counter()
+        STAGES[stage]()
+        print(f"Ready for {stage} after {time.perf_counter() - start:.1f} s", flush=True)
+    print(f"The machine code is in {folder}")

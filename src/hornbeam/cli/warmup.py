@@ -1,0 +1,97 @@
+"""Compiling ahead of time, by running a small job of each common kind."""
+
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from hornbeam.core import Booster, DMatrix
+from hornbeam.runtime import Array
+from hornbeam.training import train
+
+FLOAT_TYPES = (np.float32, np.float64)
+FORMS = ("dense", "categories", "sparse")
+COLUMNS, LEVELS = 12, 10
+# Some kernels serve only large jobs or several threads. These sizes reach them.
+SMALL, MEDIUM, LARGE, THREADS = 300, 2000, 40_000, 2
+
+TASKS: tuple[dict[str, Any], ...] = (
+    {"objective": "reg:squarederror", "eval_metric": ["rmse", "mae"]},
+    {"objective": "binary:logistic", "eval_metric": ["logloss", "error", "auc", "aucpr"]},
+    {"objective": "multi:softprob", "num_class": 3, "eval_metric": ["mlogloss", "merror"]},
+)
+# Each of these selects other machine code, in any combination.
+SAMPLING = ({}, {"subsample": 0.8, "colsample_bytree": 0.8})
+PENALTIES = ({}, {"reg_alpha": 0.1})
+GROWTH = ({}, {"max_depth": 10}, {"grow_policy": "lossguide", "max_leaves": 31, "max_depth": 0})
+LINKED_OBJECTIVES = ("binary:logistic", "count:poisson", "multi:softprob", "reg:squarederror")
+
+
+def features(form: str, dtype: type, rows: int) -> Any:
+    """Columns of many values, of few, and with gaps, since each kind is binned its own way."""
+    rng = np.random.default_rng(0)
+    X: Array = rng.normal(size=(rows, COLUMNS)).astype(dtype)
+    X[:, 1:4] = rng.integers(LEVELS, size=(rows, 3))
+    X[rng.random(rows) < 0.1, 4] = np.nan
+    if form == "sparse":
+        X[rng.random(X.shape) < 0.95] = 0
+        return scipy.sparse.csr_array(X)
+    return X
+
+
+def matrix(form: str, dtype: type, rows: int, classes: int = 2, **more: Any) -> DMatrix:
+    X = features(form, dtype, rows)
+    signal = X[:, :2] @ np.ones(2) + np.random.default_rng(1).normal(size=rows)
+    types = ["c" if column == 1 else "q" for column in range(COLUMNS)] if form == "categories" else None
+    return DMatrix(X, np.floor(signal) % classes, feature_types=types, **more)
+
+
+def fit(params: dict[str, Any], data: DMatrix, rounds: int, *evals: DMatrix) -> Booster:
+    named = [(each, str(index)) for index, each in enumerate(evals)]
+    return train({"nthread": THREADS, **params}, data, rounds, evals=named, verbose_eval=False)
+
+
+def warm_training() -> None:
+    for task, form, dtype, rows in product(TASKS, FORMS, FLOAT_TYPES, (SMALL, LARGE)):
+        classes = task.get("num_class", 2)
+        data, held_out = (matrix(form, dtype, rows, classes) for _ in range(2))
+        fit(task, data, 2, data, held_out)
+    for task, form, weights in product(TASKS, FORMS, (None, np.linspace(0.5, 2, MEDIUM))):
+        data = matrix(form, np.float32, MEDIUM, task.get("num_class", 2), weight=weights)
+        for sampling, penalties, growth in product(SAMPLING, PENALTIES, GROWTH):
+            fit({**task, **sampling, **penalties, **growth}, data, 2, data)
+
+
+def served_models() -> Iterator[tuple[Booster, Any]]:
+    """Models with and without categorical splits, each with a large input of each form and type."""
+    for form in ("dense", "categories"):
+        booster = fit({}, matrix(form, np.float32, SMALL), 40)
+        for layout, dtype in product(("dense", "sparse"), FLOAT_TYPES):
+            yield booster, features(layout, dtype, LARGE)
+
+
+def warm_prediction() -> None:
+    for (booster, X), rows in product(served_models(), (1, 30, LARGE)):
+        booster.copy().inplace_predict(X[:rows])
+        booster.predict(DMatrix(X[:rows], feature_types=booster.feature_types), pred_leaf=True)
+    for objective, raw_format in product(LINKED_OBJECTIVES, ("ubj", "json")):
+        params = {"objective": objective, "num_class": 2 * objective.startswith("multi")}
+        saved = fit(params, matrix("dense", np.float32, SMALL), 1).save_raw(raw_format)
+        Booster(model_file=saved).inplace_predict(features("dense", np.float32, SMALL))
+
+
+def warm_explanation() -> None:
+    for booster, X in served_models():
+        data = DMatrix(X[:MEDIUM], feature_types=booster.feature_types)
+        booster.predict(data, pred_contribs=True)
+        booster.predict(data, pred_contribs=True, approx_contribs=True)
+        booster.predict(data, pred_interactions=True)
+
+
+STAGES: dict[str, Callable[[], None]] = {
+    "training": warm_training,
+    "prediction": warm_prediction,
+    "explanation": warm_explanation,
+}
