@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import product
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -17,15 +17,16 @@ COLUMNS, LEVELS = 12, 10
 # Some kernels serve only large jobs or several threads. These sizes reach them.
 SMALL, MEDIUM, LARGE, THREADS = 300, 2000, 40_000, 2
 
-TASKS: tuple[dict[str, Any], ...] = (
+Choices: TypeAlias = tuple[dict[str, Any], ...]
+TASKS: Choices = (
     {"objective": "reg:squarederror", "eval_metric": ["rmse", "mae"]},
     {"objective": "binary:logistic", "eval_metric": ["logloss", "error", "auc", "aucpr"]},
     {"objective": "multi:softprob", "num_class": 3, "eval_metric": ["mlogloss", "merror"]},
 )
 # Each of these selects other machine code, in any combination.
-SAMPLING = ({}, {"subsample": 0.8, "colsample_bytree": 0.8})
-PENALTIES = ({}, {"reg_alpha": 0.1})
-GROWTH = ({}, {"max_depth": 10}, {"grow_policy": "lossguide", "max_leaves": 31, "max_depth": 0})
+SAMPLING: Choices = ({}, {"subsample": 0.8, "colsample_bytree": 0.8})
+PENALTIES: Choices = ({}, {"reg_alpha": 0.1})
+GROWTH: Choices = ({}, {"max_depth": 10}, {"grow_policy": "lossguide", "max_leaves": 31, "max_depth": 0})
 LINKED_OBJECTIVES = ("binary:logistic", "count:poisson", "multi:softprob", "reg:squarederror")
 
 
