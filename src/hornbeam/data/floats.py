@@ -75,6 +75,11 @@ def without_marker(values: Array, missing: float) -> Array:
     return with_gaps(values, found) if found.any() else values
 
 
+def are_codes(values: list[float]) -> bool:
+    """Whether `check_codes` would pass these few values."""
+    return all(value != value or (0 <= value < MOST_LEVELS and value.is_integer()) for value in values)
+
+
 def check_codes(values: Array, label: str) -> None:
     bad = (values < 0) | (values >= MOST_LEVELS) | (np.floor(values) < values)
     if bad.any():

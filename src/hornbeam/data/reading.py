@@ -9,7 +9,16 @@ import numpy as np
 
 from hornbeam.data.columns import Column, from_array
 from hornbeam.data.encoding import encode, find_levels
-from hornbeam.data.floats import FEATURE_TYPE, FLOAT32, FLOAT64, as_floats, check_codes, has_mask, read_marker
+from hornbeam.data.floats import (
+    FEATURE_TYPE,
+    FLOAT32,
+    FLOAT64,
+    are_codes,
+    as_floats,
+    check_codes,
+    has_mask,
+    read_marker,
+)
 from hornbeam.data.frames import Frame, read_columns, read_frame
 from hornbeam.data.matching import (
     column_order,
@@ -33,6 +42,8 @@ from hornbeam.errors import HornbeamError, UnreadableType
 from hornbeam.runtime import Array
 
 __all__ = ["conform", "extend_schema", "is_ready", "read_like", "read_table", "relabel", "with_sparse_absent"]
+
+FEW_ROWS = 64
 
 
 def read_table(
@@ -80,7 +91,8 @@ def read_like(
     """
     if missing is not None and missing == missing and missing != schema.missing:
         schema = replace(schema, missing=read_marker(missing))
-    if type(data) is np.ndarray and schema.is_plain and is_ready(data, schema.columns):
+    ready = type(data) is np.ndarray and is_ready(data, schema.columns)
+    if ready and (schema.is_plain or _has_few_sound_codes(data, schema, feature_types)):
         return Dense.of(data)
     found = _open(data if schema.levels else _numbers_if_spelt(data), copy=False)
     if isinstance(found, Frame):
@@ -124,6 +136,15 @@ def is_ready(matrix: Array, columns: int) -> bool:
         and flags.forc
         and flags.aligned
     )
+
+
+def _has_few_sound_codes(matrix: Array, schema: Schema, types: Any) -> bool:
+    """Whether a served row or two needs no change. Checking their codes by column would dwarf predicting."""
+    if schema.levels or schema.times or schema.missing == schema.missing or len(matrix) > FEW_ROWS:
+        return False
+    if types is not None and not (type(types) is list and tuple(types) == schema.types):
+        return False
+    return are_codes(matrix.take(schema.categorical, 1).ravel().tolist())
 
 
 def _numbers_if_spelt(data: Any) -> Any:
