@@ -6,6 +6,9 @@ import textwrap
 import numpy as np
 import pytest
 
+# XGBoost's threads otherwise spin while they wait, which is ruinous beside other test processes.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 
 @pytest.fixture
 def rng():

@@ -105,9 +105,9 @@ def _split(rules: Rules, nodes: Nodes, node: int, left: int) -> None:
 def _search(growth: Growth, first: int, end: int, key: int, is_last: bool) -> None:
     """Give new nodes their rows and find their best splits."""
     growth.nodes.batch[FIRST], growth.nodes.batch[END] = first, end
-    parallel(growth.team, growth.partition if first else growth.plant, len(growth.nodes.ranges))
     for node in range(first, end):
         _open(growth, node, is_last)
+    parallel(growth.team, growth.partition if first else growth.plant, len(growth.nodes.ranges))
     if growth.choose_features:
         invoke(growth.choose_features, key)
     invoke(growth.search)

@@ -47,18 +47,17 @@ class Leaves(Record):
     gradients: Gradients
     weights: RowWeights
     words: Words
-    leaf_of: Array  # for each row
     sums: Array  # (shards, width, nodes * NODE_CELLS) int64
     unit_share: float  # of a channel's ceiling
     steps: Array  # (width, nodes): what a row in each node adds to its margin
 
 
 @compiled
-def _label_rows(nodes: Nodes, shard: int, leaf_of: Array) -> None:
+def _label_rows(nodes: Nodes, shard: int) -> None:
     for node in range(nodes.batch[END]):
         for kind in range(len(nodes.ranges[shard]) if nodes.table[node].left == 0 else 0):
             for row in rows_of(nodes, node, shard, kind):
-                leaf_of[row] = node
+                nodes.leaf_of[row] = node
 
 
 @compiled
@@ -71,7 +70,7 @@ def _sum_output(job: Leaves, output: int, first: int, end: int, sums: Array) -> 
     hess_scale = 1 / (job.words.ceilings[2 * output + 1] * job.unit_share)
     pairs = machine.on_stack(np.int64, RUN_ITEMS)
     for start in range(first, end, RUN):
-        count, leaves = min(RUN, end - start), job.leaf_of[start:]
+        count, leaves = min(RUN, end - start), job.nodes.leaf_of[start:]
         for index in range(count):  # apart, since this loop vectorises
             scale, copies = scale_of(job.weights, start + index), copies_of(job.weights, start + index)
             pairs[2 * index] = copies * nearest(grad[start + index] * scale * grad_scale)
@@ -83,8 +82,8 @@ def _sum_output(job: Leaves, output: int, first: int, end: int, sums: Array) -> 
 
 @compiled
 def _sum_leaves(job: Leaves, shard: int, thread: int) -> None:
-    _label_rows(job.nodes, shard, job.leaf_of)
-    first, end = share(len(job.leaf_of), shard, len(job.sums))
+    _label_rows(job.nodes, shard)
+    first, end = share(len(job.nodes.leaf_of), shard, len(job.sums))
     for output in range(len(job.steps)):
         job.sums[shard, output][0 : NODE_CELLS * job.nodes.batch[END]] = 0
         _sum_output(job, output, first, end, job.sums[shard, output])
@@ -92,15 +91,15 @@ def _sum_leaves(job: Leaves, shard: int, thread: int) -> None:
 
 @compiled
 def _add_to_margins(job: Leaves, shard: int, thread: int) -> None:
-    first, end = share(len(job.leaf_of), shard, len(job.nodes.ranges))
+    first, end = share(len(job.nodes.leaf_of), shard, len(job.nodes.ranges))
     for output in range(len(job.steps)):
         margins, steps = job.gradients.margins[job.words.state[OUTPUT] + output], job.steps[output]
         whole_end = end - (end - first) % LANES
         for row in range(first, whole_end, LANES):
-            step = simd.convert(simd.gather(steps, job.leaf_of, row, LANES), np.float64)
+            step = simd.convert(simd.gather(steps, job.nodes.leaf_of, row, LANES), np.float64)
             simd.store(margins, row, simd.load(margins, row, LANES) + step)
         for row in range(whole_end, end):
-            margins[row] += steps[job.leaf_of[row]]
+            margins[row] += steps[job.nodes.leaf_of[row]]
 
 
 class Finishing(Record):
@@ -190,10 +189,8 @@ def finishing_step(
     team: Team,
 ) -> Kernel:
     capacity, bits = len(nodes.table), min(50, 62 - weights.total_copies.bit_length())
-    # The words have served by now, so their memory holds the leaves.
-    leaf_of = words.words[0].view(np.uint8 if capacity <= 256 else np.int32)[: nodes.order.shape[1]]
     sums = aligned((team.size, rules.width, NODE_CELLS * capacity), np.int64)
     steps = np.empty((rules.width, capacity), np.float32)
-    leaves = Leaves(nodes, gradients, weights, words, leaf_of, sums, 2.0**-bits, steps)
+    leaves = Leaves(nodes, gradients, weights, words, sums, 2.0**-bits, steps)
     parts = Kernel(_sum_leaves, leaves), Kernel(_add_to_margins, leaves)
     return Kernel(_finish, Finishing(leaves, rules, grown, prune_below, team.lead, *parts))

@@ -41,6 +41,7 @@ class Nodes(Record):
         Array  # (nodes, most): the levels that a categorical split sends away from its missing values
     )
     order: Array  # (2, rows) int32
+    leaf_of: Array  # for each row, once it is known
     ranges: Array  # (shards, kinds, nodes, 2); kind 1, if any, is rows that this tree does not learn from
 
     @classmethod
@@ -55,6 +56,7 @@ class Nodes(Record):
             np.empty((capacity, 2 * width)),
             np.empty((capacity, listed), np.int32),
             aligned((2, rows), np.int32),
+            np.empty(rows, np.uint8 if capacity <= 256 else np.int32),
             np.empty((shards, kinds, capacity, 2), np.int64),
         )
 

@@ -57,10 +57,14 @@ def _divide(job: Partition, node: int, shard: int, keys: Array, goes_left: Array
     nodes = job.nodes
     child, out = nodes.table[node].left, nodes.order[1 - (nodes.table[node].depth & 1)]
     for kind in range(len(nodes.ranges[shard])):
-        ranges = nodes.ranges[shard, kind]
-        first, end = ranges[node, FIRST], ranges[node, END]
-        rows = rows_of(nodes, node, shard, kind)
-        middle = first + part_rows(rows, _side_of, (keys, goes_left), job.shuffles, out[first:end])
+        ranges, rows = nodes.ranges[shard, kind], rows_of(nodes, node, shard, kind)
+        first = middle = end = ranges[node, FIRST]
+        if nodes.table[child].may_split + nodes.table[child + 1].may_split:
+            end += len(rows)
+            middle += part_rows(rows, _side_of, (keys, goes_left), job.shuffles, out[first:end])
+        else:  # two leaves need no lists of rows
+            for row in rows:
+                nodes.leaf_of[row] = child + 1 - goes_left[keys[row]]
         ranges[child, FIRST], ranges[child, END] = first, middle
         ranges[child + 1, FIRST], ranges[child + 1, END] = middle, end
 
