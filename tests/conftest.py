@@ -10,6 +10,14 @@ import pytest
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
+@pytest.fixture(autouse=True)
+def _restore_the_oracle():
+    """Training with a `verbosity` changes XGBoost's global settings."""
+    yield
+    if hasattr(oracle := sys.modules.get("xgboost"), "set_config"):
+        oracle.set_config(verbosity=1)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
