@@ -13,13 +13,14 @@ import hornbeam as xgb
 
 xgboost = pytest.importorskip("xgboost")
 
-LEFT_OUT = {"DataIter", "ExtMemQuantileDMatrix", "RabitTracker", "collective"}
+LEFT_OUT = {"RabitTracker", "collective"}
+C_PLUMBING = {"get_callbacks", "proxy", "reraise"}
 DEPRECATED = {"coef_", "data_split_mode", "max_quantile_batches", "Booster.trees_to_dataframe.fmap"}
 OTHER_DEFAULTS = {"EarlyStopping.__init__.save_best", "EvaluationMonitor.__init__.logger"}
 PUBLIC = [
     *(("", name) for name in xgboost.__all__ if name not in LEFT_OUT),
     *((".callback", name) for name in xgboost.callback.__all__),
-    *((".core", name) for name in ("Booster", "DMatrix", "QuantileDMatrix", "build_info")),
+    *((".core", name) for name in ("Booster", "DataIter", "DMatrix", "QuantileDMatrix", "build_info")),
     *((".sklearn", name) for name in xgboost.__all__ if name.startswith("XGB")),
     *((".training", name) for name in ("train", "cv", "CVPack")),
     *((".config", name) for name in ("get_config", "set_config", "config_context")),
@@ -53,7 +54,7 @@ def test_names_and_signatures_are_those_of_xgboost(module, name):
         assert_same_signature(ours, theirs, name)
     if not inspect.isclass(theirs):
         return
-    for member in set(dir(theirs)) - DEPRECATED - {"ref"}:
+    for member in set(dir(theirs)) - DEPRECATED - C_PLUMBING - {"ref"}:
         found = inspect.getattr_static(theirs, member)
         if member.startswith("_") and not (member.endswith("__") and inspect.isfunction(found)):
             continue

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from hornbeam import sklearn as sklearn
     from hornbeam.alias import install_as_xgboost
     from hornbeam.config import config_context, get_config, set_config
-    from hornbeam.core import Booster, DMatrix, QuantileDMatrix, build_info
+    from hornbeam.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix, build_info
     from hornbeam.errors import HornbeamError
     from hornbeam.plotting import plot_importance, plot_learning_curves, plot_tree, to_graphviz
     from hornbeam.reporting import report
@@ -26,6 +26,8 @@ __version__ = "0.1.0"
 __all__ = [
     "Booster",
     "DMatrix",
+    "DataIter",
+    "ExtMemQuantileDMatrix",
     "HornbeamError",
     "QuantileDMatrix",
     "XGBClassifier",
@@ -60,7 +62,8 @@ _SUBMODULES = (
     "training",
 )
 _HOMES = {
-    **dict.fromkeys(("Booster", "DMatrix", "QuantileDMatrix", "build_info"), "core"),
+    **dict.fromkeys(("Booster", "DataIter", "build_info"), "core"),
+    **{name: "core" for name in __all__ if name.endswith("DMatrix")},
     **dict.fromkeys(("config_context", "get_config", "set_config"), "config"),
     **dict.fromkeys(("plot_importance", "plot_learning_curves", "plot_tree", "to_graphviz"), "plotting"),
     **dict.fromkeys(("cv", "train"), "training"),

@@ -6,8 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from hornbeam.boosting.samples import Samples
+from hornbeam.data.paged import Paged, pages_of
+from hornbeam.data.table import Table
 from hornbeam.errors import HornbeamError
-from hornbeam.model.forest import Forest
+from hornbeam.model.forest import Forest, Tree
 from hornbeam.model.model import Model
 from hornbeam.model.predict import TreeAdder
 from hornbeam.runtime import Array, aligned
@@ -25,21 +27,35 @@ class RunningMargins:
                 f"base_margin has {len(base_margin)} columns, but the model has {model.outputs} outputs."
             )
         self._start = model.intercept[:, None] if base_margin is None else base_margin
-        self._schema, self._samples, self._team = model.schema, samples, team
+        self._model, self._samples, self._team = model, samples, team
         self._edition: object = None
         self._added = 0
 
     @cached_property
-    def adder(self) -> TreeAdder:
+    def _table(self) -> Table | Paged:
         # Made late: a new model's training set never needs one, since the grower adds its own leaves.
-        return TreeAdder(self._samples.table_for(self._schema), self.values, self._team)
+        return self._samples.table_for(self._model.schema)
+
+    @cached_property
+    def _adder(self) -> TreeAdder:
+        assert not isinstance(self._table, Paged)
+        return TreeAdder(self._table, self.values, self._team)
+
+    def _add(self, trees: Sequence[Tree], scales: Sequence[float]) -> None:
+        if not isinstance(self._table, Paged):
+            self._adder.add(trees, scales)
+            return
+        for rows, page in pages_of(self._samples.table_to_score(self._model)):
+            margins = np.ascontiguousarray(self.values[:, rows])
+            TreeAdder(page, margins, self._team).add(trees, scales)
+            self.values[:, rows] = margins
 
     def catch_up(self, forest: Forest) -> Array:
         edition, self._edition = self._edition, None
         if edition is not forest.edition:
             self.values[...], self._added = self._start, 0
         if self._added < len(forest.trees):
-            self.adder.add(forest.trees[self._added :], forest.scales[self._added :])
+            self._add(forest.trees[self._added :], forest.scales[self._added :])
         self.now_hold(forest)
         return self.values
 
@@ -48,7 +64,7 @@ class RunningMargins:
         self._edition = None
         self.values[...] = self._start
         kept = sorted(set(range(len(forest.trees))).difference(dropped))
-        self.adder.add([forest.trees[each] for each in kept], [forest.scales[each] for each in kept])
+        self._add([forest.trees[each] for each in kept], [forest.scales[each] for each in kept])
 
     def now_hold(self, forest: Forest) -> None:
         """Note that the values include all of `forest`."""

@@ -1,17 +1,17 @@
 """What a DMatrix holds: features as values or only as bins, with their schema and targets."""
 
-import math
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from hornbeam.config import requested_threads
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.matching import column_order, conform, stored_values
+from hornbeam.data.paged import Paged, in_memory, pages_of
 from hornbeam.data.schema import Schema
-from hornbeam.data.sparse import with_sparse_absent
-from hornbeam.data.table import Sparse, Table
+from hornbeam.data.table import Dense, Table
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.params import Params
@@ -20,7 +20,9 @@ from hornbeam.runtime.cpus import thread_count
 from hornbeam.runtime.team import Team
 
 if TYPE_CHECKING:
+    from hornbeam.data.bin_pages import BinPages
     from hornbeam.data.bins import Bins
+    from hornbeam.model.model import Model
 
 CELLS_WORTH_A_THREAD = 100_000
 
@@ -30,34 +32,59 @@ class Binning(NamedTuple):
 
     settings: tuple[object, ...]
     weights: Array | None
-    bins: "Bins"
+    bins: "Bins | BinPages"
 
 
 class Features:
     """Values that never change, and the bins last made of them. Threads that race just bin twice."""
 
-    def __init__(self, table: Table) -> None:
-        self.table: Table | None = table
+    def __init__(self, table: Table | Paged) -> None:
+        self.table: Table | Paged | None = table
+        self.source: Paged | None = None  # a slow way to get the values again, once `table` is let go
         self.binning: Binning | None = None
 
     def bins(
-        self, view: Table, categorical: list[int], weights: Array | None, max_bin: int, team: Team
-    ) -> "Bins":
+        self,
+        view: Table | Paged,
+        categorical: list[int],
+        weights: Array | None,
+        max_bin: int,
+        team: Team,
+        as_one: bool = False,
+    ) -> "Bins | BinPages":
         """The bins of `view`, which holds these values but may give absent cells another meaning."""
+        from hornbeam.data.bin_pages import bin_as_one, bin_in_pages
         from hornbeam.data.bins import make_bins
 
-        settings = (max_bin, categorical, view.columns, isinstance(view, Sparse) and math.isnan(view.absent))
+        settings = (max_bin, categorical, view.columns, not isinstance(view, Dense) and view.absent != 0)
         binning = self.binning
         if binning is None or binning.settings != settings or not _same(binning.weights, weights):
             binning = self.binning = None  # freed before its successor is made
+            make: Any = make_bins if not isinstance(view, Paged) else bin_as_one if as_one else bin_in_pages
             binning = self.binning = Binning(
-                settings, weights, make_bins(view, categorical, weights, max_bin, team)
+                settings, weights, make(view, categorical, weights, max_bin, team)
             )
         return binning.bins
 
 
 def _same(first: Array | None, second: Array | None) -> bool:
     return first is second or (first is not None and second is not None and np.array_equal(first, second))
+
+
+def _splits_between(model: "Model", bins: "Bins | BinPages") -> bool:
+    """Whether every threshold of the model is an edge of its column's bins."""
+    if not model.forest.trees:
+        return True
+    nodes, features = np.concatenate([tree.nodes for tree in model.forest.trees]), bins.boundaries.features
+    splits = nodes[(nodes["left"] > 0) & (features["categorical"][nodes["feature"]] == 0)]
+    edges = set(
+        zip(
+            np.arange(len(features)).repeat(features["bins"] + 1).tolist(),
+            bins.boundaries.edges.tolist(),
+            strict=True,
+        )
+    )
+    return edges.issuperset(zip(splits["feature"].tolist(), splits["threshold"].tolist(), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,47 +103,89 @@ class Samples:
 
     @property
     def dataset(self) -> Dataset:
-        return Dataset(self.table(), self.schema, self.targets, self.feature_weights)
+        return Dataset(in_memory(self.table()), self.schema, self.targets, self.feature_weights)
 
     @property
-    def only_bins(self) -> "Bins | None":
+    def only_bins(self) -> "Bins | BinPages | None":
         """The bins, if the values have been let go."""
         binning = self.features.binning
         return binning.bins if binning is not None and self.features.table is None else None
 
-    def binned(self, params: Params) -> Self:
-        """The same set, with bins in place of its values."""
-        table, schema = with_sparse_absent(self.table(), self.schema, params.sparse_absent)
+    def with_table(self, table: Table | Paged) -> Self:
+        return replace(self, features=Features(table))
+
+    def binned(self, params: Params, *, in_pages: bool = False) -> Self:
+        """The same set, with bins in place of its values. Bins `in_pages` remember where those came from."""
+        schema = replace(self.weighed_schema(), sparse_absent=params.sparse_absent)
+        table = self.table_for(schema)
         binned = replace(self, features=Features(table), schema=schema)
-        binned.own_bins(params.max_bin, params.nthread)
+        binned.own_bins(params.max_bin, params.nthread, as_one=not in_pages)
         binned.features.table = None
+        binned.features.source = table if in_pages and isinstance(table, Paged) else None
         return binned
 
-    def own_bins(self, max_bin: int, nthread: int | None) -> "Bins":
+    def own_bins(self, max_bin: int, nthread: int | None, as_one: bool = False) -> "Bins | BinPages":
         if not self.targets.rows:
             raise HornbeamError("Data with no rows has no cuts.")
-        cells = len(self.table().values)
+        table, weights = self.table(), self.targets.row_weights()
+        cells = table.rows * table.columns if isinstance(table, Paged) else len(table.values)
         with Team(thread_count(requested_threads(nthread), cells / CELLS_WORTH_A_THREAD)) as team:
-            return self.bins_for(self.schema, max_bin, team)
+            return self.features.bins(table, self.schema.categorical, weights, max_bin, team, as_one)
 
-    def table(self) -> Table:
+    def table(self) -> Table | Paged:
+        """Where only bins are kept, each stands for its least value."""
         bins = self.only_bins
         table = self.features.table if bins is None else bins.decode()
         assert table is not None
         return table
 
-    def table_for(self, schema: Schema, validate_features: bool = True) -> Table:
-        return conform(self.table(), self.schema, schema, validate_features=validate_features)
+    def table_for(self, schema: Schema, validate_features: bool = True) -> Table | Paged:
+        return self._conformed(self.table(), schema, validate_features)
 
-    def bins_for(self, schema: Schema, max_bin: int, team: Team) -> "Bins":
+    def _conformed(
+        self, table: Table | Paged, schema: Schema, validate_features: bool = True
+    ) -> Table | Paged:
+        change = partial(
+            conform, its_schema=self.schema, model_schema=schema, validate_features=validate_features
+        )
+        return table.map(change) if isinstance(table, Paged) else change(table)
+
+    def truest_table(self, schema: Schema, validate_features: bool = True) -> Table | Paged:
+        return self._conformed(self.features.source or self.table(), schema, validate_features)
+
+    def table_to_score(self, model: "Model", validate_features: bool = True) -> Table | Paged:
+        """Bins stand in for values under trees that split between them, or for want of a source."""
+        bins = self.only_bins if self.features.source else None
+        if bins is not None and self._reads_as(model.schema) and _splits_between(model, bins):
+            return self.table_for(model.schema, validate_features)
+        return self.truest_table(model.schema, validate_features)
+
+    def values_for(self, schema: Schema, tree_method: str) -> Table | Paged:
+        """The values, for a tree method that reads them again and again."""
+        from hornbeam.data.value_pages import keep_values
+
+        if self.only_bins is None:
+            return self.table_for(schema)
+        if self.features.source is None:
+            raise HornbeamError(f"tree_method={tree_method!r} needs a DMatrix, not a QuantileDMatrix.")
+        source = self.features.source
+        return self._conformed(keep_values(source) if tree_method == "approx" else source, schema)
+
+    def _reads_as(self, schema: Schema) -> bool:
+        return replace(self.schema, sparse_absent=schema.sparse_absent) == schema
+
+    def bins_for(self, schema: Schema, max_bin: int, team: Team) -> "Bins | BinPages":
         """Bins of the features as a model with `schema` reads them."""
         if (bins := self.only_bins) is not None:
             self._check_fixed_bins(bins, schema, max_bin)
-            if replace(self.schema, sparse_absent=schema.sparse_absent) == schema:
+            if self._reads_as(schema):
                 return bins
-        own = self.table()
-        table = conform(own, self.schema, schema)
-        unchanged = table.values is own.values
+        own = self.features.source or self.table()
+        table = self._conformed(own, schema)
+        if isinstance(table, Paged) or isinstance(own, Paged):
+            unchanged = self._reads_as(schema)
+        else:
+            unchanged = table.values is own.values
         if bins is not None and unchanged and schema.categorical == self.schema.categorical:
             return bins
         features = self.features if bins is None and unchanged else Features(table)
@@ -124,13 +193,18 @@ class Samples:
 
     def weighed_schema(self) -> Schema:
         """The schema without the levels that only rows of no weight have, as if those rows were dropped."""
-        weights = self.targets.row_weights() if self.schema.levels else None
-        if weights is None or weights.all():
+        weights, peers = self.targets.row_weights() if self.schema.levels else None, self.targets.peers
+        if weights is None or peers.combine(weights.all(), np.logical_and):
             return self.schema
-        table, levels = self.table(), {}
-        for column, known in self.schema.levels.items():
-            codes = np.unique(stored_values(table, column)[weights > 0])
-            levels[column] = known[codes[~np.isnan(codes)].astype(np.intp)]
+        used = {column: np.zeros(len(known), bool) for column, known in self.schema.levels.items()}
+        for rows, page in pages_of(self.table()):
+            for column, marks in used.items():
+                codes = stored_values(page, column)[weights[rows] > 0]
+                marks[codes[~np.isnan(codes)].astype(np.intp)] = True
+        levels = {
+            column: known[peers.combine(used[column], np.logical_or)]
+            for column, known in self.schema.levels.items()
+        }
         return replace(self.schema, levels=levels)
 
     def feature_weights_for(self, schema: Schema) -> Array | None:
@@ -138,7 +212,7 @@ class Samples:
             return None
         return self.feature_weights[list(column_order(self.schema.names, self.schema.columns, schema, True))]
 
-    def _check_fixed_bins(self, bins: "Bins", schema: Schema, max_bin: int) -> None:
+    def _check_fixed_bins(self, bins: "Bins | BinPages", schema: Schema, max_bin: int) -> None:
         if bins.max_bin != max_bin:
             raise HornbeamError(
                 f"The QuantileDMatrix has max_bin={bins.max_bin}, but training has max_bin={max_bin}."

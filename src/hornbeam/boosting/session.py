@@ -10,6 +10,7 @@ from hornbeam.boosting import custom, dropout
 from hornbeam.boosting.margins import RunningMargins
 from hornbeam.boosting.samples import Samples
 from hornbeam.data.gradients import Gradients
+from hornbeam.data.paged import Paged, by_pages
 from hornbeam.data.table import Table
 from hornbeam.errors import HornbeamError, warn
 from hornbeam.model.forest import Forest, Tree
@@ -18,6 +19,7 @@ from hornbeam.model.predict import Predictor
 from hornbeam.objectives import Objective
 from hornbeam.params import Params, for_columns
 from hornbeam.runtime import aligned
+from hornbeam.runtime.peers import Company
 from hornbeam.runtime.team import Team
 from hornbeam.tree.grower import Grower
 from hornbeam.tree.updaters import prune, refresh
@@ -115,7 +117,9 @@ class Session:
 
     def _refreshed(self, trees: list[Tree], params: Params) -> list[Tree]:
         walker = Predictor(replace(self._model, forest=Forest(trees, [0, len(trees)], [1.0] * len(trees))))
-        leaves = np.ascontiguousarray(walker.leaves(self._table, threads=self._team.size).T)
+        if self._samples.targets.peers.size > 1:
+            raise HornbeamError("Leaves cannot be refreshed over several workers.")
+        leaves = by_pages(self._table, lambda _, page: walker.leaves(page, threads=self._team.size)).T.copy()
         weights = np.float64(1) if self._weights is None else self._weights
         grad, hess = self._gradients.grad * weights, self._gradients.hess * weights
         spans = [slice(tree.output, tree.output + tree.values.shape[1]) for tree in trees]
@@ -125,8 +129,8 @@ class Session:
         ]
 
     @cached_property
-    def _table(self) -> Table:
-        return self._samples.table_for(self._model.schema)
+    def _table(self) -> Table | Paged:
+        return self._samples.truest_table(self._model.schema)
 
     @cached_property
     def _grower(self) -> Grower:
@@ -134,15 +138,16 @@ class Session:
 
     def _make_grower(self, gradients: Gradients) -> Grower:
         params, samples, schema, team = self._params, self._samples, self._model.schema, self._team
-        if params.tree_method != "hist" and samples.only_bins is not None:
-            raise HornbeamError(f"tree_method={params.tree_method!r} needs a DMatrix, not a QuantileDMatrix.")
         objective = self.objective
         return Grower(
-            samples.bins_for(schema, params.max_bin, team) if params.tree_method == "hist" else self._table,
+            samples.bins_for(schema, params.max_bin, team)
+            if params.tree_method == "hist"
+            else samples.values_for(schema, params.tree_method),
             params,
             gradients,
-            team,
+            Company(team, samples.targets.peers),
             weights=self._weights,
+            row_ids=samples.targets.row_ids,
             least_gain=objective.least_gain if objective else custom.least_gain(params, samples.targets),
             categorical=schema.categorical,
             feature_weights=samples.feature_weights_for(schema),

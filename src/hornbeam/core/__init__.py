@@ -5,12 +5,21 @@ from typing import Any
 
 import hornbeam
 from hornbeam.core.booster import Booster
-from hornbeam.core.dmatrix import DMatrix, QuantileDMatrix
+from hornbeam.core.dmatrix import DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
+from hornbeam.core.iterators import DataIter
 from hornbeam.errors import HornbeamError
 
 XGBoostError = HornbeamError
 
-__all__ = ["Booster", "DMatrix", "QuantileDMatrix", "XGBoostError", "build_info"]
+__all__ = [
+    "Booster",
+    "DMatrix",
+    "DataIter",
+    "ExtMemQuantileDMatrix",
+    "QuantileDMatrix",
+    "XGBoostError",
+    "build_info",
+]
 
 
 def build_info() -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""DMatrix and QuantileDMatrix."""
+"""DMatrix, and its kinds that keep only bins."""
 
 import os
 from collections.abc import Sequence
@@ -11,8 +11,10 @@ from hornbeam.boosting.samples import Features, Samples
 from hornbeam.core import archive, fields
 from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.categories import Categories
+from hornbeam.core.iterators import DataIter, read_batches
 from hornbeam.data.floats import read_marker
 from hornbeam.data.libsvm import read_libsvm
+from hornbeam.data.paged import Paged, in_memory, pages_of
 from hornbeam.data.reading import read_table, relabel
 from hornbeam.data.rows import take_rows
 from hornbeam.data.schema import checked_names, checked_types
@@ -29,7 +31,8 @@ class DMatrix:
     """A copy of some features, with their labels and weights. It keeps its bins between trainings.
 
     `data` is an array, a frame, a sparse matrix, or the path of a LIBSVM file or of one from `save_binary`.
-    Reading prints nothing and uses one thread, whatever `silent` and `nthread` allow.
+    From a `DataIter`, the copy is kept in pages on disk. Reading prints nothing and uses one thread,
+    whatever `silent` and `nthread` allow.
     """
 
     _samples: Samples  # replaced whole by every setter, so nothing derived from it can go stale
@@ -56,7 +59,9 @@ class DMatrix:
         enable_categorical: bool = True,
     ) -> None:
         self._fill(
-            _read(data, missing, feature_names, feature_types, enable_categorical, copy=True),
+            _with_own_pages(
+                _read(data, missing, feature_names, feature_types, enable_categorical, nthread, copy=True)
+            ),
             label=label,
             weight=weight,
             base_margin=base_margin,
@@ -155,7 +160,7 @@ class DMatrix:
 
     def get_data(self) -> Any:
         """A CSR matrix of the stored values that are not missing."""
-        return _present_cells(self._samples.table())
+        return _present_cells(in_memory(self._samples.table()))
 
     def get_quantile_cut(self) -> tuple[Array, Array]:
         """Where each column's cuts start, and the cuts, each column's led by minus infinity."""
@@ -174,8 +179,9 @@ class DMatrix:
         return self._samples.schema.columns
 
     def num_nonmissing(self) -> int:
-        values = self._samples.table().values
-        return len(values) - int(np.count_nonzero(np.isnan(values)))
+        return sum(
+            int(np.count_nonzero(page.values == page.values)) for _, page in pages_of(self._samples.table())
+        )
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
         """The given rows. With `allow_groups`, each stays in its query."""
@@ -244,7 +250,9 @@ class QuantileDMatrix(DMatrix):
     ) -> None:
         params = read_params({"max_bin": max_bin, "nthread": nthread, "sparse_absent": sparse_absent})
         samples = fields.with_fields(
-            _read(data, missing, feature_names, feature_types, enable_categorical, copy=ref is not None),
+            _read(
+                data, missing, feature_names, feature_types, enable_categorical, nthread, copy=ref is not None
+            ),
             label=label,
             weight=weight,
             base_margin=base_margin,
@@ -256,9 +264,51 @@ class QuantileDMatrix(DMatrix):
         )
         if ref is not None:
             samples_of(ref)
-        elif samples.targets.rows:
-            samples = samples.binned(params)
-        self._samples = samples
+        keeps_values = ref is not None or not samples.targets.rows
+        self._samples = (
+            samples.with_table(in_memory(samples.table())) if keeps_values else samples.binned(params)
+        )
+
+
+class ExtMemQuantileDMatrix(DMatrix):
+    """Keeps the bins of a `DataIter`'s batches in pages on disk, for training on more than fits in memory.
+
+    Given `ref`, it is for evaluation and its pages hold values. Pages are compressed if they are too many for
+    the system to cache, unless `compress` decides. `cache_host_ratio` is for XGBoost's GPU cache.
+    """
+
+    def __init__(
+        self,
+        data: DataIter,
+        *,
+        missing: float | None = None,
+        nthread: int | None = None,
+        max_bin: int | None = None,
+        ref: DMatrix | None = None,
+        enable_categorical: bool = True,
+        cache_host_ratio: float | None = None,
+        sparse_absent: str | None = None,
+        compress: bool | None = None,
+    ) -> None:
+        params = read_params({"max_bin": max_bin, "nthread": nthread, "sparse_absent": sparse_absent})
+        if not isinstance(data, DataIter):
+            raise TypeError(f"An ExtMemQuantileDMatrix needs a DataIter, not a {type(data).__name__}.")
+        if cache_host_ratio is not None:
+            raise HornbeamError("cache_host_ratio must be None: pages are kept on disk, never on a GPU.")
+        if ref is not None:
+            samples_of(ref)
+        samples = read_batches(
+            data, nthread, compress, missing=missing, enable_categorical=enable_categorical
+        )
+        keeps_values = ref is not None or not samples.targets.rows
+        self._samples = _with_own_pages(samples) if keeps_values else samples.binned(params, in_pages=True)
+
+
+def _with_own_pages(samples: Samples) -> Samples:
+    from hornbeam.data.value_pages import keep_values
+
+    table = samples.table()
+    return samples.with_table(keep_values(table)) if isinstance(table, Paged) else samples
 
 
 def samples_of(data: DMatrix) -> Samples:
@@ -279,7 +329,7 @@ def borrowing(
     data: Any, missing: float, feature_types: Any, enable_categorical: bool, **given: Any
 ) -> DMatrix:
     """A DMatrix that may share the caller's memory, and so must not outlive the call that it serves."""
-    samples = _read(data, missing, None, feature_types, enable_categorical, copy=False)
+    samples = _read(data, missing, None, feature_types, enable_categorical, None, copy=False)
     return _holding(fields.with_fields(samples, **given))
 
 
@@ -290,7 +340,14 @@ def _holding(samples: Samples) -> DMatrix:
 
 
 def _read(
-    data: Any, missing: Any, names: Any, types: Any, enable_categorical: bool, *, copy: bool
+    data: Any,
+    missing: Any,
+    names: Any,
+    types: Any,
+    enable_categorical: bool,
+    nthread: int | None,
+    *,
+    copy: bool,
 ) -> Samples:
     options = {
         "missing": missing,
@@ -298,6 +355,8 @@ def _read(
         "feature_types": None if isinstance(types, Categories) else types,
         "enable_categorical": enable_categorical,
     }
+    if isinstance(data, DataIter):
+        return read_batches(data, nthread, **options)
     if not isinstance(data, str | os.PathLike):
         table, schema = read_table(data, copy=copy, **options)
         return Samples(Features(table), schema, Targets(rows=table.rows))
@@ -316,7 +375,8 @@ def _read(
 def _relabelled(samples: Samples, names: Any, types: Any) -> Samples:
     old = samples.schema
     if samples.only_bins is None:
-        return replace(samples, schema=relabel(samples.table(), old, names, types))
+        schemas = [relabel(page, old, names, types) for _, page in pages_of(samples.table())]
+        return replace(samples, schema=schemas[0])
     schema = replace(old, names=checked_names(names, old.columns), types=checked_types(types, old.columns))
     if schema.categorical != old.categorical:
         raise HornbeamError("A QuantileDMatrix is binned as it is made, so give it feature_types then.")

@@ -15,18 +15,12 @@ from hornbeam.runtime.team import Team
 
 
 @dataclass(frozen=True)
-class Bins:
+class Binned:
+    """What bins mean, wherever their codes are kept."""
+
     boundaries: Cuts
-    by_column: Codes
-    layout: Layout
-    by_row: Rows
     max_bin: int
     absent: float | None  # None if the table was dense
-    dtype: np.dtype
-
-    @property
-    def rows(self) -> int:
-        return self.by_column.rows
 
     @property
     def columns(self) -> int:
@@ -38,38 +32,59 @@ class Bins:
         edges: Array = self.boundaries.edges[feature["first_edge"] + 1 :][: feature["bins"]]
         return np.where(np.isnan(edges), np.inf, edges)
 
-    def _values(self, column: int, codes: Array) -> Array:
+    def _values(self, column: int, codes: Array, dtype: np.dtype) -> Array:
         feature = self.boundaries.features[column]
         least = self.boundaries.least_values[feature["first_edge"] :][: feature["bins"]]
-        values: Array = np.concatenate([np.full(feature["has_missing"], np.nan), least]).astype(self.dtype)[
-            codes
-        ]
+        values: Array = np.concatenate([np.full(feature["has_missing"], np.nan), least]).astype(dtype)[codes]
         return values
 
-    def decode(self) -> Table:
-        """The table with each value replaced by the least one in its bin."""
-        codes = self.by_column
+    def values_of(self, codes: Codes, dtype: np.dtype) -> Table:
+        """A table with the least value of each cell's bin."""
         if self.absent is None:
-            values = np.empty((self.columns, self.rows), self.dtype)
+            values = np.empty((self.columns, codes.rows), dtype)
             for column, (form, place) in enumerate(zip(codes.forms, codes.places, strict=True)):
-                values[column] = self._values(column, (codes.bytes_ if form == BYTES else codes.words)[place])
+                values[column] = self._values(
+                    column, (codes.bytes_ if form == BYTES else codes.words)[place], dtype
+                )
             return Dense.of(values.T)
         from scipy.sparse import csc_array
 
         by_column = np.split(codes.entry_codes, codes.entry_starts[1:-1])
-        values = np.concatenate([self._values(column, entries) for column, entries in enumerate(by_column)])
-        shape = (self.rows, self.columns)
+        values = np.concatenate(
+            [self._values(column, entries, dtype) for column, entries in enumerate(by_column)]
+        )
+        shape = (codes.rows, self.columns)
         matrix = csc_array((values, codes.entry_rows, codes.entry_starts), shape=shape).tocsr()
         return Sparse(
             matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int64), *shape, self.absent
         )
 
 
+@dataclass(frozen=True)
+class Bins(Binned):
+    by_column: Codes
+    layout: Layout
+    by_row: Rows
+    dtype: np.dtype
+
+    @property
+    def rows(self) -> int:
+        return self.by_column.rows
+
+    def decode(self) -> Table:
+        return self.values_of(self.by_column, self.dtype)
+
+
+def arrange(
+    cuts: Cuts, codes: Codes, max_bin: int, absent: float | None, dtype: np.dtype, team: Team
+) -> Bins:
+    layout, bundles = plan_layout(codes)
+    by_row = arrange_by_row(codes, layout, bundles.joint_codes, team)
+    return Bins(cuts, max_bin, absent, codes, layout, by_row, dtype)
+
+
 def make_bins(table: Table, categorical: list[int], weights: Array | None, max_bin: int, team: Team) -> Bins:
     stored = StoredColumns(table)
     cuts = find_cuts(stored, categorical, weights, max_bin, team)
-    codes = encode(stored, cuts, team)
-    layout, bundles = plan_layout(codes)
-    by_row = arrange_by_row(codes, layout, bundles.joint_codes, team)
     absent = None if isinstance(table, Dense) else table.absent
-    return Bins(cuts, codes, layout, by_row, max_bin, absent, table.values.dtype)
+    return arrange(cuts, encode(stored, cuts, team), max_bin, absent, table.values.dtype, team)

@@ -90,6 +90,11 @@ def _find_bundles(job: Bundling) -> int:
     return bundle
 
 
+def no_bundles(features: int, room: int, rows: int) -> Bundles:
+    tries = np.zeros((room, BYTE_CODES), JOINT_CODE)
+    return Bundles(np.full(features, -1), np.zeros((room, rows), np.uint8), tries, np.zeros(room, np.int64))
+
+
 def find_bundles(codes: Codes, least_share: float) -> Bundles:
     """Bundles in which the members' shares of uncommon cells add up to `least_share` or more."""
     features, most_codes = codes.features, min(BYTE_CODES, codes.rows // ROWS_PER_JOINT_CODE)
@@ -101,12 +106,7 @@ def find_bundles(codes: Codes, least_share: float) -> Bundles:
     room = len(candidates) // 2
     if least_share:
         room = min(room, int(features["other_share"][candidates].sum() / least_share) + 1)
-    found = Bundles(
-        np.full(len(features), -1),
-        np.zeros((room, codes.rows), np.uint8),
-        np.zeros((room, BYTE_CODES), JOINT_CODE),
-        np.zeros(room, np.int64),
-    )
+    found = no_bundles(len(features), room, codes.rows)
     if room == 0:
         return found
     children = np.zeros((BYTE_CODES, MOST_MEMBER_CODES), np.uint8)

@@ -1,19 +1,18 @@
 """Each cell's bin, kept by column. Splitting a node's rows reads these."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from hornbeam.data import thresholds
-from hornbeam.data.cuts import BYTE_CODES, Cuts
+from hornbeam.data.cuts import BYTE_CODES, FULL_COLUMN_SHARE, Cuts
 from hornbeam.data.stored import TILE_ROWS, StoredColumns
 from hornbeam.data.table import Dense
 from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, machine, select, simd
+from hornbeam.runtime.bisection import count_up_to
 from hornbeam.runtime.team import Team, share
 
 BYTES, WORDS, ENTRIES = 0, 1, 2
-FULL_COLUMN_SHARE = 1 / 16  # a sparse column fuller than this is spelt out, which splits rows faster
 FAN = 16  # edges compared at once
 TASK_CELLS = 2**20
 
@@ -28,17 +27,6 @@ class Codes(Record):
     entry_rows: Array
     entry_codes: Array
     rows: int
-
-
-@compiled
-def count_up_to(ascending: Array, value: Any) -> int:
-    """How many items are at most `value`."""
-    first, length = 0, len(ascending)
-    while length > 1:
-        half = length >> 1
-        first += select(ascending[first + half - 1] <= value, half, 0)
-        length -= half
-    return first + (length > 0 and ascending[first] <= value)
 
 
 class Encoding(Record):
@@ -106,35 +94,33 @@ def _encode_sparse(job: Encoding, task: int, thread: int) -> None:
             _spell_out(codes, column, codes.words[codes.places[column]])
 
 
-def _find_absent_codes(stored: StoredColumns, cuts: Cuts, left_out: Array) -> None:
-    """Also make that code the common one in the columns that are not spelt out."""
-    features = cuts.features
-    if stored.absent == 0:
-        at_most_zero, inner = np.append(0, np.cumsum(cuts.edges <= 0)), features["first_edge"] + 1
-        zero_bins = at_most_zero[inner + features["bins"] - 1] - at_most_zero[inner]
-        features["absent_code"] = zero_bins + features["has_missing"]
-    features["common_code"][left_out] = features["absent_code"][left_out]
-    features["other_share"][left_out] = np.diff(stored.starts)[left_out] / stored.rows
-
-
-def _empty_codes(stored: StoredColumns, features: Array, as_words: bool) -> Codes:
-    word = np.int32 if as_words or features["categorical"].any() else np.uint16
+def forms_of(features: Array, as_words: bool = False) -> Array:
     forms = np.where(as_words | (features["bins"] + features["has_missing"] > BYTE_CODES), WORDS, BYTES)
-    forms[np.diff(stored.starts) < FULL_COLUMN_SHARE * stored.rows] = ENTRIES
+    forms[features["stored_share"] < FULL_COLUMN_SHARE] = ENTRIES
+    return forms
+
+
+def empty_codes(
+    features: Array, rows: int, entry_starts: Array, entry_rows: Array, as_words: bool = False
+) -> Codes:
+    word = np.int32 if as_words or features["categorical"].any() else np.uint16
+    forms = forms_of(features, as_words)
     places = np.where(forms == BYTES, np.cumsum(forms == BYTES), np.cumsum(forms == WORDS)) - 1
-    bytes_ = np.empty((np.count_nonzero(forms == BYTES), stored.rows), np.uint8)
-    words = np.empty((np.count_nonzero(forms == WORDS), stored.rows), word)
-    entries = stored.starts, stored.row_of, np.empty_like(stored.row_of, word)
-    return Codes(features, forms, places, bytes_, words, *entries, stored.rows)
+    bytes_ = np.empty((np.count_nonzero(forms == BYTES), rows), np.uint8)
+    words = np.empty((np.count_nonzero(forms == WORDS), rows), word)
+    entries = entry_starts, entry_rows, np.empty_like(entry_rows, word)
+    return Codes(features, forms, places, bytes_, words, *entries, rows)
 
 
 def encode(stored: StoredColumns, cuts: Cuts, team: Team, *, as_words: bool = False) -> Codes:
-    table, codes = stored.table, _empty_codes(stored, cuts.features, as_words)
+    table, codes = (
+        stored.table,
+        empty_codes(cuts.features, stored.rows, stored.starts, stored.row_of, as_words),
+    )
     if isinstance(table, Dense):
         step, cells = _encode_dense, (table.values, table.row_step, table.column_step)
     else:
         step, cells = _encode_sparse, (stored.values, 0, 0)
-        _find_absent_codes(stored, cuts, codes.forms == ENTRIES)
     edges = np.concatenate([cuts.edges, np.full(FAN, np.nan)])
     edges = thresholds.to_float32(edges) if table.values.dtype == np.float32 else edges
     tasks = min(int(stored.starts[-1]) // TASK_CELLS + 1, 8 * team.size)

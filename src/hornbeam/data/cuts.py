@@ -1,17 +1,23 @@
-"""Where to cut each column into bins: at every value if there are few, else at exact weighted quantiles."""
+"""Where to cut each column into bins: at every value if there are few, else at weighted quantiles."""
 
 import math
-from queue import SimpleQueue
+from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from hornbeam.data import sketch, thresholds
-from hornbeam.data.stored import StoredColumns
+from hornbeam.data import summary as summaries
+from hornbeam.data.paged import Paged
+from hornbeam.data.stored import Sorted, StoredColumns
+from hornbeam.data.summary import MISSING, MISSING_WEIGHT, STORED, ZERO_WEIGHT, Summary
 from hornbeam.runtime import Array, Kernel, Record, compiled
+from hornbeam.runtime.peers import ALONE, Peers
 from hornbeam.runtime.team import Team
 
 BYTE_CODES = 256
+FULL_COLUMN_SHARE = 1 / 16  # a sparse column fuller than this is spelt out, which splits rows faster
 
 # A cell's code is 0 if it is missing, and otherwise its bin plus `has_missing`.
 FEATURE = np.dtype(
@@ -25,6 +31,7 @@ FEATURE = np.dtype(
         ("common_code", np.int64),  # the code that sparse forms leave out
         ("absent_code", np.int64),  # of the cells that a sparse table does not store
         ("other_share", np.float64),  # about what share of rows have another code
+        ("stored_share", np.float64),
     ]
 )
 
@@ -35,15 +42,9 @@ class Cuts(NamedTuple):
     least_values: Array  # beside each edge, the least value of its bin
 
 
-class Sorted(Record):
-    """Some columns, each in ascending order with NaN last."""
-
-    values: Array
-    weights: Array  # int64 for each value, or empty if all are 1
-    starts: Array
-    total_weight: int
+class Cutting(Record):
+    summary: Summary
     rows: int
-    absent: float
     max_bin: int
     distinct: Array  # scratch: one column's distinct values,
     below: Array  # and the weight below each
@@ -52,121 +53,75 @@ class Sorted(Record):
 
 
 @compiled
-def _count_missing(columns: Sorted, column: int) -> tuple[int, int, int]:
-    """Where a column's NaNs start, their weight, and the weight of the cells that are not stored."""
-    first, end = columns.starts[column], columns.starts[column + 1]
-    stored_weight = end - first
-    present = end
-    while present > first and columns.values[present - 1] != columns.values[present - 1]:
-        present -= 1
-    missing_weight = end - present
-    if len(columns.weights):
-        stored_weight = missing_weight = 0
-        for index in range(first, end):
-            stored_weight += columns.weights[index]
-            missing_weight += columns.weights[index] * (index >= present)
-    return present, missing_weight, columns.total_weight - stored_weight
-
-
-@compiled
-def _list_distinct(columns: Sorted, first: int, end: int, zero_weight: int) -> int:
-    """Fill `distinct` and `below`, with the zeros that are not stored among them, and return the count."""
-    values, count, total, last = columns.values, 0, 0, math.nan
-    # Values that float32 merges are told apart only if their gap means something, unlike 0.3 and 0.1 + 0.2.
-    noise = min(0.5, 2.0**-16 * (np.float64(values[end - 1]) - values[first])) if end > first else 0.0
+def _list_distinct(job: Cutting, first: int, end: int, zero_weight: int) -> int:
+    """Fill `distinct` and `below` from some runs and the zeros, and return the count."""
+    runs, count, total, last, noise = job.summary.runs, 0, 0, math.nan, 0.0
+    if end > first:
+        # Values that float32 merges are told apart only if their gap matters, unlike 0.3 and 0.1 + 0.2.
+        least, largest = runs.lows[first], runs.highs[end - 1]
+        spread = max(largest, 0.0) - min(least, 0.0) if zero_weight else largest - least
+        noise = min(0.5, 2.0**-16 * spread)
     index = first
     while index < end or zero_weight:
-        if zero_weight and (index == end or values[index] >= 0):
+        if zero_weight and (index == end or runs.lows[index] > 0):
             value, weight, zero_weight = 0.0, zero_weight, 0
         else:
-            value = np.float64(values[index])
-            weight = columns.weights[index] if len(columns.weights) else 1
-            index += 1
-        if weight and (np.float32(value) != np.float32(last) or (value != last and value - last >= noise)):
-            columns.distinct[count], columns.below[count], last = value, total, value
+            value, weight, index = runs.lows[index], runs.weights[index], index + 1
+        if np.float32(value) != np.float32(last) or value - last >= noise:
+            job.distinct[count], job.below[count], last = value, total, value
             count += 1
         total += weight
-    columns.below[count] = total
+    job.below[count] = total
     return count
 
 
 @compiled
-def _cut_columns(columns: Sorted) -> int:
-    edge, distinct, below = 0, columns.distinct, columns.below
-    for column in range(len(columns.features)):
-        feature, first = columns.features[column], columns.starts[column]
-        present, missing_weight, absent_weight = _count_missing(columns, column)
-        absent_cells = columns.rows - (columns.starts[column + 1] - first)
-        feature.has_missing = present < columns.starts[column + 1]
-        if columns.absent != 0:
-            feature.has_missing |= absent_cells > 0
-            missing_weight, absent_weight = missing_weight + absent_weight, 0
-        feature.learns_missing = missing_weight > 0
-        bins = _list_distinct(columns, first, present, absent_weight)
+def _cut_columns(job: Cutting) -> int:
+    edge, distinct, below, summary = 0, job.distinct, job.below, job.summary
+    for column in range(len(job.features)):
+        feature, tally = job.features[column], summary.tallies[column]
+        first, end, missing_weight = summary.starts[column], summary.starts[column + 1], tally[MISSING_WEIGHT]
+        feature.has_missing, feature.learns_missing = tally[MISSING] > 0, missing_weight > 0
+        bins = _list_distinct(job, first, end, tally[ZERO_WEIGHT])
         if bins == 0:
             bins, distinct[0], below[1] = 1, 0.0, 0
-        largest = distinct[bins - 1]
-        if bins > columns.max_bin and not feature.categorical:
+        largest = max(distinct[bins - 1], summary.runs.highs[end - 1]) if end > first else 0.0
+        if bins > job.max_bin and not feature.categorical:
             feature.merges_values = 1
-            spared = columns.max_bin == BYTE_CODES and missing_weight > 0
-            bins = sketch.prune(distinct, below, bins, columns.max_bin - spared)
+            spared = job.max_bin == BYTE_CODES and missing_weight > 0
+            bins = sketch.prune(distinct, below, bins, job.max_bin - spared)
         common_weight = missing_weight
         for index in range(bins):
-            columns.least_values[edge + index] = distinct[index]
+            job.least_values[edge + index] = distinct[index]
             if below[index + 1] - below[index] > common_weight:
-                feature.common_code, common_weight = (
-                    index + feature.has_missing,
-                    below[index + 1] - below[index],
-                )
-        columns.least_values[edge + bins] = largest
-        feature.bins, feature.other_share = bins, 1 - common_weight / columns.total_weight
+                feature.common_code = index + feature.has_missing
+                common_weight = below[index + 1] - below[index]
+        job.least_values[edge + bins] = largest
+        feature.bins, feature.stored_share = bins, tally[STORED] / job.rows
+        feature.other_share = 1 - common_weight / (below[bins] + missing_weight)
         edge += bins + 1
     return edge
 
 
-def whole_weights(weights: Array) -> Array:
+def _cut(summary: Summary, features: Array, rows: int, max_bin: int) -> Array:
+    """Describe the features, and give the least value of each bin."""
+    lengths = np.diff(summary.starts) + 1
+    edges = np.where(features["categorical"], lengths, np.minimum(lengths, max_bin)) + 1
+    least_values, room = np.empty(int(edges.sum())), int(lengths.max()) + 1
+    job = Cutting(summary, rows, max_bin, np.empty(room), np.empty(room, np.int64), features, least_values)
+    return least_values[: Kernel(_cut_columns, job)()].copy()
+
+
+def whole_weights(weights: Array | None, peers: Peers = ALONE) -> Array | None:
     """Weights as integers, whose sums do not depend on order. Whole weights stay as they are."""
-    room = 2.0 ** (sketch.WEIGHT_BITS - int(np.count_nonzero(weights)).bit_length())
-    if weights.max() < room and (weights == np.rint(weights)).all():
-        return weights.astype(np.int64)
-    return np.ceil(weights / weights.max() * room).astype(np.int64)
-
-
-class _Cutter:
-    """Cuts chunks of columns, on any thread."""
-
-    def __init__(
-        self, stored: StoredColumns, features: Array, weights: Array | None, max_bin: int, threads: int
-    ) -> None:
-        self._stored, self._features, self._max_bin = stored, features, max_bin
-        self._weights = None if weights is None else whole_weights(weights)
-        self._total_weight = stored.rows if self._weights is None else int(self._weights.sum())
-        self.chunks = stored.chunks(threads)
-        cells = max(stored.starts[chunk.stop] - stored.starts[chunk.start] for chunk in self.chunks)
-        self._longest = int(np.diff(stored.starts).max()) + 2
-        # Allocated here, in one piece: memory that another thread allocates tends to stay with the process.
-        words = 2 * self._longest + cells * stored.table.values.itemsize // 8 + 1
-        self._idle: SimpleQueue[Array] = SimpleQueue()
-        for scratch in np.empty((min(threads, len(self.chunks)), words)):
-            self._idle.put(scratch)
-
-    def __call__(self, chunk: slice) -> Array:
-        stored, scratch = self._stored, self._idle.get()
-        try:
-            distinct, below, room = np.split(scratch, [self._longest, 2 * self._longest])
-            values, starts, weights = stored.sorted(
-                chunk, self._weights, room.view(stored.table.values.dtype)
-            )
-            lengths, features = np.diff(starts) + 1, self._features[chunk]
-            edges = np.where(features["categorical"], lengths, np.minimum(lengths, self._max_bin)) + 1
-            facts = self._total_weight, stored.rows, stored.absent, self._max_bin
-            least_values = np.empty(int(edges.sum()))
-            columns = Sorted(
-                values, weights, starts, *facts, distinct, below.view(np.int64), features, least_values
-            )
-            return least_values[: Kernel(_cut_columns, columns)()].copy()
-        finally:
-            self._idle.put(scratch)
+    if weights is None:
+        return None
+    used, fractions = peers.total([np.count_nonzero(weights), np.count_nonzero(weights != np.rint(weights))])
+    room, most = (
+        2.0 ** (sketch.WEIGHT_BITS - int(used).bit_length()),
+        peers.combine(weights.max(initial=0), max),
+    )
+    return (np.ceil(weights / most * room) if fractions or most >= room else weights).astype(np.int64)
 
 
 def edges_below(values: Array, previous: Array) -> Array:
@@ -189,12 +144,58 @@ def _edges(features: Array, least_values: Array) -> Array:
     return edges
 
 
+def _blank_features(columns: int, categorical: Iterable[int]) -> Array:
+    features = np.zeros(columns, FEATURE)
+    features["categorical"][list(categorical)] = 1
+    return features
+
+
+def _finish(features: Array, least_values: Array, absent: float | None) -> Cuts:
+    features["first_edge"][1:] = np.cumsum(features["bins"] + 1)[:-1]
+    edges = _edges(features, least_values)
+    if absent == 0:
+        at_most_zero, inner = np.append(0, np.cumsum(edges <= 0)), features["first_edge"] + 1
+        zero_bins = at_most_zero[inner + features["bins"] - 1] - at_most_zero[inner]
+        features["absent_code"] = zero_bins + features["has_missing"]
+    # A column that is not spelt out leaves out the cells that the table did.
+    thin = features["stored_share"] < FULL_COLUMN_SHARE
+    features["common_code"][thin] = features["absent_code"][thin]
+    features["other_share"][thin] = features["stored_share"][thin]
+    return Cuts(features, edges, least_values)
+
+
 def find_cuts(
     stored: StoredColumns, categorical: list[int], weights: Array | None, max_bin: int, team: Team
 ) -> Cuts:
-    features = np.zeros(stored.columns, FEATURE)
-    features["categorical"][categorical] = 1
-    cutter = _Cutter(stored, features, weights, max_bin, team.size)
-    least_values = np.concatenate(team.map(cutter, cutter.chunks))
-    features["first_edge"][1:] = np.cumsum(features["bins"] + 1)[:-1]
-    return Cuts(features, _edges(features, least_values), least_values)
+    features = _blank_features(stored.columns, categorical)
+
+    def cut(columns: Sorted) -> Array:
+        own, look = (
+            features[columns.first :][: len(columns.starts) - 1],
+            partial(summaries.of_sorted, columns),
+        )
+        summary = summaries.summarise(look, columns.first, own["categorical"], max_bin)
+        return _cut(summary, own, stored.rows, max_bin)
+
+    return _finish(
+        features, np.concatenate(stored.map_sorted(cut, whole_weights(weights), team)), stored.absent
+    )
+
+
+def find_cuts_in_pages(
+    table: Paged, categorical: list[int], weights: Array | None, max_bin: int, team: Team
+) -> Cuts:
+    """The same cuts as `find_cuts` gives for all the pages of all the peers together."""
+    features, masses = _blank_features(table.columns, categorical), whole_weights(weights, table.peers)
+
+    def look(ranges: Array) -> Summary:
+        summary, merge = summaries.blank(ranges), partial(summaries.merge, ranges)
+        for rows, page in table:
+            parts = StoredColumns(page).map_sorted(
+                partial(summaries.of_sorted, ranges=ranges), None if masses is None else masses[rows], team
+            )
+            summary = merge(summary, summaries.concatenate(parts))
+        return table.peers.combine(summary, merge)
+
+    summary = summaries.summarise(look, 0, features["categorical"], max_bin)
+    return _finish(features, _cut(summary, features, table.all_rows, max_bin), table.absent)

@@ -6,12 +6,13 @@ codes are stored together, row by row: either as one byte for each feature or bu
 cells that a row adds to. A list leaves common codes out, unless its features are there for having many codes.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hornbeam.data.bundles import Bundles, find_bundles
-from hornbeam.data.codes import BYTES, ENTRIES, WORDS, Codes
+from hornbeam.data.bundles import Bundles, find_bundles, no_bundles
+from hornbeam.data.codes import BYTES, ENTRIES, WORDS, Codes, forms_of
 from hornbeam.data.cuts import BYTE_CODES
 from hornbeam.runtime import Array, Record, compiled
 
@@ -78,17 +79,18 @@ def _lane_order(features: Array, counts: Array) -> Array:
     return np.lexsort((-counts, features["learns_missing"], features["categorical"], -counts // HEIGHT_CLASS))
 
 
-def _choose_storage(codes: Codes, counts: Array, bundles: Bundles, order: Array) -> _Storage:
+def _choose_storage(features: Array, counts: Array, bundles: Bundles, order: Array, rows: int) -> _Storage:
     """Put each feature in a byte column or in a list, whichever costs less, and those into groups."""
-    shares, single = codes.features["other_share"], (counts > 1) & (bundles.bundle_of < 0)
+    forms = forms_of(features)
+    shares, single = features["other_share"], (counts > 1) & (bundles.bundle_of < 0)
     savings = np.where(single, 1 - LISTED_CELL_COST * shares, 0).clip(min=0)
-    wide = single & (codes.forms == WORDS) & ((savings == 0) | (codes.features["categorical"] == 1))
-    sparse = single & (codes.forms != BYTES) & ~wide
+    wide = single & (forms == WORDS) & ((savings == 0) | (features["categorical"] == 1))
+    sparse = single & (forms != BYTES) & ~wide
     if sparse.any() or savings[~wide].sum() > LISTED_ROW_COST:
         sparse |= (savings > 0) & ~wide
     in_bytes, in_wide, in_sparse = (order[kind[order]] for kind in (single & ~wide & ~sparse, wide, sparse))
     sources = np.concatenate([in_bytes, ~np.arange(len(bundles.sizes))])
-    column_groups = np.arange(len(sources)) // (LANES if codes.rows < CACHED_ROWS else MOST_GROUP_COLUMNS)
+    column_groups = np.arange(len(sources)) // (LANES if rows < CACHED_ROWS else MOST_GROUP_COLUMNS)
 
     column_of = np.where(bundles.bundle_of < 0, -1, bundles.bundle_of + len(in_bytes))
     column_of[in_bytes] = np.arange(len(in_bytes))
@@ -152,9 +154,18 @@ def _describe_groups(storage: _Storage, block_groups: Array, block_cells: Array,
     groups["row_cells"] = np.bincount(storage.group_of[storage.wide], minlength=len(groups))
     # A power of two, so that no row straddles two cache lines.
     groups["row_bytes"] = np.where(columns, np.maximum(4, 1 << np.frexp(columns - 1)[1]), 0)
-    sizes = -(-groups["row_bytes"] * rows // 64) * 64
+    return _with_offsets(groups, rows)
+
+
+def _with_offsets(groups: Array, rows: int) -> Array:
+    sizes, columns = -(-groups["row_bytes"] * rows // 64) * 64, groups["columns"]
     groups["offset"] = np.where(columns, np.cumsum(sizes) - sizes, np.cumsum(columns == 0) - 1)
     return groups
+
+
+def for_rows(layout: Layout, rows: int) -> Layout:
+    """The same layout for another number of rows. With 0, all groups of bytes lie in one place."""
+    return replace(layout, groups=_with_offsets(layout.groups.copy(), rows))
 
 
 def _describe_blocks(groups: Array, own_column: Array, block_cells: Array) -> Array:
@@ -169,19 +180,28 @@ def _describe_blocks(groups: Array, own_column: Array, block_cells: Array) -> Ar
 
 
 def plan_layout(codes: Codes) -> tuple[Layout, Bundles]:
-    features = codes.features
-    counts = features["bins"] + features["has_missing"]
-    mostly_sparse = np.count_nonzero(features["other_share"] < 1 / LISTED_CELL_COST) > 2 * MOST_GROUP_COLUMNS
+    shares = codes.features["other_share"]
+    mostly_sparse = np.count_nonzero(shares < 1 / LISTED_CELL_COST) > 2 * MOST_GROUP_COLUMNS
     bundles = find_bundles(codes, 1 / LISTED_CELL_COST if mostly_sparse or ENTRIES in codes.forms else 0)
+    return _plan(codes.features, bundles, codes.rows), bundles
+
+
+def plan_shared_layout(features: Array) -> Layout:
+    """A layout for rows that are not all at hand, and so without bundles."""
+    return _plan(features, no_bundles(len(features), 0, 0), CACHED_ROWS)
+
+
+def _plan(features: Array, bundles: Bundles, rows: int) -> Layout:
+    counts = features["bins"] + features["has_missing"]
     order = _lane_order(features, counts)
-    storage = _choose_storage(codes, counts, bundles, order)
+    storage = _choose_storage(features, counts, bundles, order, rows)
     own_column = (storage.column_of >= 0) & (bundles.bundle_of < 0)
     # Levels have no order to scan in, so a feature with many of them spreads over all lanes of a block.
     folded = (features["categorical"] == 1) & storage.wide
     order, block_of, lanes = _place_in_blocks(order, folded, 2 * storage.group_of + ~own_column)
     leaders, heights = order[lanes == 0], np.where(folded, -(-counts // LANES), counts)
     block_cells = LANES * np.maximum.reduceat(heights[order], np.flatnonzero(lanes == 0))
-    groups = _describe_groups(storage, storage.group_of[leaders], block_cells, codes.rows)
+    groups = _describe_groups(storage, storage.group_of[leaders], block_cells, rows)
     blocks = _describe_blocks(groups, own_column[leaders], block_cells)
     blocks["leaves_out_common"] = ~(own_column | storage.wide)[leaders]
     blocks["has_missing"][block_of[features["learns_missing"][order] == 1]] = 1
@@ -197,7 +217,7 @@ def plan_layout(codes: Codes) -> tuple[Layout, Bundles]:
         blocks["first"][block_of] + lanes,
         blocks["in_scratch"][block_of] + lanes,
     )
-    layout = Layout(
+    return Layout(
         groups,
         blocks,
         by_lane(np.arange(len(features)), -1),
@@ -213,4 +233,3 @@ def plan_layout(codes: Codes) -> tuple[Layout, Bundles]:
         int((blocks["in_scratch"] + block_cells).max(initial=column_cell(MOST_GROUP_COLUMNS))),
         storage.cost_per_row,
     )
-    return layout, bundles

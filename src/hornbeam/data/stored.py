@@ -1,15 +1,33 @@
 """A table's stored values, read column by column."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
+from queue import SimpleQueue
+from typing import TypeVar
 
 import numpy as np
 
 from hornbeam.data.table import Dense, Table
 from hornbeam.runtime import Array, Kernel, Record, compiled
+from hornbeam.runtime.team import Team
+
+Result = TypeVar("Result")
 
 FEWEST_CHUNK_CELLS, MOST_CHUNK_CELLS = 2**17, 2**22
 TILE_ROWS = 256
+
+
+class Sorted(Record):
+    """Some neighbouring columns, each in ascending order with NaN last."""
+
+    first: int
+    values: Array
+    weights: Array  # int64 for each value, or empty if all are 1
+    starts: Array
+    rows: int
+    total_weight: int
+    absent: float
 
 
 class Transposition(Record):
@@ -59,8 +77,26 @@ class StoredColumns:
         present = np.flatnonzero(~missing)  # NumPy's vectorised argsort gives up on NaN
         return np.concatenate([present[column[present].argsort()], np.flatnonzero(missing)])
 
-    def sorted(self, chunk: slice, weights: Array | None, room: Array) -> tuple[Array, Array, Array]:
-        """Each column's values, ascending with NaN last; where columns start; and any weights beside them."""
+    def map_sorted(self, use: Callable[[Sorted], Result], weights: Array | None, team: Team) -> list[Result]:
+        """`use` of each chunk of columns, sorted, on any thread."""
+        chunks, total_weight = self.chunks(team.size), self.rows if weights is None else int(weights.sum())
+        cells = max(self.starts[chunk.stop] - self.starts[chunk.start] for chunk in chunks)
+        # Allocated here, in one piece: memory that another thread allocates tends to stay with the process.
+        idle: SimpleQueue[Array] = SimpleQueue()
+        for room in np.empty((min(team.size, len(chunks)), cells), self.table.values.dtype):
+            idle.put(room)
+
+        def sort_and_use(chunk: slice) -> Result:
+            room = idle.get()
+            try:
+                columns = self._sorted(chunk, weights, room)
+                return use(Sorted(chunk.start, *columns, self.rows, total_weight, self.absent))
+            finally:
+                idle.put(room)
+
+        return team.map(sort_and_use, chunks)
+
+    def _sorted(self, chunk: slice, weights: Array | None, room: Array) -> tuple[Array, Array, Array]:
         offset, dense = self.starts[chunk.start], isinstance(self.table, Dense)
         starts = self.starts[chunk.start : chunk.stop + 1] - offset
         values, sorted_weights = room[: starts[-1]], np.empty(0 if weights is None else starts[-1], np.int64)
@@ -76,4 +112,4 @@ class StoredColumns:
                 order = self._order(column)
                 column[:] = column[order]
                 sorted_weights[first:end] = weights[order if dense else self.row_of[offset + first :][order]]
-        return values, starts, sorted_weights
+        return values, sorted_weights, starts

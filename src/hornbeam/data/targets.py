@@ -9,6 +9,7 @@ from hornbeam.data.columns import factorise
 from hornbeam.data.vectors import read_ids, read_numbers, read_vector, refuse_rows
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
+from hornbeam.runtime.peers import ALONE, Peers
 
 LARGEST_WEIGHT = float(np.finfo(np.float32).max)
 
@@ -25,6 +26,8 @@ class Targets:
     query_rows: Array | None = None  # (rows,) int32: the rows of each query in turn, in the caller's order
     lower_bound: Array | None = None  # (rows,) survival times
     upper_bound: Array | None = None
+    peers: Peers = ALONE  # who holds the other rows
+    row_ids: Array | None = None  # (rows,) int64: each row's place among the peers' too; None if alone
 
     def query_of_row(self) -> Array:
         assert self.query_starts is not None

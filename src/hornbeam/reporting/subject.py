@@ -10,6 +10,7 @@ from hornbeam.config import requested_threads
 from hornbeam.core import DMatrix
 from hornbeam.core.booster import booster_of
 from hornbeam.core.dmatrix import samples_of
+from hornbeam.data.paged import in_memory
 from hornbeam.data.reading import read_like
 from hornbeam.data.rows import take_table, take_targets
 from hornbeam.data.table import Dense, Table
@@ -96,7 +97,7 @@ def read_subject(given: Any, X: Any, **fields: Any) -> Subject:
         if any(value is not None for value in fields.values()):
             raise HornbeamError("A DMatrix brings its own labels, weights, margins and queries.")
         samples = samples_of(X)
-        table, targets = samples.table_for(model.schema), samples.targets
+        table, targets = in_memory(samples.truest_table(model.schema)), samples.targets
     else:
         table, targets = _read(model, estimator, X, fields)
     if not table.rows:

@@ -20,19 +20,24 @@ def _quota_in(folder: Path) -> float:
     return math.inf
 
 
-@cache
-def container_quota(root: Path = CGROUP_ROOT, membership: Path = OWN_CGROUPS) -> float:
-    """The tightest CPU quota on this process's control group or any above it."""
+def control_groups(controller: str, root: Path = CGROUP_ROOT, membership: Path = OWN_CGROUPS) -> list[Path]:
+    """The folders of this process's control group and of those above it."""
     try:
         groups = [line.split(":", 2) for line in membership.read_text().splitlines()]
     except OSError:
-        return math.inf
-    quotas = [math.inf]
+        return []
+    folders = []
     for _, controllers, group in groups:
-        if controllers == "" or "cpu" in controllers.split(","):
+        if controllers == "" or controller in controllers.split(","):
             path = Path(group.lstrip("/"))
-            quotas += [_quota_in(root / controllers / folder) for folder in (path, *path.parents)]
-    return min(quotas)
+            folders += [root / controllers / folder for folder in (path, *path.parents)]
+    return folders
+
+
+@cache
+def container_quota(root: Path = CGROUP_ROOT, membership: Path = OWN_CGROUPS) -> float:
+    """The tightest CPU quota on this process."""
+    return min(map(_quota_in, control_groups("cpu", root, membership)), default=math.inf)
 
 
 def available_threads() -> int:

@@ -19,7 +19,7 @@ import platformdirs
 
 from hornbeam.runtime.record import RecordType
 
-FAULT = -(2**63)  # what a kernel returns when a bounds check fails
+FAULT = -(2**63)  # what a kernel returns when a bounds check, or a step in Python, fails
 BOUNDS_CHECKED = os.environ.get("NUMBA_BOUNDSCHECK", "0") != "0"
 DIGEST_BYTES = 32
 

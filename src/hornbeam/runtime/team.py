@@ -73,7 +73,10 @@ def _lead(board: Board, step: int, tasks: int) -> int:
         spins += 1
         if spins > 50 * SPINS_BEFORE_YIELDING:
             machine.yield_processor()
-    return FAULT if machine.atomic_load(shared, FAILED) else 0
+    if machine.atomic_load(shared, FAILED):
+        machine.atomic_store(shared, FAILED, 0)
+        return FAULT
+    return 0
 
 
 @compiled
@@ -89,7 +92,7 @@ def _serve(board: Board, thread: int) -> None:
 
 
 @compiled
-def parallel(team: Kernel, step: Kernel | None, tasks: int) -> None:
+def parallel(team: Kernel | None, step: Kernel | None, tasks: int) -> None:
     """Run `step(task, thread)` for each task below `tasks`. `team` is a `Team.lead`."""
     invoke(team, step, tasks)
 

@@ -5,15 +5,18 @@ pruned. By the bounds in data/sketch.py, the proposals are within 2.25 / max_bin
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hornbeam.data import sketch
+from hornbeam.data.bin_pages import bin_in_pages
 from hornbeam.data.bins import make_bins
 from hornbeam.data.by_row import rearrange
 from hornbeam.data.codes import BYTES, ENTRIES, Codes
 from hornbeam.data.layout import LANES, Layout
+from hornbeam.data.paged import Paged
 from hornbeam.data.ranks import ROW_MASK, rank_columns
 from hornbeam.data.table import Table
 from hornbeam.runtime import Array, Kernel, Record, compiled
@@ -22,6 +25,7 @@ from hornbeam.tree.weights import RowWeights
 
 PAGE_ROWS = 2**17
 PAGE_DETAIL = 8  # entries in a page's sketch for each bin
+LEAST_MASS = 2.0**-100
 
 
 class Proposal(Record):
@@ -159,3 +163,24 @@ class ChangingBins:
         self._masses[-1] = self._masses[:-1].sum()
         self._team.run(self._propose, len(self._columns))
         rearrange(self.bins.by_column, self.bins.layout, self.bins.by_row, self._team)
+
+
+class ChangingPages:
+    """`bins` that `propose` replaces. Pages are not kept sorted, so their values are summarised anew."""
+
+    def __init__(
+        self, table: Paged, categorical: list[int], weights: Array | None, max_bin: int, team: Team
+    ) -> None:
+        self._bin = partial(bin_in_pages, table, categorical, max_bin=max_bin, team=team)
+        self._weights, self._peers, self._evenly_weighted = weights, table.peers, True
+        self.bins = self._bin(weights)
+
+    def propose(self, hessians: Array) -> None:
+        masses = np.abs(hessians).sum(axis=0, dtype=np.float64)
+        least = self._peers.combine(masses.min(initial=np.inf), np.minimum)
+        peak = self._peers.combine(masses.max(initial=0), np.maximum)
+        was_even, self._evenly_weighted = self._evenly_weighted, least == peak
+        has_choices = self.bins.boundaries.features["merges_values"].any()
+        if has_choices and 0 < peak < np.inf and not (was_even and self._evenly_weighted):
+            masses = np.maximum(masses / peak, LEAST_MASS)  # every level keeps its bin
+            self.bins = self._bin(masses if self._weights is None else masses * self._weights)

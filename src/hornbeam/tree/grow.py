@@ -44,7 +44,7 @@ def _open(growth: Growth, node: int, is_last: bool) -> None:
     hess = 0.0
     for output in range(rules.width):
         hess += totals[2 * output + 1]
-    entry.left, entry.number, entry.slot, entry.feature = 0, -1, -1, -1
+    entry.left, entry.number, entry.slot, entry.job, entry.feature = 0, -1, -1, -1, -1
     entry.may_split = not is_last and entry.depth < growth.max_depth and hess >= 2 * rules.least_hess
     if entry.may_split:
         entry.score = leaf_score(rules, totals, growth.nodes.bounds[node])

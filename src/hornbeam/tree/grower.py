@@ -1,17 +1,24 @@
 """Growing the trees of a round."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
+from hornbeam.data.bin_pages import BinPages
 from hornbeam.data.bins import Bins
 from hornbeam.data.gradients import Gradients
+from hornbeam.data.paged import Paged
 from hornbeam.data.ranks import Ranks, rank_columns
 from hornbeam.data.table import Table
 from hornbeam.errors import HornbeamError
 from hornbeam.model.forest import Tree
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Kernel, Record, compiled, invoke
+from hornbeam.runtime.peers import Company
 from hornbeam.runtime.team import Team
-from hornbeam.tree.approx import ChangingBins
+from hornbeam.tree.approx import ChangingBins, ChangingPages
 from hornbeam.tree.harvest import Harvest
 from hornbeam.tree.leaves import Grown
 from hornbeam.tree.weights import RowWeights
@@ -44,47 +51,74 @@ class Grower:
 
     def __init__(
         self,
-        source: Bins | Table,
+        source: Bins | BinPages | Table | Paged,
         params: Params,
         gradients: Gradients,
-        team: Team,
+        company: Company,
         *,
         weights: Array | None,
+        row_ids: Array | None,
         least_gain: float,
         categorical: list[int],
         feature_weights: Array | None,
     ) -> None:
-        self._params, self._gradients, self._team, self._weights = params, gradients, team, weights
+        self._params, self._gradients, self._company, self._team = params, gradients, company, company.team
+        self._weights, self._row_ids = weights, row_ids
         self._outputs, rows = gradients.grad.shape
         self._width = self._outputs if params.multi_strategy == "multi_output_tree" else 1
-        self._changing: ChangingBins | None = None
-        prepared = source if isinstance(source, Bins) else self._prepare(source, categorical)
-        row_weights = RowWeights.of(weights, rows)
-        blueprint = Blueprint(
-            prepared, params, gradients, row_weights, feature_weights, least_gain, self._width
+        self._changing: ChangingBins | ChangingPages | None = None
+        prepared = source if isinstance(source, Bins | BinPages) else self._prepare(source, categorical)
+        row_weights = RowWeights.of(weights, rows, company.peers)
+        trees, shared = self._outputs // self._width, self._changing or isinstance(prepared, BinPages)
+        self._alone = 0 if self._team.size == 1 or shared else trees - trees % self._team.size
+        self._equip(
+            Blueprint(
+                prepared, params, gradients, row_weights, row_ids, feature_weights, least_gain, self._width
+            )
         )
-        trees = self._outputs // self._width
-        self._alone = 0 if team.size == 1 or self._changing else trees - trees % team.size
-        places = max(1, min(self._alone, TREES_PER_THREAD * team.size))
-        self._grown = grown = Grown.empty(places, blueprint.capacity, self._width, blueprint.listed)
-        self._harvest = Harvest(grown, prepared.boundaries if isinstance(prepared, Bins) else prepared.cuts)
-        if self._alone < trees:
-            self._together = blueprint.workspace(grown, team, 1)
-        if self._alone:
-            self._workspaces = [blueprint.workspace(grown, Team(1), team.size) for _ in range(team.size)]
-            addresses = np.array([workspace.__index__() for workspace in self._workspaces])
-            self._crew = Crew(addresses, np.zeros(2, np.int64), np.ones(places, np.int64))
-            self._grow_alone = Kernel(_grow_alone, self._crew)
 
-    def _prepare(self, table: Table, categorical: list[int]) -> Bins | Ranks:
+    def _prepare(self, table: Table | Paged, categorical: list[int]) -> Bins | BinPages | Ranks:
         if self._params.tree_method == "approx":
-            self._changing = ChangingBins(table, categorical, self._weights, self._params.max_bin, self._team)
+            settings = categorical, self._weights, self._params.max_bin, self._team
+            self._changing = (
+                ChangingPages(table, *settings)
+                if isinstance(table, Paged)
+                else ChangingBins(table, *settings)
+            )
             return self._changing.bins
+        if isinstance(table, Paged):
+            raise HornbeamError(
+                "tree_method='exact' needs all the rows in one memory. Use 'hist' or 'approx'."
+            )
         if categorical:
             raise HornbeamError(
                 "tree_method='exact' cannot split categorical columns. Use 'hist' or 'approx'."
             )
         return rank_columns(table, self._weights, table.rows, self._team)
+
+    def _equip(self, blueprint: Blueprint) -> None:
+        self._blueprint, company, threads = blueprint, self._company, self._team.size
+        places = max(1, min(self._alone, TREES_PER_THREAD * threads))
+        self._grown = grown = Grown.empty(places, blueprint.capacity, self._width, blueprint.listed)
+        self._harvest = Harvest(grown, blueprint.cuts)
+        if self._alone < self._outputs // self._width:
+            together = blueprint.workspace(grown, company, 1)
+            in_pages = isinstance(blueprint.source, BinPages)
+            self._together: Callable[..., int] = (
+                partial(company.relay.run, together) if in_pages else together
+            )
+        if self._alone:
+            self._workspaces = [blueprint.workspace(grown, Company(Team(1)), threads) for _ in range(threads)]
+            addresses = np.array([workspace.__index__() for workspace in self._workspaces])
+            self._crew = Crew(addresses, np.zeros(2, np.int64), np.ones(places, np.int64))
+            self._grow_alone = Kernel(_grow_alone, self._crew)
+
+    def _propose(self, changing: ChangingBins | ChangingPages, output: int) -> None:
+        changing.propose(self._gradients.hess[output : output + self._width])
+        if changing.bins is not self._blueprint.source:
+            learning_rate = self._grown.learning_rate[0]
+            self._equip(replace(self._blueprint, source=changing.bins))
+            self._grown.learning_rate[0] = learning_rate
 
     def grow(self, round: int, learning_rate: float) -> list[Tree]:
         """Grow a round's trees, by output and then by parallel tree, and add them to the margins."""
@@ -108,7 +142,7 @@ class Grower:
             trees += [self._harvest.tree(place, first + place) for place in range(count)]
         for output in range(self._alone, self._outputs, self._width):
             if self._changing:
-                self._changing.propose(self._gradients.hess[output : output + self._width])
+                self._propose(self._changing, output)
             self._team.wake()
             if not self._together(output, number, 0):
                 raise self._not_finite(round)
@@ -119,5 +153,7 @@ class Grower:
         weights = 1.0 if self._weights is None else self._weights
         with np.errstate(all="ignore"):
             sizes = (np.abs(self._gradients.grad) + np.abs(self._gradients.hess)).sum(axis=0) * weights
-        row = int(np.argmax(~np.isfinite(sizes) & (weights > 0)))
+        rows = np.flatnonzero(~np.isfinite(sizes) & (weights > 0))
+        ids = rows if self._row_ids is None else self._row_ids[rows]
+        row = min(self._company.peers.combine(ids[:1].tolist(), list.__add__), default=0)
         return HornbeamError(f"In round {round}, the gradient or hessian of row {row} is NaN or infinite.")

@@ -244,16 +244,18 @@ def _rows_that_fit(job: Summing, rows: Array, room: int) -> tuple[int, int]:
 
 
 @compiled
-def _sum_histogram(
-    job: Summing, node: int, group_number: int, shard: int, end_shard: int, slot: int, thread: int
-) -> None:
-    """Fill one group of a slot from the node's rows in some shards."""
-    group, scratch, first_shard = job.layout.groups[group_number], job.scratch[thread], shard
-    origin = origin_of(job.pool, slot, group)
+def sum_rows(job: Summing, node: int, group_number: int, shards: Any, out: Any, thread: int) -> None:
+    """Sum one group over the node's rows in a range of shards.
+
+    `out` is an array of channels, the group's first cell in those, and whether to add to what is there.
+    """
+    group, scratch = job.layout.groups[group_number], job.scratch[thread]
+    (first_shard, end_shard), (channels, origin, continues) = shards, out
     for number in range(job.words.state[PASSES]):
         this, words = job.words.passes[number], job.words.words[number]
-        sums = job.pool.sums[slot, this.channel][origin:], job.pool.sums[slot, this.channel + 1][origin:]
-        shard, done, room, total, adds = first_shard, 0, job.words.most_copies_summed, 0, this.refines == 1
+        sums = channels[this.channel][origin:], channels[this.channel + 1][origin:]
+        shard, done, room, total = first_shard, 0, job.words.most_copies_summed, 0
+        adds = continues | (this.refines == 1)
         while shard < end_shard:
             rows = rows_of(job.nodes, node, shard, 0)[done:]
             count, room = _rows_that_fit(job, rows, room)
@@ -263,6 +265,14 @@ def _sum_histogram(
             if full or shard == end_shard:
                 _drain(job.layout, group, scratch, total, this, sums, adds)
                 room, total, adds = job.words.most_copies_summed, 0, True
+
+
+@compiled
+def sum_histogram(
+    job: Summing, node: int, group: int, shard: int, end_shard: int, slot: int, thread: int
+) -> None:
+    out = job.pool.sums[slot], origin_of(job.pool, slot, job.layout.groups[group]), False
+    sum_rows(job, node, group, (shard, end_shard), out, thread)
 
 
 class ColumnChoice(Record):
@@ -281,24 +291,19 @@ def _choose_columns(job: ColumnChoice) -> None:
             job.tree_columns[group] |= 1 << (layout.column_of[feature] - layout.groups[group].first_column)
 
 
-def summing_steps(
-    layout: Layout,
-    rows: Rows,
-    nodes: Nodes,
-    words: Words,
-    weights: RowWeights,
-    pool: Pool,
-    tree_features: Array | None,
-) -> tuple[Kernel, Kernel | None]:
-    """The kernel that sums histograms, and one that narrows it to a tree's features, if those are drawn."""
+def make_summing(
+    layout: Layout, rows: Rows | None, nodes: Nodes, words: Words, weights: RowWeights, pool: Pool
+) -> Summing:
+    """Without `rows`, it is a pattern for each page to complete."""
     scratch = aligned((pool.first_kept // PASSING_SLOTS, layout.scratch_cells), np.int64, zeroed=True)
-    copies, tree_columns = (
-        weights.copies[: None if weights.most_copies > 1 else 0],
-        np.full(len(layout.groups), -1),
-    )
-    job = Summing(layout, rows, nodes, words, pool, scratch, copies, tree_columns, len(rows.list_starts) > 0)
+    copies = weights.copies[: None if weights.most_copies > 1 else 0]
+    tree_columns, has_lists = np.full(len(layout.groups), -1), bool((layout.groups["columns"] == 0).any())
+    rows = rows or Rows(np.empty(0, np.uint8), np.empty((0, 1), np.int64), np.empty(0, np.int32))
+    return Summing(layout, rows, nodes, words, pool, scratch, copies, tree_columns, has_lists)
+
+
+def narrowing_step(summing: Summing, tree_features: Array | None) -> Kernel | None:
+    """The kernel that limits `summing` to a tree's features, if those are drawn."""
     if tree_features is None:
-        return Kernel(_sum_histogram, job), None
-    return Kernel(_sum_histogram, job), Kernel(
-        _choose_columns, ColumnChoice(layout, tree_features, tree_columns)
-    )
+        return None
+    return Kernel(_choose_columns, ColumnChoice(summing.layout, tree_features, summing.tree_columns))

@@ -8,7 +8,8 @@ from hornbeam.data.gradients import Gradients
 from hornbeam.data.layout import LANES
 from hornbeam.model.forest import NODE
 from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, machine, select, simd
-from hornbeam.runtime.team import Team, parallel, share
+from hornbeam.runtime.peers import Company
+from hornbeam.runtime.team import parallel, share
 from hornbeam.tree.candidates import Rules, leaf_score, leaf_weight
 from hornbeam.tree.nodes import END, Nodes, rows_of
 from hornbeam.tree.rounding import OUTPUT, Words, nearest
@@ -53,7 +54,7 @@ class Leaves(Record):
 
 
 @compiled
-def _label_rows(nodes: Nodes, shard: int) -> None:
+def label_rows(nodes: Nodes, shard: int) -> None:
     for node in range(nodes.batch[END]):
         for kind in range(len(nodes.ranges[shard]) if nodes.table[node].left == 0 else 0):
             for row in rows_of(nodes, node, shard, kind):
@@ -82,7 +83,8 @@ def _sum_output(job: Leaves, output: int, first: int, end: int, sums: Array) -> 
 
 @compiled
 def _sum_leaves(job: Leaves, shard: int, thread: int) -> None:
-    _label_rows(job.nodes, shard)
+    if len(job.nodes.order):  # else the pages have labelled their rows
+        label_rows(job.nodes, shard)
     first, end = share(len(job.nodes.leaf_of), shard, len(job.sums))
     for output in range(len(job.steps)):
         job.sums[shard, output][0 : NODE_CELLS * job.nodes.batch[END]] = 0
@@ -91,7 +93,7 @@ def _sum_leaves(job: Leaves, shard: int, thread: int) -> None:
 
 @compiled
 def _add_to_margins(job: Leaves, shard: int, thread: int) -> None:
-    first, end = share(len(job.nodes.leaf_of), shard, len(job.nodes.ranges))
+    first, end = share(len(job.nodes.leaf_of), shard, len(job.sums))
     for output in range(len(job.steps)):
         margins, steps = job.gradients.margins[job.words.state[OUTPUT] + output], job.steps[output]
         whole_end = end - (end - first) % LANES
@@ -108,6 +110,7 @@ class Finishing(Record):
     grown: Grown
     prune_below: float  # `exact` applies gamma only now, from the bottom up
     team: Kernel
+    for_sums: Kernel  # a `Company.tallying`
     sum_leaves: Kernel
     add_to_margins: Kernel
 
@@ -160,7 +163,7 @@ def _describe(job: Finishing, place: int, node: int) -> None:
 @compiled
 def _finish(job: Finishing, place: int, size: int) -> None:
     leaves, table, searched = job.leaves, job.leaves.nodes.table, job.leaves.nodes.batch[END]
-    parallel(job.team, job.sum_leaves, len(leaves.sums))
+    parallel(job.for_sums, job.sum_leaves, len(leaves.sums))
     for node in range(searched - 1, -1, -1):
         _total_up(leaves, node)
         if table[node].number >= 0:
@@ -186,11 +189,12 @@ def finishing_step(
     words: Words,
     grown: Grown,
     prune_below: float,
-    team: Team,
+    company: Company,
 ) -> Kernel:
     capacity, bits = len(nodes.table), min(50, 62 - weights.total_copies.bit_length())
-    sums = aligned((team.size, rules.width, NODE_CELLS * capacity), np.int64)
+    sums = aligned((company.team.size, rules.width, NODE_CELLS * capacity), np.int64)
     steps = np.empty((rules.width, capacity), np.float32)
     leaves = Leaves(nodes, gradients, weights, words, sums, 2.0**-bits, steps)
     parts = Kernel(_sum_leaves, leaves), Kernel(_add_to_margins, leaves)
-    return Kernel(_finish, Finishing(leaves, rules, grown, prune_below, team.lead, *parts))
+    leads = company.team.lead, company.tallying(sums, np.add, lambda: NODE_CELLS * int(nodes.batch[END]))
+    return Kernel(_finish, Finishing(leaves, rules, grown, prune_below, *leads, *parts))

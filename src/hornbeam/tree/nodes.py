@@ -5,6 +5,8 @@ A split reads its range in one half of `order` and writes its children into the 
 
     depth 0, half 0    | 0 1 2 3 4 5 | 6 7 8 9 |        two shards
     depth 1, half 1    | 1 4 5'3 2 0 | 6 9'8 7 |        left rows from the front, right rows from the back
+
+A page has only one half, and is copied back into it.
 """
 
 from typing import Self
@@ -19,6 +21,7 @@ GROWING = np.dtype(
         ("number", np.int64),  # in the finished tree, or -1 while it is not certain to be in it
         ("may_split", np.int64),
         ("slot", np.int64),  # where its histogram is kept, or -1
+        ("job", np.int64),  # the number of the job that sums its histogram, or -1
         ("score", np.float64),  # as a leaf
         # The best split found. `feature` is -1 if there is none.
         *((name, np.int64) for name in ("feature", "code", "missing_left", "listed")),
@@ -48,6 +51,7 @@ class Nodes(Record):
     def empty(
         cls, *, capacity: int, width: int, channels: int, rows: int, shards: int, kinds: int, listed: int
     ) -> Self:
+        """With no shards, the rows lie in pages."""
         return cls(
             np.empty(capacity, GROWING),
             np.zeros(2, np.int64),
@@ -55,16 +59,16 @@ class Nodes(Record):
             np.zeros((capacity, channels)),
             np.empty((capacity, 2 * width)),
             np.empty((capacity, listed), np.int32),
-            aligned((2, rows), np.int32),
+            aligned((2 if shards else 0, rows), np.int32),
             np.empty(rows, np.uint8 if capacity <= 256 else np.int32),
-            np.empty((shards, kinds, capacity, 2), np.int64),
+            np.empty((shards or 1, kinds, capacity, 2), np.int64),
         )
 
 
 @compiled
 def rows_of(nodes: Nodes, node: int, shard: int, kind: int) -> Array:
     span = nodes.ranges[shard, kind, node]
-    rows: Array = nodes.order[nodes.table[node].depth & 1][span[FIRST] : span[END]]
+    rows: Array = nodes.order[nodes.table[node].depth & (len(nodes.order) - 1)][span[FIRST] : span[END]]
     return rows
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.codes import BYTES, WORDS, Codes, count_up_to
+from hornbeam.data.codes import BYTES, WORDS, Codes
 from hornbeam.runtime import Array, Kernel, Record, compiled, select
+from hornbeam.runtime.bisection import count_up_to
 from hornbeam.runtime.parting import SHUFFLES, part_rows
 from hornbeam.runtime.team import share
 from hornbeam.tree.nodes import END, FIRST, Nodes, rows_of
@@ -41,6 +42,7 @@ class Partition(Record):
     codes: Codes
     sides: Array  # (threads, most codes) scratch
     marks: Array  # (rows,) zeros, between uses
+    spare: Array  # stands in for the other half of `order`, if that has only one
     shuffles: Array
 
 
@@ -55,13 +57,17 @@ def _side_of(context: Any, row: int) -> int:
 def _divide(job: Partition, node: int, shard: int, keys: Array, goes_left: Array) -> None:
     """Split a node's rows in one shard by `goes_left[keys[row]]`."""
     nodes = job.nodes
-    child, out = nodes.table[node].left, nodes.order[1 - (nodes.table[node].depth & 1)]
+    child, out = nodes.table[node].left, job.spare
+    if len(nodes.order) == 2:
+        out = nodes.order[1 - (nodes.table[node].depth & 1)]
     for kind in range(len(nodes.ranges[shard])):
         ranges, rows = nodes.ranges[shard, kind], rows_of(nodes, node, shard, kind)
         first = middle = end = ranges[node, FIRST]
         if nodes.table[child].may_split + nodes.table[child + 1].may_split:
             end += len(rows)
             middle += part_rows(rows, _side_of, (keys, goes_left), job.shuffles, out[first:end])
+            for index in range(len(rows) if len(nodes.order) == 1 else 0):
+                rows[index] = out[first + index]
         else:  # two leaves need no lists of rows
             for row in rows:
                 nodes.leaf_of[row] = child + 1 - goes_left[keys[row]]
@@ -114,6 +120,10 @@ def _partition(job: Partition, shard: int, thread: int) -> None:
             _toggle_marks(job, column, shard, goes_left)
 
 
-def partition_step(nodes: Nodes, codes: Codes, threads: int) -> Kernel:
+def partition_step(
+    nodes: Nodes, codes: Codes, threads: int, marks: Array | None = None, spare: Array | None = None
+) -> Kernel:
     sides = np.empty((threads, int(codes.features["bins"].max()) + 128), np.uint8)
-    return Kernel(_partition, Partition(nodes, codes, sides, np.zeros(codes.rows, np.uint8), SHUFFLES))
+    marks = np.zeros(codes.rows, np.uint8) if marks is None else marks
+    spare = np.empty(0, np.int32) if spare is None else spare
+    return Kernel(_partition, Partition(nodes, codes, sides, marks, spare, SHUFFLES))

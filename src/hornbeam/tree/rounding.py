@@ -12,7 +12,8 @@ import numpy as np
 from hornbeam.data.gradients import Gradients
 from hornbeam.runtime import Array, Const, Kernel, Record, aligned, compiled, select, simd
 from hornbeam.runtime.elementary import ROUNDER, ROUNDER_BITS
-from hornbeam.runtime.team import Team, parallel, share
+from hornbeam.runtime.peers import Company
+from hornbeam.runtime.team import parallel, share
 from hornbeam.tree.weights import RowWeights, copies_of, scale_of
 
 FEWEST_BITS, MOST_BITS = 18, 24
@@ -41,6 +42,8 @@ class Rounding(Record):
     tallies: Array  # (shards, 8) int64
     unit_share: float  # of the ceiling
     refinement: float  # how much finer the second pass is
+    width: Const
+    keeps_words: Const  # else they are only tallied, and `refill_words` makes them when they are needed
 
 
 @compiled
@@ -76,50 +79,76 @@ def _measure(job: Rounding, shard: int, thread: int) -> None:
 
 
 @compiled
-def _round(job: Rounding, shard: int, thread: int) -> None:
+def _round_rows(job: Rounding, number: int, first: int, end: int, origin: int) -> tuple[int, ...]:
+    """Make one pass's words, starting at `origin` with that of the row `first`. Returns their tally."""
     out = job.out
-    this, words = out.passes[out.state[PASSES]], out.words[out.state[PASSES]]
+    this, words = out.passes[number], out.words[number][origin:]
     output = out.state[OUTPUT] + this.channel // 2
     grad, hess, refines = job.gradients.grad[output], job.gradients.hess[output], this.refines
     grad_scale = 1 / (out.ceilings[this.channel] * job.unit_share)
     hess_scale = 1 / (out.ceilings[this.channel + 1] * job.unit_share)
     grad_sum = hess_sum = coarse_hess = vanished = inexact = 0
-    first, end = share(len(grad), shard, len(job.tallies))
     for row in range(first, end):
         scale, copies = scale_of(job.weights, row), copies_of(job.weights, row)
         g, h = grad[row] * scale * grad_scale, hess[row] * scale * hess_scale
         g_left, h_left = g - (g + ROUNDER - ROUNDER), h - (h + ROUNDER - ROUNDER)
         whole_g = copies * nearest(select(refines, g_left * job.refinement, g))
         whole_h = copies * nearest(select(refines, h_left * job.refinement, h))
-        words[row] = (whole_g << 32) + whole_h
+        if job.keeps_words:
+            words[row - first] = (whole_g << 32) + whole_h
         grad_sum += whole_g
         hess_sum += whole_h
         coarse_hess += select((g != 0) & (abs(g) < COARSE), whole_h, 0)
         vanished += select((h != 0) & (whole_h == 0), copies, 0)
         inexact += select((h_left != 0) & (abs(h) < COARSE), copies, 0)
-    tally = job.tallies[shard]
-    tally[GRAD], tally[HESS], tally[COARSE_HESS] = grad_sum, hess_sum, coarse_hess
-    tally[VANISHED], tally[INEXACT] = vanished, inexact
+    return grad_sum, hess_sum, coarse_hess, vanished, inexact
+
+
+@compiled
+def _count_rows(job: Rounding, number: int, first: int, end: int, origin: int) -> int:
+    words, count = job.out.words[number][origin:], 0
+    for row in range(first, end):
+        if job.keeps_words:
+            words[row - first] = min(copies_of(job.weights, row), 1) << 32
+        count += min(copies_of(job.weights, row), 1)
+    return count
+
+
+@compiled
+def _round(job: Rounding, shard: int, thread: int) -> None:
+    first, end = share(len(job.gradients.grad[0]), shard, len(job.tallies))
+    found, tally = (
+        _round_rows(job, job.out.state[PASSES], first, end, first * job.keeps_words),
+        job.tallies[shard],
+    )
+    tally[GRAD], tally[HESS], tally[COARSE_HESS], tally[VANISHED], tally[INEXACT] = found
 
 
 @compiled
 def _count(job: Rounding, shard: int, thread: int) -> None:
-    words, count = job.out.words[job.out.state[PASSES]], 0
-    first, end = share(len(words), shard, len(job.tallies))
-    for row in range(first, end):
-        words[row] = min(copies_of(job.weights, row), 1) << 32
-        count += words[row] >> 32
-    job.tallies[shard, GRAD], job.tallies[shard, HESS] = count, 0
+    first, end = share(len(job.gradients.grad[0]), shard, len(job.tallies))
+    job.tallies[shard, GRAD] = _count_rows(job, job.out.state[PASSES], first, end, first * job.keeps_words)
+    job.tallies[shard, HESS] = 0
+
+
+@compiled
+def refill_words(job: Rounding, first: int, end: int) -> None:
+    """Make the words of some rows again, for every pass in use."""
+    for number in range(job.out.state[PASSES]):
+        if job.out.passes[number].channel < 2 * job.width:
+            _round_rows(job, number, first, end, 0)
+        else:
+            _count_rows(job, number, first, end, 0)
 
 
 class RoundingSteps(Record):
     job: Rounding
-    team: Kernel
+    for_peaks: Kernel  # each a `Company.tallying`
+    for_sums: Kernel
     measure: Kernel
     round: Kernel
     count: Kernel | None
     totals: Array  # the root's
-    width: Const
     tolerated_hess: float  # an error in a sum of hessians that no leaf or limit would feel
 
 
@@ -140,7 +169,7 @@ def _add_pass(steps: RoundingSteps, step: Kernel | None, channel: int, refines: 
         out.ceilings[channel] * unit_share,
         out.ceilings[channel + 1] * unit_share,
     )
-    parallel(steps.team, step, len(job.tallies))
+    parallel(steps.for_sums, step, len(job.tallies))
     steps.totals[channel] += _tally(job, GRAD) * this.grad_unit
     steps.totals[channel + 1] += _tally(job, HESS) * this.hess_unit
     out.state[PASSES] += 1
@@ -152,9 +181,9 @@ def _round_gradients(steps: RoundingSteps, output: int) -> bool:
     job, out = steps.job, steps.job.out
     out.state[OUTPUT], out.state[PASSES] = output, 0
     steps.totals[0 : len(steps.totals)] = 0.0
-    for channel in range(0, 2 * steps.width, 2):
+    for channel in range(0, 2 * job.width, 2):
         out.passes[out.state[PASSES]].channel = channel
-        parallel(steps.team, steps.measure, len(job.tallies))
+        parallel(steps.for_peaks, steps.measure, len(job.tallies))
         for kind in range(2):
             peak = 0
             for shard in range(len(job.tallies)):
@@ -171,15 +200,22 @@ def _round_gradients(steps: RoundingSteps, output: int) -> bool:
             if hess_is_fine and 8 * _tally(job, COARSE_HESS) <= _tally(job, HESS):
                 break
     if steps.count:
-        out.ceilings[2 * steps.width] = 1 / job.unit_share
-        _add_pass(steps, steps.count, 2 * steps.width, 0)
+        out.ceilings[2 * job.width] = 1 / job.unit_share
+        _add_pass(steps, steps.count, 2 * job.width, 0)
     return True
 
 
 def rounding_step(
-    gradients: Gradients, weights: RowWeights, totals: Array, width: int, least_hess: float, team: Team
-) -> tuple[Kernel, Words]:
-    """The kernel that fills the words for an output and the root's `totals`, and those words."""
+    gradients: Gradients,
+    weights: RowWeights,
+    totals: Array,
+    width: int,
+    least_hess: float,
+    company: Company,
+    *,
+    keeps_words: bool,
+) -> tuple[Kernel, Rounding]:
+    """The kernel that fills the words for an output and the root's `totals`, and what it works on."""
     size_bits, rows, counted = (
         weights.total_copies.bit_length(),
         gradients.grad.shape[1],
@@ -189,15 +225,15 @@ def rounding_step(
     finer_bits = min(bits, 52 - bits - size_bits)  # histograms are float64, and must stay exact
     passes = 2 * width + counted
     words = Words(
-        aligned((passes, rows), np.int64),
+        aligned((passes, rows * keeps_words), np.int64),
         np.zeros(passes, PASS),
         np.zeros(2, np.int64),
         np.ones(len(totals)),
         2 ** (31 - bits) - 1,
     )
-    job = Rounding(gradients, weights, words, aligned((team.size, 8), np.int64), 2.0**-bits, 2.0**finer_bits)
+    tallies = aligned((company.team.size, 8), np.int64, zeroed=True)
+    job = Rounding(gradients, weights, words, tallies, 2.0**-bits, 2.0**finer_bits, width, keeps_words)
+    leads = company.tallying(tallies, np.maximum), company.tallying(tallies, np.add)
+    kernels = Kernel(_measure, job), Kernel(_round, job)
     count = Kernel(_count, job) if counted else None
-    steps = RoundingSteps(
-        job, team.lead, Kernel(_measure, job), Kernel(_round, job), count, totals, width, least_hess / 64
-    )
-    return Kernel(_round_gradients, steps), words
+    return Kernel(_round_gradients, RoundingSteps(job, *leads, *kernels, count, totals, least_hess / 64)), job

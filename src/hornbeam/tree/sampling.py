@@ -4,9 +4,10 @@ import numpy as np
 
 from hornbeam.data.gradients import Gradients
 from hornbeam.params import Params
-from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, select, simd
+from hornbeam.runtime import Array, Const, Kernel, Record, aligned, compiled, select, simd
 from hornbeam.runtime.draws import substream, uniform
-from hornbeam.runtime.team import Team, parallel, share
+from hornbeam.runtime.peers import Company
+from hornbeam.runtime.team import parallel, share
 from hornbeam.tree.rounding import EXPONENT, magnitude, nearest
 from hornbeam.tree.weights import RowWeights, copies_of, scale_of
 
@@ -27,6 +28,14 @@ class Sampling(Record):
     state: Array
     limits: Array
     tallies: Array  # (shards, 8)
+    row_ids: Array
+    has_ids: Const  # else rows are numbered from 0
+
+
+@compiled
+def _draw_for(job: Sampling, key: int, row: int) -> float:
+    draw: float = uniform(key, job.row_ids[row] if job.has_ids else row)
+    return draw
 
 
 @compiled
@@ -34,7 +43,7 @@ def _draw_uniformly(job: Sampling, shard: int, thread: int) -> None:
     first, end = share(len(job.drawn.copies), shard, len(job.tallies))
     key = job.state[KEY]
     for row in range(first, end):
-        job.drawn.copies[row] = copies_of(job.given, row) * (uniform(key, row) < job.rate)
+        job.drawn.copies[row] = copies_of(job.given, row) * (_draw_for(job, key, row) < job.rate)
 
 
 @compiled
@@ -74,7 +83,7 @@ def _draw_by_importance(job: Sampling, shard: int, thread: int) -> None:
     key, certain = job.state[KEY], job.limits[CERTAIN]
     for row in range(first, end):
         chance = min(1.0, job.drawn.scales[row] / certain)  # NaN gives 1, so that the row is reported
-        job.drawn.copies[row] = uniform(key, row) < chance
+        job.drawn.copies[row] = _draw_for(job, key, row) < chance
         job.drawn.scales[row] = scale_of(job.given, row) * copies_of(job.given, row) / chance
 
 
@@ -84,19 +93,21 @@ class SamplingSteps(Record):
     draw: Kernel
     measure: Kernel | None
     tally: Kernel | None
+    for_peaks: Kernel | None  # each a `Company.tallying`
+    for_sums: Kernel | None
 
 
 @compiled
 def _find_certain_importance(steps: SamplingSteps) -> None:
     """Solve Σ min(1, importance / u) = rows wanted. Each step lowers u, until no more rows reach it."""
     job, shards, peak = steps.job, len(steps.job.tallies), 0
-    parallel(steps.team, steps.measure, shards)
+    parallel(steps.for_peaks, steps.measure, shards)
     for shard in range(shards):
         peak = max(peak, job.tallies[shard, TOTAL])
     job.limits[PEAK], job.limits[CERTAIN] = simd.reinterpret(peak, np.float64), np.inf
-    wanted, last_count = max(1, int(len(job.drawn.copies) * job.rate)), -1
+    wanted, last_count = max(1, int(job.drawn.total_copies * job.rate)), -1
     while 0 < peak < EXPONENT:
-        parallel(steps.team, steps.tally, shards)
+        parallel(steps.for_sums, steps.tally, shards)
         count = total = 0
         for shard in range(shards):
             count, total = count + job.tallies[shard, COUNT], total + job.tallies[shard, TOTAL]
@@ -120,7 +131,12 @@ def _sample_by_importance(steps: SamplingSteps, output: int, key: int) -> None:
 
 
 def sampling_step(
-    params: Params, gradients: Gradients, given: RowWeights, width: int, team: Team
+    params: Params,
+    gradients: Gradients,
+    given: RowWeights,
+    width: int,
+    company: Company,
+    row_ids: Array | None,
 ) -> tuple[Kernel | None, RowWeights]:
     """The kernel that draws a tree's rows, if any is needed, and the weights that the tree then sees."""
     if params.subsample == 1:
@@ -128,16 +144,20 @@ def sampling_step(
     rows, by_importance = gradients.grad.shape[1], params.sampling_method == "gradient_based"
     copies = np.empty(rows, np.uint16)
     if by_importance:
-        drawn = RowWeights(np.empty(rows), copies, True, True, rows, 1)
+        drawn = RowWeights(np.empty(rows), copies, True, True, int(company.peers.total(rows)), 1)
     else:
         drawn = RowWeights(given.scales, copies, given.scaled, True, given.total_copies, given.most_copies)
-    tallies = aligned((team.size, 8), np.int64)
-    job = Sampling(
-        gradients, given, drawn, params.subsample, width, np.zeros(2, np.int64), np.zeros(2), tallies
-    )
+    tallies, lead = aligned((company.team.size, 8), np.int64, zeroed=True), company.team.lead
+    scratch = np.zeros(2, np.int64), np.zeros(2), tallies
+    ids = (np.empty(0, np.int64), False) if row_ids is None else (row_ids, True)
+    job = Sampling(gradients, given, drawn, params.subsample, width, *scratch, *ids)
     if not by_importance:
-        return Kernel(
-            _sample_uniformly, SamplingSteps(job, team.lead, Kernel(_draw_uniformly, job), None, None)
-        ), drawn
-    steps = (Kernel(step, job) for step in (_draw_by_importance, _measure_importance, _tally_importance))
-    return Kernel(_sample_by_importance, SamplingSteps(job, team.lead, *steps)), drawn
+        steps = SamplingSteps(job, lead, Kernel(_draw_uniformly, job), None, None, None, None)
+        return Kernel(_sample_uniformly, steps), drawn
+    kernels = (
+        Kernel(_draw_by_importance, job),
+        Kernel(_measure_importance, job),
+        Kernel(_tally_importance, job),
+    )
+    leads = company.tallying(tallies, np.maximum), company.tallying(tallies, np.add)
+    return Kernel(_sample_by_importance, SamplingSteps(job, lead, *kernels, *leads)), drawn

@@ -23,7 +23,7 @@ KEPT_COST, SHARED_COST = (
 NONE = -1
 
 JOB = np.dtype([(name, np.int64) for name in ("summed", "sibling", "parent_slot", "shared")])
-JOBS, SHARED_JOBS, FREE, LENT, LAST_FIRST, LAST_END = range(6)
+JOBS, SHARED_JOBS, FREE, LENT, LAST_FIRST, LAST_END, FIRST_GROUP = range(7)
 
 
 class Plan(Record):
@@ -81,7 +81,7 @@ def _scan(plan: Plan, node: int, group: int, slot: int, thread: int) -> None:
 
 @compiled
 def _search_group(plan: Plan, task: int, thread: int) -> None:
-    number, job_number = divmod(task, plan.state[JOBS])
+    number, job_number = divmod(task + plan.state[FIRST_GROUP] * plan.state[JOBS], plan.state[JOBS])
     job, group, shards = plan.jobs[job_number], plan.groups[number], len(plan.nodes.ranges)
     slot = plan.nodes.table[job.summed].slot
     slot = select(slot == NONE, PASSING_SLOTS * thread, slot)
@@ -142,6 +142,7 @@ def _add_job(plan: Plan, summed: int, sibling: int, parent_slot: int) -> None:
     state, shards = plan.state, len(plan.nodes.ranges)
     job = plan.jobs[state[JOBS]]
     job.summed, job.sibling, job.parent_slot, job.shared = summed, sibling, parent_slot, NONE
+    plan.nodes.table[summed].job = state[JOBS]
     state[JOBS] += 1
     if state[FREE] and _worth_keeping(plan, summed):
         plan.nodes.table[summed].slot = _take_slot(plan)
@@ -176,6 +177,7 @@ class Search(Record):
     sum_shard: Kernel
     search_group: Kernel
     narrow: Kernel | None
+    gather: Kernel | None
 
 
 @compiled
@@ -188,13 +190,17 @@ def _search(search: Search) -> None:
     for node in range(plan.nodes.batch[FIRST], plan.nodes.batch[END]):
         _plan_node(plan, node)
     parallel(search.team, search.sum_shard, state[SHARED_JOBS] * len(plan.groups) * len(plan.nodes.ranges))
-    parallel(search.team, search.search_group, state[JOBS] * len(plan.groups))
+    state[FIRST_GROUP] = 0
+    while state[JOBS] and state[FIRST_GROUP] < len(plan.groups):
+        end = invoke(search.gather, state[JOBS], state[FIRST_GROUP]) if search.gather else len(plan.groups)
+        parallel(search.team, search.search_group, state[JOBS] * (end - state[FIRST_GROUP]))
+        state[FIRST_GROUP] = end
 
 
 def make_pool(cells: int, nodes: Nodes, batch: int, threads: int, pool_bytes: int) -> Pool:
     capacity, channels = nodes.totals.shape
     cells = cells // 512 * 512 + 512 + 3 * LANES  # so that channels do not compete for the same cache sets
-    wanted = capacity // 2 + 1 + (batch * threads if threads > 1 else 0)
+    wanted = capacity // 2 + 1 + (batch * threads if len(nodes.ranges) > 1 else 0)
     kept = min(wanted, max(pool_bytes // (8 * channels * cells), 2))
     return Pool(
         aligned((PASSING_SLOTS * threads + kept, channels, cells), np.float64), PASSING_SLOTS * threads
@@ -206,13 +212,14 @@ class HistogramSteps(NamedTuple):
     narrow: Kernel | None  # to a tree's features
     scan_thresholds: Kernel
     scan_levels: Kernel | None
+    gather: Kernel | None  # sums all the jobs over some groups, ahead of `sum_histogram`; see tree/paged.py
 
 
 def search_step(
     layout: Layout, nodes: Nodes, pool: Pool, batch: int, max_depth: int, team: Team, steps: HistogramSteps
 ) -> Kernel:
     kept, rows_per_cell = len(pool.sums) - pool.first_kept, layout.cells / max(layout.cost_per_row, 1)
-    shares_rows = team.size > 1 and len(layout.groups) < 4 * team.size
+    shares_rows = len(nodes.ranges) > 1 and len(layout.groups) < 4 * team.size
     plan = Plan(
         nodes,
         layout.groups,
@@ -220,7 +227,7 @@ def search_step(
         np.empty(batch, JOB),
         np.empty((batch, team.size), np.int64),
         np.empty(batch, np.int64),
-        np.zeros(6, np.int64),
+        np.zeros(7, np.int64),
         np.empty(kept, np.int64),
         np.empty(kept, np.int64),
         steps.sum_histogram,
@@ -231,4 +238,4 @@ def search_step(
         max_depth - 2,
     )
     tasks = Kernel(_sum_shard, plan), Kernel(_search_group, plan)
-    return Kernel(_search, Search(plan, team.lead, *tasks, steps.narrow))
+    return Kernel(_search, Search(plan, team.lead, *tasks, steps.narrow, steps.gather))

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from hornbeam.data.bins import Bins
+from hornbeam.data.cuts import Cuts
 from hornbeam.data.layout import LANES, Layout
 from hornbeam.runtime import Array, Kernel, Record, compiled, machine, select, simd
 from hornbeam.tree.candidates import Candidates, Rules, beats, best_in_lanes, is_allowed, place_of
@@ -87,18 +87,11 @@ def _scan_thresholds(scan: Scan, node: int, group_number: int, slot: int, thread
                     )
 
 
-def make_scan(bins: Bins, rules: Rules, nodes: Nodes, candidates: Candidates, pool: Pool) -> Scan:
-    lane_signs = rules.signs[bins.layout.lane_features]
-    return Scan(
-        rules,
-        nodes,
-        candidates,
-        bins.layout,
-        pool,
-        bins.boundaries.features,
-        bins.boundaries.edges,
-        lane_signs,
-    )
+def make_scan(
+    cuts: Cuts, layout: Layout, rules: Rules, nodes: Nodes, candidates: Candidates, pool: Pool
+) -> Scan:
+    lane_signs = rules.signs[layout.lane_features]
+    return Scan(rules, nodes, candidates, layout, pool, cuts.features, cuts.edges, lane_signs)
 
 
 def threshold_step(scan: Scan) -> Kernel:

@@ -5,6 +5,7 @@ from typing import Self
 import numpy as np
 
 from hornbeam.runtime import Array, Const, Record, compiled
+from hornbeam.runtime.peers import ALONE, Peers
 
 # Past these limits, whole weights would force histograms to be emptied too often, and are used as scales.
 MOST_COPIES, MOST_MEAN_COPIES, FEW_ROWS = 2**12, 16, 2**16
@@ -17,27 +18,22 @@ class RowWeights(Record):
     copies: Array  # uint16, or empty for all 1. A row with none is left out
     scaled: Const
     copied: Const
-    total_copies: int  # at least their sum
+    total_copies: int  # at least their sum, the peers' included
     most_copies: int
 
     @classmethod
-    def of(cls, weights: Array | None, rows: int) -> Self:
-        no_scales, no_copies = np.empty(0), np.empty(0, np.uint16)
+    def of(cls, weights: Array | None, rows: int, peers: Peers = ALONE) -> Self:
+        no_scales, no_copies, rows = np.empty(0), np.empty(0, np.uint16), int(peers.total(rows))
         if weights is None:
             return cls(no_scales, no_copies, False, False, rows, 1)
-        most, total, used = weights.max(), weights.sum(), int(np.count_nonzero(weights))
-        if most <= MOST_COPIES and total <= max(FEW_ROWS, MOST_MEAN_COPIES * used):
+        most, used = peers.combine(weights.max(initial=0), max), int(peers.total(np.count_nonzero(weights)))
+        if most <= MOST_COPIES:
             copies = weights.astype(np.uint16)
-            if (copies == weights).all():
+            total, fractions = peers.total([copies.sum(dtype=np.int64), np.count_nonzero(copies != weights)])
+            if not fractions and total <= max(FEW_ROWS, MOST_MEAN_COPIES * used):
                 return cls(no_scales, copies, False, True, int(total), int(most))
-        return cls(
-            weights,
-            no_copies if used == rows else (weights > 0).astype(np.uint16),
-            True,
-            used < rows,
-            used,
-            1,
-        )
+        copies = no_copies if used == rows else (weights > 0).astype(np.uint16)
+        return cls(weights, copies, True, used < rows, used, 1)
 
 
 @compiled

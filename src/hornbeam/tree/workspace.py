@@ -1,17 +1,20 @@
 """Putting the steps of growth together, with the memory that one tree needs."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
+from hornbeam.data.bin_pages import BinPages
 from hornbeam.data.bins import Bins
-from hornbeam.data.codes import Codes
+from hornbeam.data.cuts import Cuts
 from hornbeam.data.gradients import Gradients
 from hornbeam.data.ranks import Ranks
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Kernel
 from hornbeam.runtime.draws import stream
+from hornbeam.runtime.peers import Company
 from hornbeam.runtime.team import Team
 from hornbeam.tree import exact
 from hornbeam.tree.candidates import Candidates, Rules
@@ -19,12 +22,13 @@ from hornbeam.tree.categories import category_step, most_listed_levels
 from hornbeam.tree.features import FeatureStep, feature_step
 from hornbeam.tree.gain import least_split_gain
 from hornbeam.tree.grow import Growth, grow
-from hornbeam.tree.histogram import summing_steps
+from hornbeam.tree.histogram import make_summing, narrowing_step, sum_histogram
 from hornbeam.tree.leaves import Grown, finishing_step
 from hornbeam.tree.nodes import Nodes
+from hornbeam.tree.paged import PagedRows
 from hornbeam.tree.partition import partition_step, planting_step
 from hornbeam.tree.queue import WAITING
-from hornbeam.tree.rounding import Words, rounding_step
+from hornbeam.tree.rounding import Rounding, rounding_step
 from hornbeam.tree.sampling import sampling_step
 from hornbeam.tree.search import POOL_BYTES, HistogramSteps, make_pool, search_step
 from hornbeam.tree.split import make_scan, threshold_step
@@ -34,25 +38,36 @@ MOST_BATCH_NODES, BEST_FIRST_BATCH_NODES = 128, 16
 UNLIMITED = 2**31
 
 
+class Steps(NamedTuple):
+    """The steps that depend on the tree method and on where the rows are."""
+
+    candidates: Candidates
+    plant: Kernel
+    partition: Kernel
+    search: Kernel
+    finish: Kernel
+
+
 @dataclass(frozen=True)
 class Blueprint:
     """What all the trees of a training run have in common."""
 
-    source: Bins | Ranks
+    source: Bins | BinPages | Ranks
     params: Params
     gradients: Gradients
     weights: RowWeights
+    row_ids: Array | None
     feature_weights: Array | None
     least_gain: float
     width: int
 
-    @cached_property
-    def codes(self) -> Codes:
-        return self.source.by_column if isinstance(self.source, Bins) else self.source.codes
+    @property
+    def cuts(self) -> Cuts:
+        return self.source.cuts if isinstance(self.source, Ranks) else self.source.boundaries
 
     @cached_property
     def rules(self) -> Rules:
-        return Rules.of(self.params, len(self.codes.features), self.width)
+        return Rules.of(self.params, len(self.cuts.features), self.width)
 
     @property
     def max_depth(self) -> int:
@@ -60,9 +75,10 @@ class Blueprint:
 
     @cached_property
     def most_leaves(self) -> int:
-        return min(
-            2 ** min(self.params.max_depth or 31, 31), self.params.max_leaves or UNLIMITED, self.codes.rows
+        rows = (
+            self.source.table.all_rows if isinstance(self.source, BinPages) else self.gradients.grad.shape[1]
         )
+        return min(2 ** min(self.params.max_depth or 31, 31), self.params.max_leaves or UNLIMITED, rows)
 
     @property
     def capacity(self) -> int:
@@ -77,33 +93,41 @@ class Blueprint:
 
     @cached_property
     def listed(self) -> int:
-        return most_listed_levels(self.codes.features, self.params)
+        return most_listed_levels(self.cuts.features, self.params)
 
-    def workspace(self, grown: Grown, team: Team, workspaces: int) -> Kernel:
-        """The kernel that grows a tree on `team`: see `grow`."""
-        params, rules, codes = self.params, self.rules, self.codes
-        sample_rows, weights = sampling_step(params, self.gradients, self.weights, self.width, team)
+    def workspace(self, grown: Grown, company: Company, workspaces: int) -> Kernel:
+        """The kernel that grows a tree: see `grow`. With pages, it is for `company.relay` to run."""
+        params, rules, team, paged = self.params, self.rules, company.team, isinstance(self.source, BinPages)
+        sample_rows, weights = sampling_step(
+            params, self.gradients, self.weights, self.width, company, self.row_ids
+        )
         nodes = Nodes.empty(
             capacity=self.capacity,
             width=self.width,
             channels=2 * (self.width + (params.min_child_samples > 0)),
-            rows=codes.rows,
-            shards=team.size,
+            rows=self.gradients.grad.shape[1],
+            shards=0 if paged else team.size,
             kinds=1 + weights.copied,
             listed=self.listed,
         )
         least_hess = params.min_child_weight + params.reg_lambda
-        round_gradients, words = rounding_step(
-            self.gradients, weights, nodes.totals[0], self.width, least_hess, team
+        round_gradients, rounding = rounding_step(
+            self.gradients, weights, nodes.totals[0], self.width, least_hess, company, keeps_words=not paged
         )
-        features = feature_step(params, nodes, len(codes.features), self.batch, self.feature_weights)
-        search, candidates = self._search(nodes, words, weights, features, team, POOL_BYTES // workspaces)
+        features = feature_step(params, nodes, len(self.cuts.features), self.batch, self.feature_weights)
         gamma, prunes = least_split_gain(params), isinstance(self.source, Ranks)
         prune_below = gamma if prunes and gamma else -np.inf
+        finish = finishing_step(
+            rules, nodes, self.gradients, weights, rounding.out, grown, prune_below, company
+        )
+        if isinstance(self.source, Ranks):
+            steps = self._exact_steps(self.source, nodes, rounding, features, finish, team)
+        else:
+            steps = self._histogram_steps(self.source, nodes, rounding, features, finish, company, workspaces)
         growth = Growth(
             rules,
             nodes,
-            candidates,
+            steps.candidates,
             np.empty(self.capacity, WAITING),
             stream(params.seed, "trees"),
             self.least_gain,
@@ -114,37 +138,55 @@ class Blueprint:
             team.lead,
             sample_rows,
             round_gradients,
-            planting_step(nodes, weights),
-            partition_step(nodes, codes, team.size),
+            steps.plant,
+            steps.partition,
             features.choose,
-            search,
-            finishing_step(rules, nodes, self.gradients, weights, words, grown, prune_below, team),
+            steps.search,
+            steps.finish,
         )
         return Kernel(grow, growth)
 
-    def _search(
+    def _exact_steps(
         self,
+        ranks: Ranks,
         nodes: Nodes,
-        words: Words,
-        weights: RowWeights,
+        rounding: Rounding,
         features: FeatureStep,
+        finish: Kernel,
         team: Team,
-        pool_bytes: int,
-    ) -> tuple[Kernel, Candidates]:
-        source, params = self.source, self.params
-        if isinstance(source, Ranks):
-            candidates = Candidates.empty(
-                nodes, self.batch, min(len(source.starts), exact.MOST_GROUPS), features.allowed
-            )
-            parts = (self.rules, nodes, candidates, words, features.tree_features)
-            return exact.exact_step(source, *parts, params.default_direction, team), candidates
-        layout = source.layout
+    ) -> Steps:
+        groups = min(len(ranks.starts), exact.MOST_GROUPS)
+        candidates = Candidates.empty(nodes, self.batch, groups, features.allowed)
+        parts = (self.rules, nodes, candidates, rounding.out, features.tree_features)
+        search = exact.exact_step(ranks, *parts, self.params.default_direction, team)
+        moves = planting_step(nodes, rounding.weights), partition_step(nodes, ranks.codes, team.size)
+        return Steps(candidates, *moves, search, finish)
+
+    def _histogram_steps(
+        self,
+        bins: Bins | BinPages,
+        nodes: Nodes,
+        rounding: Rounding,
+        features: FeatureStep,
+        finish: Kernel,
+        company: Company,
+        workspaces: int,
+    ) -> Steps:
+        layout, team, weights = bins.layout, company.team, rounding.weights
         candidates = Candidates.empty(nodes, self.batch, len(layout.groups), features.allowed)
-        pool = make_pool(layout.cells, nodes, self.batch, team.size, pool_bytes)
-        scan = make_scan(source, self.rules, nodes, candidates, pool)
-        steps = HistogramSteps(
-            *summing_steps(layout, source.by_row, nodes, words, weights, pool, features.tree_features),
-            threshold_step(scan),
-            category_step(scan, params, team.size),
-        )
-        return search_step(layout, nodes, pool, self.batch, self.max_depth, team, steps), candidates
+        pool = make_pool(layout.cells, nodes, self.batch, team.size, POOL_BYTES // workspaces)
+        by_row = bins.by_row if isinstance(bins, Bins) else None
+        summing = make_summing(layout, by_row, nodes, rounding.out, weights, pool)
+        if isinstance(bins, Bins):
+            plant, partition = planting_step(nodes, weights), partition_step(nodes, bins.by_column, team.size)
+            fill, gather = Kernel(sum_histogram, summing), None
+        else:
+            rows = PagedRows(bins, summing, rounding, self.batch, company)
+            step, fill = company.relay.step, rows.copy_gathered
+            plant, partition, gather = step(rows.plant), step(rows.partition), step(rows.gather)
+            finish = step(partial(rows.finish, finish))
+        scan = make_scan(bins.boundaries, layout, self.rules, nodes, candidates, pool)
+        scans = threshold_step(scan), category_step(scan, self.params, team.size)
+        steps = HistogramSteps(fill, narrowing_step(summing, features.tree_features), *scans, gather)
+        search = search_step(layout, nodes, pool, self.batch, self.max_depth, team, steps)
+        return Steps(candidates, plant, partition, search, finish)

@@ -13,7 +13,9 @@ from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.booster.one_row import shortcut_for_one_row
 from hornbeam.core.booster.state import State
 from hornbeam.core.dmatrix import DMatrix, samples_of
+from hornbeam.data.paged import by_pages
 from hornbeam.data.reading import read_like
+from hornbeam.data.table import Table
 from hornbeam.data.targets import read_base_margin
 from hornbeam.errors import HornbeamError
 from hornbeam.model.links import IDENTITY, LOGIT, SOFTMAX, link_of, prediction_type
@@ -53,19 +55,23 @@ class Predicting(State):
             if margins is not None:
                 return self._finish(margins, output_margin, strict_shape)
         predictor = Predictor(as_next_round_sees(model)) if training else self._learner.predictor
-        table, base_margin = samples.table_for(model.schema, validate_features), samples.targets.base_margin
-        threads = requested_threads(model.params.nthread)
-        if pred_leaf:
-            return self._shape_leaves(predictor.leaves(table, rounds, threads), rounds, strict_shape)
-        if not explained:
-            return self._finish(
-                predictor.margins(table, rounds, base_margin, threads), output_margin, strict_shape
-            )
-        from hornbeam.explain import shap
+        base_margin, threads = samples.targets.base_margin, requested_threads(model.params.nthread)
 
-        explain = shap.interactions if pred_interactions else shap.contributions
-        values = explain(predictor, table, rounds, base_margin, threads, approximate=approx_contribs)
-        return values if strict_shape or model.outputs > 1 else values[:, 0]
+        def predict_page(rows: slice, page: Table) -> Array:
+            start = None if base_margin is None else np.ascontiguousarray(base_margin[:, rows])
+            if pred_leaf:
+                return self._shape_leaves(predictor.leaves(page, rounds, threads), rounds, strict_shape)
+            if not explained:
+                return self._finish(
+                    predictor.margins(page, rounds, start, threads), output_margin, strict_shape
+                )
+            from hornbeam.explain import shap
+
+            explain = shap.interactions if pred_interactions else shap.contributions
+            values = explain(predictor, page, rounds, start, threads, approximate=approx_contribs)
+            return values if strict_shape or model.outputs > 1 else values[:, 0]
+
+        return by_pages(samples.table_to_score(model, validate_features), predict_page)
 
     @shortcut_for_one_row
     @keywords_by_position

@@ -12,7 +12,7 @@ from numba.extending import intrinsic, lower_builtin
 from hornbeam.runtime.jit.simd import INT32, call_llvm
 from hornbeam.runtime.jit.spans import WORD, Span, make_span, pointer_to
 from hornbeam.runtime.kernel import invoke
-from hornbeam.runtime.loader import BOUNDS_CHECKED, FAULT
+from hornbeam.runtime.loader import FAULT
 
 
 def _on_item(result_type: Any, span: Any, operand_count: int, operation: Any, *, count: int = 1) -> Any:
@@ -92,6 +92,16 @@ def lowest_bit(_: Any, value: Any) -> Any:
     return types.int64(types.int64), emit
 
 
+@intrinsic
+def bit_length(_: Any, value: Any) -> Any:
+    """64 for a negative number."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.sub(WORD(64), builder.ctlz(*arguments, cgutils.false_bit))
+
+    return types.int64(types.int64), emit
+
+
 @intrinsic(prefer_literal=True)
 def unrolled(typing: Any, step: Any, count: Any, limit: Any, context_tuple: Any) -> Any:
     """`step(i, *context_tuple)` for each i below `count`, downwards, with no loop. `count <= limit`."""
@@ -124,7 +134,7 @@ def _call_kernel(builder: Any, address: Any, integers: Any) -> Any:
 
 @intrinsic
 def attempt(_: Any, kernel: Any, first: Any, second: Any) -> Any:
-    """Like `invoke`, but tell whether the kernel passed its bounds checks instead of failing with it."""
+    """Like `invoke`, but tell whether the kernel succeeded instead of failing with it."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.icmp_signed("!=", _call_kernel(builder, arguments[0], arguments[1:]), WORD(FAULT))
@@ -141,9 +151,8 @@ class Invoke(AbstractTemplate):
 @lower_builtin(invoke, types.VarArg(types.Integer))
 def _invoke(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     result = _call_kernel(builder, arguments[0], arguments[1:])
-    if BOUNDS_CHECKED:
-        with builder.if_then(builder.icmp_signed("==", result, WORD(FAULT)), likely=False):
-            context.call_conv.return_user_exc(builder, IndexError, ())
+    with builder.if_then(builder.icmp_signed("==", result, WORD(FAULT)), likely=False):
+        context.call_conv.return_exc(builder)
     return result
 
 

@@ -1,0 +1,65 @@
+"""Steps written in Python, which compiled code invokes as it does any kernel."""
+
+import ctypes
+import inspect
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from hornbeam.runtime.kernel import Kernel
+from hornbeam.runtime.loader import FAULT
+
+
+class _PythonKernel(Kernel):
+    def __init__(self, function: Callable[..., int], integers: int) -> None:
+        self._function = function
+        self._entry = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (2 + integers))(lambda _, *rest: function(*rest))
+        self._closure = (ctypes.c_int64 * 2)(ctypes.c_int64.from_buffer(self._entry).value, 0)
+
+    def __call__(self, *integers: Any) -> int:
+        if (result := self._function(*integers)) == FAULT:
+            raise RuntimeError("a step failed outside Relay.run")
+        return result
+
+
+class Relay:
+    """Carries the first exception in its steps through compiled code, to the caller of `run`."""
+
+    def __init__(self) -> None:
+        self._errors: list[BaseException] = []
+
+    def step(self, function: Callable[..., Any]) -> Kernel:
+        """`function` takes integers, and may return one."""
+
+        def guarded(*integers: int) -> int:
+            try:
+                return FAULT if self._errors else int(function(*integers) or 0)
+            except BaseException as error:
+                self._errors.append(error)
+                return FAULT
+
+        return _PythonKernel(guarded, len(inspect.signature(function).parameters))
+
+    def run(self, kernel: Callable[..., Any], *integers: Any) -> Any:
+        """Call a kernel that invokes this relay's steps."""
+        try:
+            if threading.current_thread() is threading.main_thread():
+                return self._run_aside(kernel, integers)
+            return kernel(*integers)
+        except BaseException:
+            if not self._errors:
+                raise
+        try:
+            raise self._errors[0]
+        finally:
+            self._errors.clear()
+
+    def _run_aside(self, kernel: Callable[..., Any], integers: tuple[Any, ...]) -> Any:
+        # On the main thread, Ctrl-C would strike at the entry of a step, where ctypes discards it.
+        with ThreadPoolExecutor(1, thread_name_prefix="hornbeam") as pool:
+            try:
+                return pool.submit(kernel, *integers).result()
+            except BaseException as error:
+                self._errors.append(error)
+                raise
