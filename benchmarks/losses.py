@@ -30,6 +30,12 @@ def held_out_loss(job, predictions):
             return metrics.mean_pinball_loss(y, predictions, alpha=job.params["quantile_alpha"])
         case "survival:cox":
             return _cox(y, predictions)
-        case "rank:ndcg":
+        case "survival:aft":
+            return metrics.root_mean_squared_error(np.log(y[y > 0]), np.log(predictions[y > 0]))
+        case "reg:absoluteerror":
+            return metrics.mean_absolute_error(y, predictions)
+        case "reg:gamma":
+            return metrics.mean_gamma_deviance(y, predictions)
+        case "rank:ndcg" | "rank:map" | "rank:pairwise":
             return _ndcg_shortfall(job.test, predictions)
     return metrics.root_mean_squared_error(y, predictions)

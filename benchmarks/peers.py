@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from benchmarks.workloads import ROUNDS
-
 
 def _estimator_kind(job):
     family = job.params["objective"].split(":")[0]
     return {"binary": "Classifier", "multi": "Classifier", "rank": "Ranker"}.get(family, "Regressor")
+
+
+def _watches(job):
+    return job.estimator or "eval_metric" in job.params
 
 
 def _predictions(estimator, X):
@@ -26,27 +28,38 @@ def _predictions(estimator, X):
     return chances[:, 1] if chances.shape[1] == 2 else chances
 
 
+def matrix_for(kind, job, part, **options):
+    labels = part.bounds() if job.params["objective"] == "survival:aft" else {"label": part.y}
+    return kind(part.X, qid=part.qid, **labels, **options)
+
+
+def estimator_for(module, job, threads):
+    prefix = "Hessboost" if module == "hessboost" else "XGB"
+    kind = getattr(import_module(f"{module}.sklearn"), prefix + _estimator_kind(job))
+    params = {name: value for name, value in job.params.items() if name != "num_class"}
+    return kind(n_estimators=job.rounds, n_jobs=threads, **params)
+
+
 def _like_xgboost(module, job, threads):
     library, train, test = import_module(module), job.train, job.test
+    options = {} if module == "hessboost" else {"nthread": threads}
+    estimator = estimator_for(module, job, threads) if job.estimator else None
 
     def fit_natively():
         hist = module != "hessboost" and job.params.get("tree_method", "hist") == "hist"
-        data = (library.QuantileDMatrix if hist else library.DMatrix)(
-            train.X, train.y, qid=train.qid, **options
-        )
-        booster = library.train(job.params | {"nthread": threads}, data, ROUNDS)
+        kind = partial(library.QuantileDMatrix, max_bin=job.params["max_bin"]) if hist else library.DMatrix
+        data, watching = matrix_for(kind, job, train, **options), {}
+        if "eval_metric" in job.params:
+            valid = matrix_for(kind, job, test, **options, **{"ref": data} if hist else {})
+            watching = {"evals": [(valid, "test")], "verbose_eval": False}
+        booster = library.train(job.params | {"nthread": threads}, data, job.rounds, **watching)
         return lambda: booster.predict(library.DMatrix(test.X))
 
     def fit_estimator():
-        params = {name: value for name, value in job.params.items() if name != "num_class"}
         queries = {} if train.qid is None else {"qid": train.qid, "eval_qid": [test.qid]}
-        estimator = kind(n_estimators=ROUNDS, n_jobs=threads, **params)
         estimator.fit(train.X, train.y, eval_set=[(test.X, test.y)], verbose=False, **queries)
         return lambda: _predictions(estimator, test.X)
 
-    options = {} if module == "hessboost" else {"nthread": threads}
-    prefix = "Hessboost" if module == "hessboost" else "XGB"
-    kind = getattr(import_module(f"{module}.sklearn"), prefix + _estimator_kind(job))
     return fit_estimator if job.estimator else fit_natively
 
 
@@ -57,22 +70,49 @@ LIGHTGBM_OBJECTIVES = {
     "reg:quantileerror": "quantile",
     "count:poisson": "poisson",
     "rank:ndcg": "lambdarank",
+    "reg:absoluteerror": "l1",
+    "reg:gamma": "gamma",
+    "reg:tweedie": "tweedie",
+}
+LIGHTGBM_METRICS = {
+    "logloss": "binary_logloss",
+    "error": "binary_error",
+    "aucpr": "average_precision",
+    "mlogloss": "multi_logloss",
+    "merror": "multi_error",
+    **{name: name for name in ("auc", "rmse", "mae", "mape", "quantile")},
 }
 
 
-def _lightgbm(quantized, job, threads):
-    import lightgbm
-
-    params, train, test = dict(job.params), job.train, job.test
+def lightgbm_params(job, threads, quantized=False):
+    params = dict(job.params)
     objective = LIGHTGBM_OBJECTIVES.get(params.pop("objective"))
-    if objective is None or "tree_method" in params:
+    if objective is None or params.keys() & {"tree_method", "num_parallel_tree"}:
         return None
     params.pop("grow_policy", None)
     leaves = params.pop("max_leaves", 2 ** params["max_depth"])
     if objective == "quantile":
         params["alpha"] = params.pop("quantile_alpha")
-    params |= {"objective": objective, "num_leaves": leaves, "max_bin": 255, "min_child_samples": 1}
-    params |= {"n_jobs": threads, "verbose": -1, "subsample_freq": 1, "use_quantized_grad": quantized}
+    params["min_split_gain"] = params.pop("gamma", 0)
+    if (metric := params.pop("eval_metric", None)) in LIGHTGBM_METRICS:  # otherwise the objective's own
+        params["metric"] = (
+            "auc_mu" if (metric, objective) == ("auc", "multiclass") else LIGHTGBM_METRICS[metric]
+        )
+    params |= {
+        "objective": objective,
+        "num_leaves": leaves,
+        "max_bin": params["max_bin"] - 1,
+        "min_child_samples": 1,
+    }
+    return params | {"n_jobs": threads, "verbose": -1, "subsample_freq": 1, "use_quantized_grad": quantized}
+
+
+def _lightgbm(quantized, job, threads):
+    import lightgbm
+
+    params, train, test = lightgbm_params(job, threads, quantized), job.train, job.test
+    if params is None:
+        return None
     groups = [
         None if part.qid is None else np.unique(part.qid, return_counts=True)[1] for part in (train, test)
     ]
@@ -80,10 +120,10 @@ def _lightgbm(quantized, job, threads):
     def fit():
         data = lightgbm.Dataset(train.X, train.y, group=groups[0])
         watched = (
-            [lightgbm.Dataset(test.X, test.y, group=groups[1], reference=data)] if job.estimator else None
+            [lightgbm.Dataset(test.X, test.y, group=groups[1], reference=data)] if _watches(job) else None
         )
         booster = lightgbm.train(
-            params, data, ROUNDS, valid_sets=watched, callbacks=[lightgbm.record_evaluation({})]
+            params, data, job.rounds, valid_sets=watched, callbacks=[lightgbm.record_evaluation({})]
         )
         return lambda: booster.predict(test.X)
 
@@ -104,7 +144,8 @@ def _bonsai(job, threads):
         return None
     try:
         params = bonsai.interop.from_xgboost(
-            job.params | {"n_estimators": ROUNDS, "nthread": threads, "max_bin": 255}
+            job.params
+            | {"n_estimators": job.rounds, "nthread": threads, "max_bin": job.params["max_bin"] - 1}
         )
     except ValueError:
         return None
@@ -114,7 +155,7 @@ def _bonsai(job, threads):
         return np.ascontiguousarray(array, np.float32)
 
     def fit():
-        watched = (floats(job.test.X), floats(job.test.y)) if job.estimator else None
+        watched = (floats(job.test.X), floats(job.test.y)) if _watches(job) else None
         model = bonsai.train(params, floats(job.train.X), floats(job.train.y), eval_set=watched)
         return partial(
             model.predict_proba if "num_class" in job.params else model.predict, floats(job.test.X)
@@ -138,7 +179,7 @@ def _daal4py(job, threads):
     known = objective in ("binary:logistic", "multi:softprob", "reg:squarederror")
     if params or job.estimator or not known or not _numeric(train.X) or np.isnan(train.X).any():
         return None
-    options |= {"fptype": "float", "splitMethod": "inexact", "maxIterations": ROUNDS, "minBinSize": 1}
+    options |= {"fptype": "float", "splitMethod": "inexact", "maxIterations": job.rounds, "minBinSize": 1}
     daal4py.daalinit(threads)
 
     def fit():

@@ -1,6 +1,5 @@
 """Time training beside the peers, in turns, and print a Markdown table for each suite."""
 
-import gc
 import sys
 import time
 import warnings
@@ -9,22 +8,24 @@ from statistics import geometric_mean, mean, median
 
 from benchmarks.losses import held_out_loss
 from benchmarks.peers import TRAINERS
+from benchmarks.timing import trial
 
-SETTLE_SECONDS = 0.05  # OpenMP's threads keep spinning after a fit
-MOST_SPLITS = 15
+FEWEST_SPLITS, MOST_SPLITS = 3, 15
 WORST_LOSS = 1.1  # times XGBoost's: a peer with more has not done the same job
+OUT_OF_THE_RACE = 1.4  # times the fastest peer's seconds
 
 
-def _trial(fit):
-    gc.collect()
-    time.sleep(SETTLE_SECONDS)
-    start = time.perf_counter()
-    predict = fit()
-    return time.perf_counter() - start, predict
+def _fair(results):
+    """The peers whose loss, the second of their results, is near enough to XGBoost's."""
+    limit = WORST_LOSS * results["xgboost"][1]
+    return {peer: result for peer, result in results.items() if peer != "hornbeam" and result[1] <= limit}
 
 
 def measure(make_job, libraries, threads, seconds):
-    """Each library's median time and mean test loss, over as many splits as fit in `seconds`."""
+    """Each library's median time and mean test loss, over as many splits as fit in `seconds`.
+
+    Peers that are far behind on the first split of a long job sit out the others.
+    """
     times, losses, started = defaultdict(list), defaultdict(list), None
     for seed in range(MOST_SPLITS):
         job = make_job(seed)
@@ -34,7 +35,7 @@ def measure(make_job, libraries, threads, seconds):
         for library in libraries:
             try:
                 if fit := TRAINERS[library](job, threads):
-                    elapsed, predict = _trial(fit)
+                    elapsed, _, predict = trial(fit)
                     losses[library].append(held_out_loss(job, predict()))
                     times[library].append(elapsed)
             except Exception as refusal:
@@ -42,10 +43,13 @@ def measure(make_job, libraries, threads, seconds):
                     raise
                 print(f"{library} fails on this job: {refusal}", file=sys.stderr)
         if time.perf_counter() - started > seconds:
-            break
-    return {
-        library: (median(times[library]), mean(losses[library]), len(times[library])) for library in times
-    }
+            if seed + 1 >= FEWEST_SPLITS:
+                break
+            fair = _fair({library: (min(times[library]), losses[library][0]) for library in times})
+            limit = OUT_OF_THE_RACE * min(fair.values())[0]
+            libraries = ["hornbeam", *(peer for peer in fair if peer == "xgboost" or fair[peer][0] <= limit)]
+    finishers = [library for library in times if len(times[library]) == len(times["hornbeam"])]
+    return {library: (median(times[library]), mean(losses[library]), seed + 1) for library in finishers}
 
 
 def report(title, workloads, libraries, threads, seconds):
@@ -62,11 +66,7 @@ def report(title, workloads, libraries, threads, seconds):
             file=sys.stderr,
         )
         own_time, own_loss, splits = results.pop("hornbeam")
-        fair = {
-            peer: result
-            for peer, result in results.items()
-            if result[1] <= WORST_LOSS * results["xgboost"][1]
-        }
+        fair = _fair(results)
         fastest = min(fair, key=fair.get)
         ratios.append((results["xgboost"][0] / own_time, results[fastest][0] / own_time))
         speed = f"{own_time:.3f} | {ratios[-1][0]:.1f} | {ratios[-1][1]:.1f} ({fastest})"

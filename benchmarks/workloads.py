@@ -18,6 +18,8 @@ OBJECTIVES = {
     "count": "count:poisson",
     "survival": "survival:cox",
     "ranking": "rank:ndcg",
+    "relevance": "rank:map",
+    "amount": "reg:gamma",
 }
 
 
@@ -31,6 +33,9 @@ class Part:
         X = self.X.iloc[rows] if isinstance(self.X, pd.DataFrame) else self.X[rows]
         return Part(X, self.y[rows], None if self.qid is None else self.qid[rows])
 
+    def bounds(self):
+        return {"label_lower_bound": abs(self.y), "label_upper_bound": np.where(self.y > 0, self.y, np.inf)}
+
 
 @dataclass
 class Job:
@@ -40,6 +45,7 @@ class Job:
     test: Part
     params: dict = field(default_factory=dict)
     estimator: bool = False
+    rounds: int = ROUNDS
 
 
 def split(whole, task, seed, *, estimator=False, **params):
@@ -56,6 +62,9 @@ def split(whole, task, seed, *, estimator=False, **params):
 
 
 def _signal(X, random):
+    if scipy.sparse.issparse(X):
+        signal = X @ random.normal(size=X.shape[1])
+        return (signal - signal.mean()) / signal.std()
     used = np.nan_to_num(X[:, random.permutation(X.shape[1])[:12]])
     used = np.tanh((used - used.mean(axis=0)) / used.std(axis=0) / 2) * 2
     signal = used @ random.normal(size=used.shape[1]) / 3 + used[:, 0] * used[:, 1] + np.sin(2 * used[:, 2])
@@ -63,16 +72,18 @@ def _signal(X, random):
 
 
 def _labels(task, X, random):
-    rows = len(X)
+    rows = X.shape[0]
     if task == "multiclass":
         scores = [2 * _signal(X, random) + random.gumbel(size=rows) for _ in range(10)]
         return np.argmax(scores, axis=0).astype(float)
     noisy = _signal(X, random) + random.normal(size=rows) / 2
     if task == "survival":
         return np.exp(noisy) * random.choice([-1, 1], rows, p=[0.3, 0.7])  # negative times are censored
+    if task in ("count", "amount"):
+        return random.poisson(np.exp(noisy / 2)).astype(float) if task == "count" else np.exp(noisy)
     if task == "ranking":
         return np.digitize(noisy, [0.3, 1, 1.6, 2.2]).astype(float)
-    return (noisy > 0).astype(float) if task == "binary" else noisy
+    return (noisy > 0).astype(float) if task in ("binary", "relevance") else noisy
 
 
 def generated(rows, columns, seed, *, task="binary", messy=False, **params):
@@ -83,8 +94,33 @@ def generated(rows, columns, seed, *, task="binary", messy=False, **params):
         X[:, 1::4] = np.exp(2 * X[:, 1::4])
         X[:, 2::4] = np.round(X[:, 2::4] * random.uniform(0.4, 4, X[:, 2::4].shape[1]))
         X[:, 3::4][random.random(X[:, 3::4].shape) < 0.2] = np.nan
-    qid = np.sort(random.integers(0, rows // 100, rows)) if task == "ranking" else None
+    return _labelled(X, task, random, seed, params)
+
+
+def _labelled(X, task, random, seed, params):
+    rows, ranks = X.shape[0], OBJECTIVES[task].startswith("rank")
+    qid = np.sort(random.integers(0, max(rows // 100, 25), rows)) if ranks else None
     return split(Part(X, _labels(task, X, random), qid), task, seed, **params)
+
+
+def stored_in_a_row(columns):
+    return round(columns**0.5)
+
+
+def in_form(form, rows, columns, seed, *, task, **params):
+    """A dense, messy or sparse table, or a frame: messy, with its few-valued columns as categories."""
+    if form == "sparse":
+        random, share = np.random.default_rng(seed), stored_in_a_row(columns) / columns
+        X = scipy.sparse.random(rows * 5 // 4, columns, share, "csr", np.float32, random)
+        return _labelled(X, task, random, seed, params)
+    job = generated(rows, columns, seed, task=task, messy=form != "dense", **params)
+    if form == "frame":
+        whole = pd.DataFrame(np.concatenate([job.train.X, job.test.X])).add_prefix("x")
+        whole = whole.assign(
+            **{name: whole[name].astype(int).astype("category") for name in whole.columns[2::4]}
+        )
+        job.train.X, job.test.X = whole[: len(job.train.y)], whole[len(job.train.y) :]
+    return job
 
 
 def one_hot(rows, variables, levels, seed, **params):

@@ -1,0 +1,39 @@
+"""Draw the README's chart from tables that `python -m benchmarks` printed.
+
+python -m benchmarks.chart docs/benchmarks.md docs/speed.svg
+"""
+
+import re
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+TABLES = ("Core, 2 threads",)
+ROW = re.compile(r"^\| ([^|]+) \| \d+ \| [\d.]+ \| ([\d.]+) \| ([\d.]+) \(", re.MULTILINE)
+
+
+def main(source, destination):
+    sections = Path(source).read_text(encoding="utf-8").split("\n### ")
+    rows = [row for section in sections if section.startswith(TABLES) for row in ROW.findall(section)]
+    names, *ratios = zip(*rows, strict=True)
+    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "hornbeam", "font.size": 9}
+    figure, axes = plt.subplots(figsize=(7.5, 0.36 * len(rows) + 0.8), layout="constrained")
+    series = (("XGBoost", "#2f6b3c", -0.2), ("the fastest other library", "#a9cf9b", 0.2))
+    for values, (name, colour, offset) in zip(ratios, series, strict=True):
+        bars = axes.barh(
+            np.arange(len(rows)) + offset, np.array(values, float), 0.4, color=colour, label=name
+        )
+        axes.bar_label(bars, fmt="%.1f×", padding=3)
+    axes.axvline(1, color="#444", linewidth=0.8)
+    axes.set_yticks(range(len(rows)), names)
+    axes.set(xticks=[], ylim=(len(rows) - 0.4, -0.6))
+    axes.tick_params(left=False)
+    axes.spines[:].set_visible(False)
+    figure.legend(title="Training: times as fast as", loc="outside upper center", ncols=2, frameon=False)
+    figure.savefig(destination, metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
