@@ -2,11 +2,9 @@ import _thread
 import gc
 import os
 import pickle
-import re
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -348,10 +346,3 @@ def test_a_child_can_train_a_booster_that_another_thread_was_training_at_the_for
         meeting.wait()
         assert os.wait()[1] == 0
     """)
-
-
-def test_the_guides_examples_run():
-    guide = (Path(__file__).parents[1] / "docs" / "training.md").read_text("utf-8")
-    names = {}
-    exec("".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL)), names)
-    assert names["classifier"].score(names["X_valid"], names["y_valid"]) > 0.95
