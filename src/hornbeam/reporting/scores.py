@@ -11,6 +11,7 @@ from hornbeam.errors import HornbeamError
 from hornbeam.metrics import is_maximised, make_metric
 from hornbeam.model.predict import Predictor, TreeAdder
 from hornbeam.objectives import OBJECTIVES
+from hornbeam.params import Params
 from hornbeam.reporting.subject import Subject
 from hornbeam.runtime import Array
 from hornbeam.runtime.team import Team
@@ -57,7 +58,8 @@ def _measured(subject: Subject) -> list[Curve]:
     rounds = np.union1d(_steps(forest.rounds), [subject.rounds])
     margins = Predictor(model).starting_margins(targets.rows, targets.base_margin)
     with Team(1) as team:
-        metrics = [make_metric(name, model.params, targets, model.outputs, team) for name in _names(subject)]
+        names = metric_names(model.params, targets.labels)
+        metrics = [make_metric(name, model.params, targets, model.outputs, team) for name in names]
         measures, adder = (
             [metric.bind(margins) for metric in metrics],
             TreeAdder(subject.table, margins, team),
@@ -72,8 +74,8 @@ def _measured(subject: Subject) -> list[Curve]:
     ]
 
 
-def _names(subject: Subject) -> list[str]:
-    params, labels = subject.model.params, subject.targets.labels
+def metric_names(params: Params, labels: Array | None) -> list[str]:
+    """The metrics that were asked for, the objective's own, and others that people expect of the task."""
     names = [*params.eval_metric, OBJECTIVES[params.objective].metric_for(params)]
     further = FURTHER_METRICS.get(params.objective, ())
     if "auc" in further and not (labels is not None and all(set(np.unique(row)) == {0, 1} for row in labels)):

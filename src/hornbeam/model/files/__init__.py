@@ -4,7 +4,9 @@ import errno
 import os
 import re
 import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
 import numpy as np
 import orjson
@@ -15,7 +17,7 @@ from hornbeam.model.files import json_text, reading, ubjson_in, ubjson_out, writ
 from hornbeam.model.files.limits import MOST_BYTES
 from hornbeam.model.model import Model
 
-__all__ = ["load", "save", "to_bytes", "write_atomically", "xgboost_obstacle"]
+__all__ = ["load", "open_atomically", "save", "to_bytes", "write_atomically", "xgboost_obstacle"]
 
 ENCODERS = {"json": json_text.encode, "ubj": ubjson_out.encode}
 JSON_START = re.compile(rb'\s*\{\s*("|\}|$)')
@@ -81,21 +83,29 @@ def _read(path: str) -> bytes:
 
 
 def write_atomically(path: PathLike, data: bytes) -> None:
-    """Whatever stops this process, `path` holds either what it held or all of `data`."""
+    with open_atomically(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def open_atomically(path: PathLike) -> Iterator[BinaryIO]:
+    """Whatever stops this process, `path` holds either what it held or all that the block writes."""
     target, mode = os.path.expanduser(path), None
     try:
         with suppress(FileNotFoundError):
             mode = os.stat(target).st_mode
         if mode is None or stat.S_ISREG(mode):
-            _replace(os.path.realpath(target) if os.path.islink(target) else target, data, mode)
+            with _replacing(os.path.realpath(target) if os.path.islink(target) else target, mode) as file:
+                yield file
         else:  # a pipe or a device must not be replaced
             with open(target, "wb") as file:
-                file.write(data)
+                yield file
     except OSError as error:
         raise HornbeamError(f"{target} cannot be written: {error.strerror}.") from error
 
 
-def _replace(target: str, data: bytes, mode: int | None) -> None:
+@contextmanager
+def _replacing(target: str, mode: int | None) -> Iterator[BinaryIO]:
     if mode is not None and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     draft = os.path.join(os.path.dirname(target), f".hornbeam-{os.urandom(8).hex()}")
@@ -103,7 +113,7 @@ def _replace(target: str, data: bytes, mode: int | None) -> None:
         with open(draft, "xb") as file:
             if mode is not None:
                 os.chmod(draft, stat.S_IMODE(mode))
-            file.write(data)
+            yield file
         os.replace(draft, target)
     except BaseException:
         with suppress(FileNotFoundError):
