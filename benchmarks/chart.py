@@ -32,7 +32,7 @@ def main(source, destination):
     axes.tick_params(left=False)
     axes.spines[:].set_visible(False)
     figure.legend(title="Training: times as fast as", loc="outside upper center", ncols=2, frameon=False)
-    figure.savefig(destination, metadata={"Date": None})
+    figure.savefig(destination, bbox_inches="tight", metadata={"Date": None})
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from benchmarks.timing import trial
 from benchmarks.training import WORST_LOSS
 
 THREADS, MOST_CELLS, CELL_ROUNDS = 2, 2e7, 3e8
+FEWEST_ROUNDS, SCANNED_ROWS = 10, 10_000  # a peer's scans of a column cost about as much as this many rows
 TURNS, SECONDS_A_LIBRARY = 3, 1.5
 
 REGRESSION = ["rmse", "mae", "mphe"]
@@ -71,10 +72,15 @@ def draw(seed, number):
         4 if {"tree_method", "num_parallel_tree"} & set(growth) else 1
     )
     weight *= uses.FITS.get(use, 1)
+    scanned = SCANNED_ROWS * growth.get("max_bin", 256) / 256 * (4 if growth.get("max_depth") == 10 else 1)
     while True:
         rows, columns = (int(np.exp(random.uniform(*np.log(span)))) for span in ((500, 5e6), (3, 5000)))
-        cells = (rows + 2000) * (columns if form != "sparse" else workloads.stored_in_a_row(columns)) * weight
-        if cells + 500 * columns * weight <= MOST_CELLS:
+        stored = workloads.stored_in_a_row(columns) if form == "sparse" else columns
+        cells = rows * stored * weight
+        if (
+            cells <= MOST_CELLS
+            and (work := cells + scanned * columns * weight) <= CELL_ROUNDS / FEWEST_ROUNDS
+        ):
             break
     params = (
         params | growth | ({"eval_metric": str(random.choice(metrics))} if use == "fit and evaluate" else {})
@@ -82,7 +88,7 @@ def draw(seed, number):
     if "monotone_constraints" in params:
         params["monotone_constraints"] += (0,) * (columns - 2)
     job = workloads.in_form(form, rows, columns, random.integers(2**31), task=task, **params)
-    job = replace(job, rounds=int(np.clip(CELL_ROUNDS / (cells + 500 * columns * weight), 10, 100)))
+    job = replace(job, rounds=int(np.clip(CELL_ROUNDS / work, FEWEST_ROUNDS, 100)))
     shown = [job.params["objective"], *(f"{name}={value}"[:26] for name, value in growth.items())]
     shown += [params["eval_metric"]] if "eval_metric" in params else []
     return f"{number}: {use}; {rows:,} x {columns:,} {form}; {', '.join(shown)}", use, job

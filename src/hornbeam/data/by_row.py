@@ -1,5 +1,8 @@
 """Codes kept by row, group by group. Building a histogram reads these."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from hornbeam.data.codes import Codes, uncommon_cells
@@ -69,9 +72,11 @@ def _list_cells(job: Listing, filling: int) -> None:
                 job.cells[ends[row]] = first_cell + step * job.uncommon_codes[index]
 
 
-def _interleave_bytes(codes: Codes, layout: Layout, joint_codes: Array, out: Array, team: Team) -> None:
+def _interleaver(
+    codes: Codes, layout: Layout, joint_codes: Array, out: Array, team: Team
+) -> Callable[[], None]:
     job = Interleaving(codes, layout, joint_codes, out, min(len(out) // TASK_BYTES + 1, 4 * team.size))
-    team.run(Kernel(_interleave, job), job.tasks)
+    return partial(team.run, Kernel(_interleave, job), job.tasks)
 
 
 def _fill_lists(codes: Codes, layout: Layout, starts: Array, cells: Array) -> Array:
@@ -90,12 +95,17 @@ def arrange_by_row(codes: Codes, layout: Layout, joint_codes: Array, team: Team)
     bytes_ = aligned(
         int((groups["offset"] + groups["row_bytes"] * codes.rows).max(initial=0)), np.uint8, zeroed=True
     )
-    _interleave_bytes(codes, layout, joint_codes, bytes_, team)
+    _interleaver(codes, layout, joint_codes, bytes_, team)()
     starts = np.empty((len(layout.groups) - len(groups), codes.rows + 1), np.int64)
     return Rows(bytes_, starts, _fill_lists(codes, layout, starts, np.empty(0, np.int32)))
 
 
-def rearrange(codes: Codes, layout: Layout, rows: Rows, team: Team) -> None:
-    """Bring `rows` up to date with codes that changed outside bundles. Its lists must have room."""
-    _interleave_bytes(codes, layout, np.empty((0, codes.rows), np.uint8), rows.bytes_, team)
-    _fill_lists(codes, layout, rows.list_starts, rows.listed_cells)
+def rearranger(codes: Codes, layout: Layout, rows: Rows, team: Team) -> Callable[[], None]:
+    """A call that brings `rows` up to date with codes that changed outside bundles. Lists must have room."""
+    interleave = _interleaver(codes, layout, np.empty((0, codes.rows), np.uint8), rows.bytes_, team)
+
+    def rearrange() -> None:
+        interleave()
+        _fill_lists(codes, layout, rows.list_starts, rows.listed_cells)
+
+    return rearrange

@@ -89,7 +89,7 @@ def _cut_columns(job: Cutting) -> int:
         if bins > job.max_bin and not feature.categorical:
             feature.merges_values = 1
             spared = job.max_bin == BYTE_CODES and missing_weight > 0
-            bins = sketch.prune(distinct, below, bins, job.max_bin - spared)
+            bins = sketch.prune_finely(distinct, below, bins, job.max_bin - spared)
         common_weight = missing_weight
         for index in range(bins):
             job.least_values[edge + index] = distinct[index]

@@ -40,22 +40,31 @@ def _spread(values: Array, below: Array, count: int, quantiles: int, keeps: bool
 
 
 @compiled
-def prune(values: Array, below: Array, count: int, most: int) -> int:
-    """Keep at most `most` entries, evenly spaced by weight, in place. Returns how many are left.
+def _keep(values: Array, below: Array, count: int, quantiles: int) -> int:
+    total = below[count]
+    kept = _spread(values, below, count, quantiles, True)
+    below[kept] = total
+    return kept
 
-    Where values repeat, finer quantiles are taken for as long as their entries fit.
-    """
+
+@compiled
+def prune(values: Array, below: Array, count: int, most: int) -> int:
+    """Keep at most `most` entries, evenly spaced by weight, in place. Returns how many are left."""
+    return count if count <= most else _keep(values, below, count, most)
+
+
+@compiled
+def prune_finely(values: Array, below: Array, count: int, most: int) -> int:
+    """As `prune`, but where values repeat, finer quantiles are taken for as long as their entries fit."""
     if count <= most:
         return count
-    total, fitting, too_many = below[count], most, min(FINEST * most, MOST_QUANTILES)
+    fitting, too_many = most, min(FINEST * most, MOST_QUANTILES)
     if count < FINEST * most and 16 * _spread(values, below, count, most, False) < 15 * most:
         for _ in range(8):
             trial = min((fitting + too_many) // 2, 3 * fitting)
             fits = _spread(values, below, count, trial, False) <= most
             fitting, too_many = (trial, too_many) if fits else (fitting, trial)
-    kept = _spread(values, below, count, max(fitting, most), True)
-    below[kept] = total
-    return kept
+    return _keep(values, below, count, max(fitting, most))
 
 
 @compiled

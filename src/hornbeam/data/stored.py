@@ -19,7 +19,7 @@ TILE_ROWS = 256
 
 
 class Sorted(Record):
-    """Some neighbouring columns, each in ascending order with NaN last."""
+    """Some neighbouring columns, each in ascending order with NaN last. A value of no weight is made 0."""
 
     first: int
     values: Array
@@ -104,12 +104,15 @@ class StoredColumns:
             Kernel(_transpose, Transposition(self.table, values.reshape(-1, self.rows)))(chunk.start)
         else:
             values[:] = self.values[offset : offset + len(values)]
+        has_zeros = weights is not None and not weights.all()
         for first, end in pairwise(starts.tolist()):
             column = values[first:end]
             if weights is None:
                 column.sort()
             else:
+                own = weights if dense else weights[self.row_of[offset + first : offset + end]]
+                if has_zeros:
+                    column[(own == 0) & (column == column)] = 0
                 order = self._order(column)
-                column[:] = column[order]
-                sorted_weights[first:end] = weights[order if dense else self.row_of[offset + first :][order]]
+                column[:], sorted_weights[first:end] = column[order], own[order]
         return values, sorted_weights, starts

@@ -18,8 +18,8 @@ from hornbeam.runtime import Array, Kernel, Record, compiled, machine, select, s
 from hornbeam.runtime.bisection import count_up_to
 
 RUNS_A_BIN, FEWEST_RUNS = 32, 8192
-WIDEST_GAP, GAPS = 64, 65
-NO_KEY, MAGNITUDE = -(2**63), 2**63 - 1
+WIDEST_GAP, AT_ONCE = 64, 32
+MAGNITUDE, UNLIMITED = 2**63 - 1, 2**62
 STORED, MISSING, MISSING_WEIGHT, ZERO_WEIGHT = range(4)
 
 # Some of a column's values. `above` is NaN if there is no lower limit.
@@ -49,45 +49,30 @@ def _key(value: Any) -> int:
 
 
 @compiled
-def _gap(reach: int, low: int) -> int:
-    """Every shift below this parts `low` from the values up to `reach`."""
-    gap: int = select(reach >= low, 0, machine.bit_length((reach - 1) ^ low))
-    return WIDEST_GAP if reach == NO_KEY else gap
+def _measure_gaps(lows: Array, highs: Array, gaps: Array) -> None:
+    """`gaps[i]` is the least shift that puts item `i + 1` in the same run as item `i`."""
+    for index in range(len(lows) - 1):
+        reach, low = _key(highs[index]), _key(lows[index + 1])
+        gaps[index] = select(reach >= low, 0, machine.bit_length((reach - 1) ^ low))
+    gaps[len(lows) - 1] = WIDEST_GAP
+    simd.store(gaps, len(lows), simd.convert(simd.splat(0, AT_ONCE), np.uint8))
 
 
 @compiled
-def _least_shift(lows: Array, highs: Array, weights: Array, shift: int, most: int) -> int:
-    gaps, reach = machine.on_stack(np.int64, GAPS), NO_KEY
-    gaps[0:GAPS] = 0
-    for index in range(len(lows) if len(lows) > most else 0):
-        if lows[index] != 0 and (len(weights) == 0 or weights[index]):
-            gaps[_gap(reach, _key(lows[index]))] += 1
-            reach = max(reach, _key(highs[index]))
-    least, runs = WIDEST_GAP, 0
-    while least > shift and runs + gaps[least] <= most:
-        least, runs = least - 1, runs + gaps[least]
-    return least
+def _run_ends(gaps: Array, first: int, shift: int) -> int:
+    ends: int = simd.bits(simd.load(gaps, first, AT_ONCE) > np.uint8(shift))
+    return ends
 
 
 @compiled
-def _coarsen(
-    lows: Array, highs: Array, weights: Array, shift: int, most: int, out: Summary, number: int
-) -> int:
-    """Write one range's runs, from finer ones in order of `lows`. Returns their weight."""
-    shift = out.shifts[number] = _least_shift(lows, highs, weights, shift, most)
-    runs, end, reach, high, total, below = out.runs, out.starts[number], NO_KEY, 0.0, 0, 0
-    for index in range(len(lows)):
-        weight = weights[index] if len(weights) else 1
-        if lows[index] == 0 or weight == 0:
-            continue
-        if _gap(reach, _key(lows[index])) > shift:
-            runs.lows[end], end, below = lows[index], end + 1, total
-        if _key(highs[index]) > reach:
-            reach, high = _key(highs[index]), highs[index]
-        total += weight
-        runs.highs[end - 1], runs.weights[end - 1] = high, total - below
-    out.starts[number + 1] = end
-    return total
+def _least_shift(gaps: Array, count: int, shift: int, most: int) -> int:
+    enough = WIDEST_GAP - 1 if count > most else shift
+    while shift < enough:
+        trial, runs = (shift + enough) // 2, 0
+        for first in range(0, count, AT_ONCE):
+            runs += machine.count_bits(_run_ends(gaps, first, trial))
+        shift, enough = (trial + 1, enough) if runs > most else (shift, trial)
+    return shift
 
 
 @compiled
@@ -98,9 +83,31 @@ def _weigh(weights: Array, first: int, end: int) -> int:
     return total
 
 
+@compiled
+def _coarsen(items: Any, gaps: Array, shift: int, most: int, out: Summary, number: int) -> int:
+    """Write one range's runs, and return their weight. `items` are ascending lows and highs, and weights."""
+    (lows, highs, weights), runs, used, start, total = items, out.runs, out.starts[number], 0, 0
+    if len(lows):
+        _measure_gaps(lows, highs, gaps)
+        has_zero = lows[max(count_up_to(lows, 0.0) - 1, 0)] == 0
+        shift = _least_shift(gaps, len(lows), shift, most + has_zero)
+    for first in range(0, len(lows), AT_ONCE):
+        ends = _run_ends(gaps, first, shift)
+        while ends:
+            end, ends = first + machine.lowest_bit(ends) + 1, ends & (ends - 1)
+            if lows[start] != 0:
+                weight = _weigh(weights, start, end)
+                runs.lows[used], runs.highs[used], runs.weights[used] = lows[start], highs[end - 1], weight
+                used, total = used + 1, total + weight
+            start = end
+    out.shifts[number], out.starts[number + 1] = shift, used
+    return total
+
+
 class Summarising(Record):
     columns: Sorted
     ranges: Array
+    gaps: Array  # scratch
     out: Summary
 
 
@@ -116,7 +123,7 @@ def _summarise(job: Summarising) -> None:
         first = start + count_up_to(columns.values[start:stop], span.above)
         end = start + count_up_to(columns.values[start:stop], span.up_to)
         values, weights = columns.values[first:end], columns.weights[first * weighted : end * weighted]
-        weight = _coarsen(values, values, weights, 0, span.most, job.out, number)
+        weight = _coarsen((values, values, weights), job.gaps, 0, span.most, job.out, number)
         if len(job.out.tallies):
             tally = job.out.tallies[number]
             if columns.absent == 0:
@@ -128,6 +135,10 @@ def _summarise(job: Summarising) -> None:
                 stop - start,
                 columns.total_weight - tally[MISSING_WEIGHT] - weight,
             )
+
+
+def _room_for_gaps(lengths: Array) -> Array:
+    return np.empty(lengths.max(initial=0) + AT_ONCE, np.uint8)
 
 
 def _empty_runs(count: int) -> Runs:
@@ -154,7 +165,7 @@ def of_sorted(columns: Sorted, ranges: Array) -> Summary:
     ]
     lengths = np.diff(columns.starts)[ranges["column"] - columns.first]
     out = blank(ranges, int(np.minimum(lengths, ranges["most"]).sum()))
-    Kernel(_summarise, Summarising(columns, ranges, out))()
+    Kernel(_summarise, Summarising(columns, ranges, _room_for_gaps(lengths), out))()
     return out
 
 
@@ -174,6 +185,7 @@ class Merging(Record):
     other: Summary
     ranges: Array
     both: Runs  # scratch
+    gaps: Array
     out: Summary
 
 
@@ -183,22 +195,26 @@ def _merge(job: Merging) -> None:
     for number in range(len(job.ranges)):
         own, own_end = one.starts[number], one.starts[number + 1]
         their, their_end = other.starts[number], other.starts[number + 1]
-        count = own_end - own + their_end - their
+        count, reach = own_end - own + their_end - their, -np.inf
         for index in range(count):
             takes_own = their == their_end or (own < own_end and one.runs.lows[own] <= other.runs.lows[their])
             runs, taken = (one.runs, own) if takes_own else (other.runs, their)
-            both.lows[index], both.highs[index] = runs.lows[taken], runs.highs[taken]
-            both.weights[index] = runs.weights[taken]
+            reach = max(reach, runs.highs[taken])  # runs of the two may overlap
+            both.lows[index], both.highs[index], both.weights[index] = (
+                runs.lows[taken],
+                reach,
+                runs.weights[taken],
+            )
             own, their = own + takes_own, their + 1 - takes_own
         shift, most = max(one.shifts[number], other.shifts[number]), job.ranges[number].most
-        _coarsen(both.lows[0:count], both.highs, both.weights, shift, most, job.out, number)
+        _coarsen((both.lows[0:count], both.highs, both.weights), job.gaps, shift, most, job.out, number)
 
 
 def merge(ranges: Array, one: Summary, other: Summary) -> Summary:
     """The summary of the same ranges over the rows of both."""
     sizes = np.diff(one.starts) + np.diff(other.starts)
     out = blank(ranges, int(np.minimum(sizes, ranges["most"]).sum()))
-    Kernel(_merge, Merging(one, other, ranges, _empty_runs(sizes.max()), out))()
+    Kernel(_merge, Merging(one, other, ranges, _empty_runs(sizes.max()), _room_for_gaps(sizes), out))()
     return Summary(Runs(*_arrays(out)), out.starts, out.shifts, one.tallies + other.tallies)
 
 
@@ -206,7 +222,7 @@ def summarise(look: Callable[[Array], Summary], first: int, categorical: Array, 
     """A summary of the columns from `first`, fine enough to cut. `look` reads the data for some ranges."""
     ranges = np.empty(len(categorical), RANGE)
     ranges["column"], ranges["above"], ranges["up_to"] = first + np.arange(len(ranges)), np.nan, np.inf
-    ranges["most"] = np.where(categorical, MAGNITUDE, max(RUNS_A_BIN * max_bin, FEWEST_RUNS))
+    ranges["most"] = np.where(categorical, UNLIMITED, max(RUNS_A_BIN * max_bin, FEWEST_RUNS))
     summary = look(ranges)
     while summary.shifts.any():
         lows, highs, weights = arrays = _arrays(summary)

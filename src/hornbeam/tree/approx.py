@@ -13,7 +13,7 @@ import numpy as np
 from hornbeam.data import sketch
 from hornbeam.data.bin_pages import bin_in_pages
 from hornbeam.data.bins import make_bins
-from hornbeam.data.by_row import rearrange
+from hornbeam.data.by_row import rearranger
 from hornbeam.data.codes import BYTES, ENTRIES, Codes
 from hornbeam.data.layout import LANES, Layout
 from hornbeam.data.paged import Paged
@@ -142,6 +142,7 @@ class ChangingBins:
             np.empty((team.size, table.rows + 1), np.uint16),
         )
         self._propose = Kernel(_propose, job)
+        self._rearrange = rearranger(bins.by_column, bins.layout, self.bins.by_row, team)
 
     def propose(self, hessians: Array) -> None:
         """Rebin by one tree's hessians, of shape (width, rows)."""
@@ -162,7 +163,7 @@ class ChangingBins:
             self._masses[:-1] *= weights.copies
         self._masses[-1] = self._masses[:-1].sum()
         self._team.run(self._propose, len(self._columns))
-        rearrange(self.bins.by_column, self.bins.layout, self.bins.by_row, self._team)
+        self._rearrange()
 
 
 class ChangingPages:
