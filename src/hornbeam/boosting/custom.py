@@ -21,7 +21,7 @@ def least_gain(params: Params, targets: Targets) -> float:
     """The loss is unknown, so small labels are taken to mean small gains."""
     if targets.labels is None or params.objective != "reg:squarederror":
         return LEAST_GAIN
-    spreads = [variance(labels, targets.row_weights()) for labels in targets.labels]
+    spreads = [variance(labels, targets.row_weights(), targets.peers) for labels in targets.labels]
     return LEAST_GAIN * min([1.0, *filter(None, spreads)])
 
 
@@ -36,7 +36,7 @@ def _checked_pair(pair: Any) -> Any:
     return pair
 
 
-def fill(gradients: Gradients, pair: Any, round_number: int) -> None:
+def fill(gradients: Gradients, pair: Any, round_number: int, targets: Targets) -> None:
     """Check and copy the user's gradients and hessians, in which any weights are already applied."""
     grad, hess = _checked_pair(pair)
     for name, given, target in (("gradient", grad, gradients.grad), ("hessian", hess, gradients.hess)):
@@ -46,7 +46,7 @@ def fill(gradients: Gradients, pair: Any, round_number: int) -> None:
         if not np.isfinite(target).all():
             row, output = np.argwhere(~np.isfinite(target.T))[0]
             raise HornbeamError(
-                f"In round {round_number}, the custom objective gave row {row} the {name} "
+                f"In round {round_number}, the custom objective gave row {targets.id_of(row)} the {name} "
                 f"{values[row, output]}. It must be finite in float32."
             )
 

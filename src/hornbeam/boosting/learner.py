@@ -144,7 +144,7 @@ class Learner:
     def _open_session(self, samples: Samples, built_in: bool) -> "Session":
         from hornbeam.boosting.session import Session
 
-        if not samples.targets.rows:
+        if not samples.targets.count_all_rows():
             raise HornbeamError("The training data has no rows.")
         self.meet(samples)
         model = self.model

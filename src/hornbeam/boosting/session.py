@@ -93,7 +93,7 @@ class Session:
             self._fill(round_number)
             return None
         pair, for_splits = derivatives(self._margins.values)
-        custom.fill(self._gradients, pair, round_number)
+        custom.fill(self._gradients, pair, round_number, self._samples.targets)
         return for_splits
 
     def _grow_from(self, for_splits: Any) -> list[Tree]:
@@ -108,7 +108,7 @@ class Session:
             gradients = Gradients.empty(*shape)
             self._narrow = gradients, self._make_grower(gradients)
         gradients, grower = self._narrow
-        custom.fill(gradients, for_splits, model.forest.rounds)
+        custom.fill(gradients, for_splits, model.forest.rounds, self._samples.targets)
         blanks = [
             tree._replace(values=np.zeros((len(tree.nodes), model.outputs), np.float32))
             for tree in grower.grow(model.forest.rounds, params.learning_rate)

@@ -9,6 +9,7 @@ from hornbeam.boosting.samples import Samples
 from hornbeam.data.targets import Targets, read_feature_weights, read_targets
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
+from hornbeam.runtime.peers import ALONE, Peers
 
 FLOAT_FIELDS = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound", "feature_weights")
 TOLERATED_ROUNDING = 1e-4  # of the range of the values
@@ -35,22 +36,36 @@ def with_fields(samples: Samples, **fields: Any) -> Samples:
     if not given:
         return samples
     kept = as_given(samples.targets) | ({"qid": None} if "group" in given else {})
-    return replace(samples, targets=read_targets(samples.targets.rows, **kept | given))
+    old = samples.targets
+    return replace(
+        samples, targets=read_targets(old.rows, **kept | given, peers=old.peers, row_ids=old.row_ids)
+    )
 
 
 def _is_empty(value: Any) -> bool:
     return value == [] if isinstance(value, list) else getattr(value, "shape", None) == (0,)
 
 
-def float_field(samples: Samples, field: str) -> Array:
-    """A copy, since custom objectives are free to write into it."""
-    check_field(field, FLOAT_FIELDS)
+def _stored(samples: Samples, field: str) -> Array | None:
     targets = samples.targets
     stored = (
         *(_by_row(targets.labels), targets.weights, _by_row(targets.base_margin)),
         *(targets.lower_bound, targets.upper_bound, samples.feature_weights),
     )
-    values = stored[FLOAT_FIELDS.index(field)]
+    return stored[FLOAT_FIELDS.index(field)]
+
+
+def agree_on_types(samples: Samples) -> None:
+    """Have the peers show each field in the type that suits all their rows."""
+    for field in FLOAT_FIELDS:
+        if (values := _stored(samples, field)) is not None:
+            samples.shown_types[field] = _narrowest_type(values, samples.targets.peers)
+
+
+def float_field(samples: Samples, field: str) -> Array:
+    """A copy, since custom objectives are free to write into it."""
+    check_field(field, FLOAT_FIELDS)
+    values = _stored(samples, field)
     if values is None or not values.size:
         return np.empty(0, np.float32)
     if field not in samples.shown_types:
@@ -77,10 +92,11 @@ def _by_row(values: Array | None) -> Array | None:
     return None if values is None else values[0] if len(values) == 1 else values.T
 
 
-def _narrowest_type(values: Array) -> type:
+def _narrowest_type(values: Array, peers: Peers = ALONE) -> type:
     """float32 as in XGBoost, unless that would blur the differences between values."""
     finite = values[np.isfinite(values)]
-    least, most = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
+    least = float(peers.combine(finite.min(initial=np.inf), min))
+    most = float(peers.combine(finite.max(initial=-np.inf), max))
     size = max(most, -least)
     blurs = most > least and size * 2.0**-24 > TOLERATED_ROUNDING * (most - least)
     return np.float64 if blurs or size >= 2.0**127 else np.float32

@@ -56,8 +56,7 @@ class DataIter(ABC):
         """Call `input_data(data=..., label=...)` as you would DMatrix, and return True; at the end, False."""
 
 
-def _storage(source: DataIter, compress: bool | None) -> Storage:
-    given: Any = source.cache_prefix or tempfile.gettempdir()
+def storage_at(given: Any, compress: bool | None = None) -> Storage:
     prefixes = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(prefix, str | os.PathLike) for prefix in prefixes):
         raise HornbeamError(f"cache_prefix must be a path or a list of paths, not {given!r}.")
@@ -114,8 +113,7 @@ def read_batches(
 ) -> Samples:
     """Samples whose features are read from the iterator each time. `options` are for `read_table`."""
     passes, threads = _Passes(source, options), thread_count(requested_threads(nthread))
-    table, schema, given = survey(
-        passes, _storage(source, compress), threads, least_page_cells=source.min_cache_page_bytes
-    )
+    storage = storage_at(source.cache_prefix or tempfile.gettempdir(), compress)
+    table, schema, given = survey(passes, storage, threads, least_page_cells=source.min_cache_page_bytes)
     samples = Samples(Features(table), schema, Targets(rows=table.rows))
     return fields.with_fields(samples, feature_weights=passes.feature_weights, **given)

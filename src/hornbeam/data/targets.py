@@ -29,6 +29,13 @@ class Targets:
     peers: Peers = ALONE  # who holds the other rows
     row_ids: Array | None = None  # (rows,) int64: each row's place among the peers' too; None if alone
 
+    def count_all_rows(self) -> int:
+        """With the peers' rows, so all of them must ask together."""
+        return int(self.peers.total(self.rows))
+
+    def id_of(self, rows: Any) -> Any:
+        return rows if self.row_ids is None else self.row_ids[rows]
+
     def query_of_row(self) -> Array:
         assert self.query_starts is not None
         sizes = np.diff(self.query_starts)
@@ -53,6 +60,8 @@ def read_targets(
     qid: Any = None,
     label_lower_bound: Any = None,
     label_upper_bound: Any = None,
+    peers: Peers = ALONE,
+    row_ids: Array | None = None,
 ) -> Targets:
     """Check and copy what the user gave. Queries are numbered in order of first appearance."""
     starts, query_rows = _read_queries(rows, group, qid)
@@ -65,6 +74,8 @@ def read_targets(
         query_rows=query_rows,
         lower_bound=lower,
         upper_bound=upper,
+        peers=peers,
+        row_ids=row_ids,
     )
     return targets if weight is None else replace(targets, weights=_read_row_weights(weight, targets))
 
@@ -80,7 +91,7 @@ def read_base_margin(base_margin: Any, rows: int) -> Array:
 def read_feature_weights(feature_weights: Any, columns: int) -> Array | None:
     if feature_weights is None:
         return None
-    weights = _read_weights("feature_weights", feature_weights, "column")
+    weights = _read_some_weight("feature_weights", feature_weights, "column")
     _check_length("feature_weights", weights, columns, "columns")
     return weights
 
@@ -100,18 +111,24 @@ def _check_length(name: str, values: Array, count: int, things: str = "rows") ->
         raise HornbeamError(f"{name} has length {len(values)}, but the data has {count} {things}.")
 
 
-def _read_weights(name: str, given: Any, place: str = "row") -> Array:
+def read_weights(name: str, given: Any, place: str = "row") -> Array:
     weights = read_vector(name, given)
     refuse_rows(
         name, weights, ~((weights >= 0) & (weights <= LARGEST_WEIGHT)), "finite and not negative", place
     )
-    if len(weights) and not weights.any():
+    return weights
+
+
+def _read_some_weight(name: str, given: Any, place: str = "row", peers: Peers = ALONE) -> Array:
+    weights = read_weights(name, given, place)
+    has_rows, has_weight = peers.any([len(weights) > 0, weights.any()])
+    if has_rows and not has_weight:
         raise HornbeamError(f"{name} is zero everywhere. At least one weight must be above zero.")
     return weights
 
 
 def _read_row_weights(given: Any, targets: Targets) -> Array:
-    weights = _read_weights("weight", given)
+    weights = _read_some_weight("weight", given, peers=targets.peers)
     if targets.query_starts is None or targets.query_rows is None:
         _check_length("weight", weights, targets.rows)
         return weights

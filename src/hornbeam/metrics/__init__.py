@@ -6,7 +6,7 @@ import re
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError, suggestion
 from hornbeam.metrics import classification, curves, ranking, regression, survival
-from hornbeam.metrics.base import Metric, Request
+from hornbeam.metrics.base import Gathered, Metric, Request
 from hornbeam.params import Params
 from hornbeam.runtime.team import Team
 
@@ -72,10 +72,12 @@ def read_metric_name(name: str) -> tuple[str, float | None]:
 def make_metric(name: str, params: Params, targets: Targets, outputs: int, team: Team) -> Metric:
     """The metric of this name, on these targets. Labels that it cannot use are refused."""
     key, number = read_metric_name(name)
-    if targets.rows == 0:
+    if not targets.count_all_rows():
         raise HornbeamError(f"{name} cannot be measured on data with no rows.")
     metric = BY_QUERY[key] if key in BY_QUERY and targets.query_starts is not None else METRICS[key]
-    return metric(Request(name, number, params, targets, outputs, team))
+    request = Request(name, number, params, targets, outputs, team)
+    is_spread = targets.peers.size > 1 and metric.needs_all_rows(targets)
+    return Gathered(request, metric) if is_spread else metric(request)
 
 
 def is_maximised(name: str) -> bool:

@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from hornbeam.data.gathering import Gathering
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.objectives.labels import ANY, Domain, checked_labels, row_weights
+from hornbeam.objectives.rows import RowMeans
 from hornbeam.params import Params
-from hornbeam.runtime import Array
+from hornbeam.runtime import Array, Record
 from hornbeam.runtime.team import Team
 
 Measure = Callable[[], float]
@@ -46,8 +49,12 @@ class Request:
                 f"{self.name} needs a column of labels for each output, but the model has {self.outputs} "
                 f"outputs and the data has {len(labels)}.{hint}"
             )
-        domain.check(labels, self.name)
+        domain.check(labels, self.name, self.targets)
         return labels
+
+    def row_means(self, term: Any, source: Record, outputs: int = 1) -> RowMeans:
+        shape = outputs, self.targets.rows
+        return RowMeans(term, source, shape, self.weights, self.team, self.targets.peers)
 
     def need_one_output(self) -> None:
         if self.outputs != 1:
@@ -59,10 +66,16 @@ class Metric(ABC):
 
     maximised = False
     takes_argument = False
+    orders_rows = False
 
     def __init__(self, request: Request) -> None:
         self.name, self.request = request.name, request
         self._margins: Array | None = None
+
+    @classmethod
+    def needs_all_rows(cls, targets: Targets) -> bool:
+        """Whether peers cannot just score their own rows and add up."""
+        return cls.orders_rows
 
     def __call__(self, margins: Array) -> float:
         """The score of margins (outputs, rows). It is quickest when given the same array every round."""
@@ -76,3 +89,23 @@ class Metric(ABC):
     @abstractmethod
     def bind(self, margins: Array) -> Measure:
         """A call that scores whatever `margins` then holds."""
+
+
+class Gathered(Metric):
+    """A metric that needs all the rows in one order. The first of the peers measures for all."""
+
+    def __init__(self, request: Request, kind: type[Metric]) -> None:
+        super().__init__(request)
+        self._gathering = Gathering(request.targets)
+        whole = self._gathering.targets
+        self._metric = None if whole is None else kind(replace(request, targets=whole))
+
+    def bind(self, margins: Array) -> Measure:
+        whole = np.empty((len(margins), self._gathering.count))
+        measure = (lambda: None) if self._metric is None else self._metric.bind(whole)
+
+        def gather_and_measure() -> float:
+            whole[:] = self._gathering.rows(margins.T).T
+            return float(self.request.targets.peers.announce(measure()))
+
+        return gather_and_measure

@@ -7,7 +7,7 @@ from hornbeam.metrics.base import Measure, Metric, Request
 from hornbeam.metrics.pointwise import WORST_LOG_LOSS, Pointwise
 from hornbeam.model.links import LOGIT
 from hornbeam.objectives.labels import UNIT_INTERVAL
-from hornbeam.objectives.rows import LANES, RowMeans, load, narrow, widen
+from hornbeam.objectives.rows import LANES, load, narrow, widen
 from hornbeam.objectives.softmax import class_labels, largest_margin
 from hornbeam.runtime import Array, Record, compiled, select, simd
 from hornbeam.runtime.elementary import exp32, log, log1p32
@@ -54,8 +54,7 @@ class OverClasses(Metric):
         self.labels = class_labels(request.targets, self.name, request.outputs)
 
     def bind(self, margins: Array) -> Measure:
-        job, request = Classes(margins, self.labels), self.request
-        return RowMeans(type(self).term, job, (1, len(self.labels)), request.weights, request.team).overall
+        return self.request.row_means(type(self).term, Classes(margins, self.labels)).overall
 
 
 class ClassLogLoss(OverClasses):

@@ -103,7 +103,7 @@ class Curve:
 class Area(Metric):
     """The mean over columns of labels, or over the classes present, each taken against the rest."""
 
-    maximised = True
+    maximised = orders_rows = True
     piece: Any
     weighs_classes = False
 
@@ -168,7 +168,7 @@ class QueryPrecisionRecallArea(OverMixedQueries):
 class Significance(Metric):
     """The approximate median significance of selecting a top share of the rows, or the best of any share."""
 
-    maximised = takes_argument = True
+    maximised = takes_argument = orders_rows = True
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)

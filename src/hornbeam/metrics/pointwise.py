@@ -8,7 +8,7 @@ from hornbeam.metrics.base import Measure, Metric, Request
 from hornbeam.model.links import IDENTITY, LOG, LOGIT, link_of, unchanged
 from hornbeam.objectives import labels as domains
 from hornbeam.objectives.pointwise import settings_table
-from hornbeam.objectives.rows import RowMeans, load
+from hornbeam.objectives.rows import load
 from hornbeam.runtime import Array, Record, compiled
 from hornbeam.runtime.elementary import log
 
@@ -65,7 +65,7 @@ class Pointwise(Metric):
 
     def _bind_values(self, value_of: Any, values: Array) -> Measure:
         job = Scoring(type(self).term, value_of, values, self.labels, self._settings)
-        means = RowMeans(_score, job, values.shape, self.request.weights, self.request.team)
+        means = self.request.row_means(_score, job, len(values))
         return lambda: self.finish(means.overall())
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError, warn
 from hornbeam.metrics.base import Measure, Metric, Request
 from hornbeam.model.links import unchanged
@@ -52,6 +53,10 @@ class OverQueries(Metric):
         self.queries = Queries(request.targets, self.name, self.domain())
         self.cut_off = min(self._cut_off(), self.queries.longest)
 
+    @classmethod
+    def needs_all_rows(cls, targets: Targets) -> bool:
+        return targets.query_starts is None
+
     def _cut_off(self) -> int:
         argument, params = self.request.argument, self.request.params
         if argument is None:
@@ -77,7 +82,8 @@ class OverQueries(Metric):
 
     def bind(self, margins: Array) -> Measure:
         queries, team, weights = self.queries, self.request.team, self.weights()
-        if not weights.any():
+        peers = self.request.targets.peers
+        if not peers.any(weights.any()):
             warn(f"{self.name} is NaN, because no query has two different labels.")
             return lambda: math.nan
         layout, values = queries.layout(team), np.zeros(len(weights))
@@ -85,7 +91,7 @@ class OverQueries(Metric):
         counts, parts = np.empty((len(layout.keys), queries.longest), np.int32), len(layout.part_starts) - 1
         arrays = margins[0], self.gains(), self.discounts(), floors, values, counts
         job = Rankings(type(self).score, layout, *arrays, parts)
-        run, mean = runner(_score_queries, job, team), mean_of(unchanged, values, weights, team)
+        run, mean = runner(_score_queries, job, team), mean_of(unchanged, values, weights, team, peers)
 
         def measure() -> float:
             run()

@@ -97,7 +97,8 @@ class Poisson(Pointwise):
 
     @cached_property
     def _log_factorial(self) -> float:
-        means = [sums.mean(log_gamma(labels + 1), self.request.weights) for labels in self.labels]
+        weights, peers = self.request.weights, self.request.targets.peers
+        means = [sums.mean(log_gamma(labels + 1), weights, peers) for labels in self.labels]
         return math.fsum(means) / len(means)
 
     def finish(self, mean: float) -> float:

@@ -8,7 +8,7 @@ from hornbeam.metrics.base import Measure, Metric, Request
 from hornbeam.model.links import unchanged
 from hornbeam.objectives.aft import OUT_OF_REACH, Lifetimes, hazard_between, standardised, within_reach
 from hornbeam.objectives.cox import Events, bind_risks
-from hornbeam.objectives.rows import RowMeans, load, mean_of
+from hornbeam.objectives.rows import load, mean_of
 from hornbeam.runtime import Array, Record, compiled, select, simd
 from hornbeam.runtime.elementary import expm1, log
 
@@ -29,7 +29,7 @@ class OverLifetimes(Metric):
 
     def bind(self, margins: Array) -> Measure:
         job = Survival(self.times, margins[0], float(log(self.times.scale)))
-        return RowMeans(type(self).term, job, margins.shape, self.request.weights, self.request.team).overall
+        return self.request.row_means(type(self).term, job).overall
 
 
 class FailureTimeLikelihood(OverLifetimes):
@@ -57,6 +57,8 @@ class IntervalAccuracy(OverLifetimes):
 
 
 class CoxLikelihood(Metric):
+    orders_rows = True
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         request.need_one_output()

@@ -38,7 +38,7 @@ def checked_bounds(targets: Targets, user: str) -> tuple[Array, Array]:
         row = valid.argmin()
         raise HornbeamError(
             f"{user} needs a finite lower bound and an upper bound that is above 0 and no less, "
-            f"but row {row} has the bounds {lower[row]:.10g} and {upper[row]:.10g}."
+            f"but row {targets.id_of(row)} has the bounds {lower[row]:.10g} and {upper[row]:.10g}."
         )
     return lower, upper
 
@@ -129,13 +129,13 @@ class FailureTime(Objective):
         lower, upper = self.times.lower, self.times.upper
         middles = (np.where(lower > -OPEN, lower, upper) + np.where(upper < OPEN, upper, lower)) / 2
         weights = ((lower > -OPEN) | (upper < OPEN)) * (1.0 if self.weights is None else self.weights)
-        if not weights.any():
+        if not self.peers.any(weights.any()):
             raise HornbeamError(f"{self.name} has nothing to learn: every row is bounded by 0 and infinity.")
         return middles, weights
 
     @property
     def least_gain(self) -> float:
-        return LEAST_GAIN * min(1.0, variance(*self._typical_log_times) or 1.0)
+        return LEAST_GAIN * min(1.0, variance(*self._typical_log_times, self.peers) or 1.0)
 
     @cached_property
     def guarded(self) -> bool:
@@ -143,10 +143,10 @@ class FailureTime(Objective):
         middles, weights = self._typical_log_times
         distances = middles - self.first_margins(np.array([USUAL_START]))[0]
         safe = SAFE_DISTANCE[self.params.aft_loss_distribution][self.has_many_rows] * self.times.scale
-        return sums.mean(np.square(distances), weights) > safe * safe
+        return sums.mean(np.square(distances), weights, self.peers) > safe * safe
 
     def estimate_intercept(self, team: Team) -> Array:
-        return np.array([sums.mean(*self._typical_log_times) if self.guarded else USUAL_START])
+        return np.array([sums.mean(*self._typical_log_times, self.peers) if self.guarded else USUAL_START])
 
     def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
         per_longest_step = self.guarded / (LONGEST_STEP * self.times.scale)

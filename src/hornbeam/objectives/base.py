@@ -9,7 +9,7 @@ from hornbeam.data.gradients import Gradients
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.model.links import link_of
-from hornbeam.objectives.labels import row_weights
+from hornbeam.objectives.labels import row_weights, variance
 from hornbeam.params import Params
 from hornbeam.runtime import Array, sums
 from hornbeam.runtime.team import Team
@@ -35,6 +35,7 @@ class Objective(ABC):
 
     def __init__(self, params: Params, targets: Targets) -> None:
         self.name, self.params, self.targets = params.objective, params, targets
+        self.peers = targets.peers  # every statistic of the rows includes theirs
         self.weights = row_weights(targets)  # for the grower to apply: gradients come unweighted
         self.state: dict[str, Array] = {}  # what the loss learns; to resume, update it before `bind`
         self.default_metric = self.metric_for(params)
@@ -51,7 +52,7 @@ class Objective(ABC):
 
     @property
     def total_weight(self) -> float:
-        return self.targets.rows if self.weights is None else sums.total(self.weights)
+        return self.targets.count_all_rows() if self.weights is None else sums.total(self.weights, self.peers)
 
     @property
     def has_many_rows(self) -> bool:
@@ -82,7 +83,10 @@ class Objective(ABC):
 
     def means(self, values: Array) -> Array:
         """The weighted mean of each of `values` (outputs, rows)."""
-        return np.array([sums.mean(each, self.weights) for each in values])
+        return np.array([sums.mean(each, self.weights, self.peers) for each in values])
+
+    def variances(self, values: Array) -> Array:
+        return np.array([variance(each, self.weights, self.peers) for each in values])
 
     @abstractmethod
     def estimate_intercept(self, team: Team) -> Array: ...

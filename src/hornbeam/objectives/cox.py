@@ -122,6 +122,11 @@ class Cox(Objective):
 
     def __init__(self, params: Params, targets: Targets) -> None:
         super().__init__(params, targets)
+        if self.peers.size > 1:
+            raise HornbeamError(
+                f"{self.name} compares each row with all that outlive it, so it needs them in one process. "
+                "Use survival:aft on a cluster."
+            )
         self.events = Events.of(targets, self.name)
         if len(self.events.counts) == 1:
             raise HornbeamError(f"{self.name} needs an event, a label above 0, but every row is censored.")

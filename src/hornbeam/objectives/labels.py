@@ -1,5 +1,6 @@
 """Which labels a loss or metric accepts, and statistics of them that follow the weights."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,19 +9,24 @@ import numpy as np
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array, sums
+from hornbeam.runtime.peers import ALONE, Peers
+
+EXACT_BITS = 52  # whole numbers add exactly as floats while their sum is about this long
+SIGN = np.uint64(2**63)
 
 
 class Domain(NamedTuple):
     description: str
     contains: Callable[[Array], Array] | None
 
-    def check(self, labels: Array, user: str) -> None:
+    def check(self, labels: Array, user: str, targets: Targets) -> None:
         """Refuse the first row of `labels` (targets, rows) that is outside. `user` is a loss or metric."""
         if self.contains is None or (inside := self.contains(labels)).all():
             return
         row, target = np.argwhere(~inside.T)[0]
         raise HornbeamError(
-            f"{user} needs labels {self.description}, but row {row} has the label {labels[target, row]:.10g}."
+            f"{user} needs labels {self.description}, but row {targets.id_of(row)} has the label "
+            f"{labels[target, row]:.10g}."
         )
 
 
@@ -46,7 +52,7 @@ def checked_labels(targets: Targets, user: str, domain: Domain = ANY, *, one_col
         raise HornbeamError(f"{user} needs labels, but the data has none.")
     if one_column and len(targets.labels) != 1:
         raise HornbeamError(f"{user} needs one column of labels, but the data has {len(targets.labels)}.")
-    domain.check(targets.labels, user)
+    domain.check(targets.labels, user, targets)
     return targets.labels
 
 
@@ -64,24 +70,41 @@ def row_weights(targets: Targets) -> Array | None:
     return spread_over_rows(targets.weights, targets)
 
 
-def variance(values: Array, weights: Array | None) -> float:
-    deviations = values - sums.mean(values, weights)
-    return sums.mean(np.square(deviations, out=deviations), weights)
+def variance(values: Array, weights: Array | None, peers: Peers = ALONE) -> float:
+    deviations = values - sums.mean(values, weights, peers)
+    return sums.mean(np.square(deviations, out=deviations), weights, peers)
 
 
-def quantiles(values: Array, weights: Array | None, levels: Array) -> Array:
+def quantiles(values: Array, weights: Array | None, levels: Array, peers: Peers = ALONE) -> Array:
     """Interpolated at rank `level · (n + 1)`, a whole-number weight counting as that many rows.
 
     Other weights give no number of rows, so the quantile is then the first value that reaches its level.
     """
     if weights is None:
-        ordered, reached = np.sort(values), np.arange(1.0, len(values) + 1)
+        ordered, reached, are_counts = np.sort(values), np.arange(len(values) + 1.0), True
     else:
         kept = np.flatnonzero(weights)
         order = kept[np.argsort(values[kept], kind="stable")]
-        ordered, reached = values[order], np.cumsum(weights[order])
-        if (weights != np.floor(weights)).any():
-            return ordered[np.searchsorted(reached, levels * reached[-1])]
-    ranks = (levels * (reached[-1] + 1)).clip(1, reached[-1])
-    below, above = (ordered[np.searchsorted(reached, rounded(ranks))] for rounded in (np.floor, np.ceil))
+        spare_bits = EXACT_BITS - math.frexp(sums.total(weights, peers))[1]
+        are_counts = spare_bits >= 0 and not peers.any((weights != np.floor(weights)).any())
+        masses = weights[order] if are_counts else np.ceil(np.ldexp(weights[order], spare_bits))
+        ordered, reached = values[order], np.append(0, np.cumsum(masses))
+    total = peers.total(reached[-1])
+    if not are_counts:
+        return _first_reaching(ordered, reached, np.maximum(levels * total, 1), peers)
+    ranks = (levels * (total + 1)).clip(1, total)
+    below, above = _first_reaching(ordered, reached, np.array([np.floor(ranks), np.ceil(ranks)]), peers)
     return np.asarray(below + (ranks - np.floor(ranks)) * (above - below))
+
+
+def _first_reaching(ordered: Array, reached: Array, ranks: Array, peers: Peers) -> Array:
+    """The least values up to which the weight is at least `ranks`. `reached` starts before `ordered`."""
+    if peers.size == 1:
+        return np.asarray(ordered[np.searchsorted(reached, ranks) - 1] + 0.0)
+    # No value leaves its process: the answer is spelt a bit at a time, in keys that order as floats do.
+    bits = (ordered + 0.0).view(np.uint64)
+    keys, found = np.where(bits & SIGN, ~bits, bits | SIGN), np.zeros(ranks.shape, np.uint64)
+    for bit in range(63, -1, -1):
+        trial = found | np.uint64(2**bit)
+        found = np.where(peers.total(reached[np.searchsorted(keys, trial)]) < ranks, trial, found)
+    return np.where(found & SIGN, found ^ SIGN, ~found).view(np.float64)

@@ -28,6 +28,7 @@ class Draws(Record):
 
     key: Array  # (1,) int64, new each round
     rank_of: Array  # (threads, longest) scratch
+    row_ids: Array  # (positions,) int64
     by_label: Array
     grades: Array
     grade_starts: Array
@@ -151,7 +152,7 @@ def drawn_pairs(job: Pairing, thread: int, first: int, keys: Any, mask: int, spr
         grade, own = draws.grades[position], rank_of[position - first]
         alike_start = draws.grade_starts[grade]
         alike = draws.grade_starts[grade + 1] - alike_start
-        key = substream(draws.key[0], job.layout.rows[position])
+        key = substream(draws.key[0], draws.row_ids[position])
         for draw in range(job.count if alike < size else 0):
             pick = first + int(uniform(key, draw) * (size - alike))
             other = rank_of[draws.by_label[pick + select(pick >= alike_start, alike, 0)] - first]

@@ -12,7 +12,7 @@ from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.model.links import link_of
 from hornbeam.objectives.base import LEAST_GAIN, Objective
-from hornbeam.objectives.labels import ANY, Domain, checked_labels, variance
+from hornbeam.objectives.labels import ANY, Domain, checked_labels
 from hornbeam.objectives.rows import LANES, RowMeans, load, narrow, part_count, runner, store32
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Record, compiled
@@ -83,7 +83,7 @@ class Pointwise(Objective):
     def _weigh_positives(self) -> None:
         factors = np.where(self.labels == 1, self.params.scale_pos_weight, 1.0)
         weights = factors if self.weights is None else factors * self.weights
-        if not weights.any(axis=1).all():
+        if not self.peers.any(weights.any(axis=1)).all():
             raise HornbeamError("scale_pos_weight is 0 and every label is 1, so no row has any weight.")
         if self.outputs == 1:
             self.weights = weights[0]
@@ -93,9 +93,11 @@ class Pointwise(Objective):
     def _check_size(self) -> None:
         weight = self.total_weight
         limit = LARGEST_ROOT_GAIN / math.sqrt(max(weight, 100))
-        if max(self.labels.max(), -self.labels.min()) > limit:
+        if max(self.labels.max(initial=0), -self.labels.min(initial=0)) > limit:
             description = f"within ±{limit:.3g} at a total weight of {weight:.6g}, or gains overflow float32"
-            Domain(description, lambda labels: abs(labels) <= limit).check(self.labels, self.name)
+            Domain(description, lambda labels: abs(labels) <= limit).check(
+                self.labels, self.name, self.targets
+            )
 
     @cached_property
     def label_means(self) -> Array:
@@ -105,7 +107,7 @@ class Pointwise(Objective):
 
     @cached_property
     def label_variances(self) -> Array:
-        return np.array([variance(labels, self.weights) for labels in self.labels])
+        return self.variances(self.labels)
 
     @property
     def least_gain(self) -> float:
@@ -163,7 +165,7 @@ class FollowsResiduals(Pointwise):
 
     def bind_settings(self, cells: Cells, team: Team) -> Callable[[], None] | None:
         residuals = Cells(_root_residual, cells.margins, cells.labels, cells.settings)
-        roots = RowMeans(apply_to_cells, residuals, cells.margins.shape, self.weights, team)
+        roots = RowMeans(apply_to_cells, residuals, cells.margins.shape, self.weights, team, self.peers)
         typical = cells.settings[:, 0]
 
         def measure() -> None:

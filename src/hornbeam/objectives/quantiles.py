@@ -52,7 +52,7 @@ class Quantile(FollowsResiduals):
         return 0.0, self.levels
 
     def estimate_intercept(self, team: Team) -> Array:
-        return quantiles(self.labels[0], self.weights, self.levels)
+        return quantiles(self.labels[0], self.weights, self.levels, self.peers)
 
 
 @compiled

@@ -44,7 +44,7 @@ class Queries:
         )
         self.labels = labels[self.rows]
         self.sizes = np.diff(self.starts)
-        self.longest = int(self.sizes.max())
+        self.longest = int(targets.peers.combine(self.sizes.max(initial=0), max))
         self.query_of = np.repeat(np.arange(len(self.sizes)), self.sizes)
         self.place = np.arange(targets.rows) - self.starts[self.query_of]  # within the query
         self.weights = (self.sizes > 0) * (1.0 if targets.weights is None else targets.weights)
@@ -93,7 +93,7 @@ class Queries:
         return self.shares(gains, best)
 
     def layout(self, team: Team) -> Layout:
-        parts = min(part_count(WORK_PER_ROW * len(self.rows), team), len(self.sizes))
+        parts = min(part_count(WORK_PER_ROW * len(self.rows), team), len(self.sizes) or 1)
         part_starts = np.searchsorted(self.starts, np.arange(parts + 1) * len(self.rows) // parts)
         keys = aligned((1 if parts == 1 else team.size, 2, self.longest + 8), np.int64)
         return Layout(self.starts, self.rows, part_starts, keys)

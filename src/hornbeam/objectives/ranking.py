@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,8 @@ class LambdaMart(Objective):
         self._check_limits()
         if self.weights is not None:
             weights = self.queries.weights
-            self.weights = self.weights * (np.count_nonzero(weights) / sums.total(weights))
+            used = int(self.peers.total(np.count_nonzero(weights)))
+            self.weights = self.weights * (used / sums.total(weights, self.peers))
         if params.lambdarank_unbiased:
             self.state.update({name: np.ones(self._tracked_places()) for name in BIAS_NAMES})
 
@@ -95,7 +97,8 @@ class LambdaMart(Objective):
         layout = queries.layout(team)
         threads, width = len(layout.keys), (queries.longest // 16 + 1) * 16
         grading = (queries.by_label, queries.grades, queries.grade_starts) if self.drawn else (UNUSED,) * 3
-        draws = pairs.Draws(np.zeros(1, np.int64), np.empty((threads, width), np.int32), *grading)
+        ids = self.targets.id_of(queries.rows).astype(np.int64) if self.drawn else UNUSED
+        draws = pairs.Draws(np.zeros(1, np.int64), np.empty((threads, width), np.int32), ids, *grading)
         tracked, costed = (
             (self._tracked_places(), len(queries.rows)) if params.lambdarank_unbiased else (0, 0)
         )
@@ -122,12 +125,22 @@ class LambdaMart(Objective):
             known = self.state[name][: len(factors)]
             factors[: len(known)] = known
 
+    @cached_property
+    def _by_place(self) -> tuple[Array, list[int]]:
+        """The positions at each tracked place in turn, and where each place's start."""
+        order = np.argsort(self.queries.place, kind="stable")
+        starts = np.searchsorted(self.queries.place[order], np.arange(self._tracked_places() + 1))
+        return order[: starts[-1]], starts.tolist()
+
     def _learn_biases(self, biases: pairs.Biases) -> None:
         """A place's bias is its cost over the first place's, drawn towards 1 by a root."""
         queries, root = self.queries, 1 + self.params.lambdarank_bias_norm
-        for factors, costs, name in zip(biases.factors, biases.costs, BIAS_NAMES, strict=True):
-            weighted = costs if self.weights is None else costs * queries.weights[queries.query_of]
-            totals = np.bincount(queries.place, weighted, len(factors))[: len(factors)]
+        positions, starts = self._by_place
+        weights = 1.0 if self.weights is None else queries.weights[queries.query_of[positions]]
+        for costs, name in zip(biases.costs, BIAS_NAMES, strict=True):
+            totals = np.array(
+                sums.values_of(sums.tally_spans(costs[positions] * weights, starts), self.peers)
+            )
             if totals[0] > LEAST_HESSIAN:
                 self.state[name] = np.where(totals > 0, exp(log(totals / totals[0]) / root), 0.0)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hornbeam.model.links import EPSILON, mapped
-from hornbeam.objectives.labels import ABOVE_MINUS_ONE, quantiles, variance
+from hornbeam.objectives.labels import ABOVE_MINUS_ONE, quantiles
 from hornbeam.objectives.pointwise import Cells, FollowsResiduals, Pointwise, restoring_factor
 from hornbeam.objectives.rows import LANES
 from hornbeam.runtime import Array, compiled, simd
@@ -91,7 +91,9 @@ class PseudoHuber(FollowsResiduals):
     def estimate_intercept(self, team: Team) -> Array:
         if not self.guarded:
             return self._step_from_zero.copy()
-        margins = np.concatenate([quantiles(labels, self.weights, np.array([0.5])) for labels in self.labels])
+        margins = np.concatenate(
+            [quantiles(labels, self.weights, np.array([0.5]), self.peers) for labels in self.labels]
+        )
         for _ in range(HUBER_INTERCEPT_STEPS):
             margins = (margins + self.newton_step(margins, team)) / 2  # a whole step may be twice too long
         return margins
@@ -131,12 +133,13 @@ class SquaredLogError(Pointwise):
             return EPSILON - 1, 1.0, 0.0, EPSILON
         # Towards −1 the hessian has no bound, and one row there would hold its whole leaf still.
         labels = self.labels if self.weights is None else self.labels[:, self.weights > 0]
-        return (labels.min(axis=1) - 1) / 2, self._factor, 0.5, 0.0
+        least = self.peers.combine(labels.min(axis=1, initial=np.inf), np.minimum)
+        return (least - 1) / 2, self._factor, 0.5, 0.0
 
     @cached_property
     def _logs(self) -> LogLabels:
         logs = mapped(log1p, self.labels)
-        means, variances = self.means(logs), np.array([variance(each, self.weights) for each in logs])
+        means, variances = self.means(logs), self.variances(logs)
         return LogLabels(means, variances, means + sqrt(variances), self.means(np.maximum(1 + logs, EPSILON)))
 
     @cached_property

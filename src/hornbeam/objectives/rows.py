@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, invoke, select, simd, sums
+from hornbeam.runtime.peers import ALONE, Peers
 from hornbeam.runtime.team import Team, share
 
 LANES = 16
@@ -75,7 +76,13 @@ class RowMeans:
     """Weighted means over rows of `term(source, output, row)`, a vector for the rows from `row` onwards."""
 
     def __init__(
-        self, term: Any, source: Record, shape: tuple[int, ...], weights: Array | None, team: Team
+        self,
+        term: Any,
+        source: Record,
+        shape: tuple[int, ...],
+        weights: Array | None,
+        team: Team,
+        peers: Peers,
     ) -> None:
         outputs, rows = shape
         parts = part_count(outputs * rows, team)
@@ -83,7 +90,8 @@ class RowMeans:
         blocks = aligned((threads, BLOCK), np.float64)
         self._tallies = sums.empty_tallies(outputs * threads)
         self._by_output = self._tallies.reshape(outputs, threads, -1)
-        self._weight = rows if weights is None else sums.total(weights)
+        self._peers = peers
+        self._weight = int(peers.total(rows)) if weights is None else sums.total(weights, peers)
         add = Kernel(sums.add_terms, sums.Tallies(blocks.reshape(-1), self._tallies))
         job = Averaging(
             term, source, NO_WEIGHTS if weights is None else weights, blocks, add, outputs, rows, parts
@@ -93,12 +101,12 @@ class RowMeans:
     def by_output(self) -> list[float]:
         self._tallies.fill(0)
         self._run()
-        return [sums.value_of(tallies) / self._weight for tallies in self._by_output]
+        return [total / self._weight for total in sums.values_of(self._by_output, self._peers)]
 
     def overall(self) -> float:
         self._tallies.fill(0)
         self._run()
-        return sums.value_of(self._tallies) / (self._weight * len(self._by_output))
+        return sums.values_of([self._tallies], self._peers)[0] / (self._weight * len(self._by_output))
 
 
 class Column(Record):
@@ -111,6 +119,10 @@ def _function_of_values(column: Column, _: int, row: int) -> Any:
     return column.function(load(column.values, row))
 
 
-def mean_of(function: Any, values: Array, weights: Array | None, team: Team) -> Callable[[], float]:
+def mean_of(
+    function: Any, values: Array, weights: Array | None, team: Team, peers: Peers = ALONE
+) -> Callable[[], float]:
     """A call that gives the weighted mean of a compiled function of whatever `values` then holds."""
-    return RowMeans(_function_of_values, Column(function, values), (1, len(values)), weights, team).overall
+    return RowMeans(
+        _function_of_values, Column(function, values), (1, len(values)), weights, team, peers
+    ).overall

@@ -70,9 +70,11 @@ class Softmax(Objective):
 
     def estimate_intercept(self, team: Team) -> Array:
         if self.weights is None:
-            counts = np.bincount(self.labels.astype(np.intp), minlength=self.outputs)
+            counts = self.peers.total(np.bincount(self.labels.astype(np.intp), minlength=self.outputs))
         else:
-            counts = np.array([sums.total(self.weights[self.labels == each]) for each in range(self.outputs)])
+            counts = np.array(
+                [sums.total(self.weights[self.labels == each], self.peers) for each in range(self.outputs)]
+            )
         margins: Array = log(counts / sums.total(counts) + EPSILON)
         return margins - sums.mean(margins)
 

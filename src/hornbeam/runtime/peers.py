@@ -20,7 +20,7 @@ Item = TypeVar("Item")
 class Peers:
     """A process that works alone. A subclass connects several."""
 
-    size = 1
+    rank, size = 0, 1
 
     def combine(self, item: Item, merge: Callable[..., Any]) -> Item:
         """Every process's item, merged in the order of the processes, however the merges are grouped."""
@@ -29,6 +29,17 @@ class Peers:
     def total(self, item: Any) -> Any:
         """The sum of numbers or arrays. It must be exact, or it would depend on the grouping."""
         return self.combine(item, np.add)
+
+    def any(self, truths: Any) -> Any:
+        return self.combine(truths, np.logical_or)
+
+    def announce(self, item: Any) -> Any:
+        """The first process's item."""
+        return self.combine(None if self.rank else item, lambda first, _: first)
+
+    def collect(self, item: Item) -> list[Item]:
+        """Every process's item for the first process, and none for the others."""
+        return [item]
 
 
 ALONE = Peers()

@@ -5,12 +5,16 @@ three places from the largest term's downwards are kept, so a term is off by und
 """
 
 import math
-from typing import Any
+import operator
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, simd
 from hornbeam.runtime.elementary import from_bits, to_bits
+from hornbeam.runtime.peers import ALONE, Peers
 
 LANES, BLOCK = 8, 1024
 DIGIT_BITS = 32
@@ -69,23 +73,56 @@ def empty_tallies(count: int) -> Array:
     return aligned((count, TALLY_WIDTH), np.int64, zeroed=True)
 
 
-def value_of(tallies: Array) -> float:
-    """The sum of everything that was added to any of these tallies."""
-    top = max(2, *tallies[:, TOP].tolist())
-    digits = sum(
-        low + (middle << DIGIT_BITS) + (high << 2 * DIGIT_BITS)
-        for low, middle, high in tallies[:, top - 2 : top + 1].tolist()
-    )
-    unbounded: float = sum(tallies[:, UNBOUNDED].view(np.float64).tolist())
-    return math.ldexp(digits, (top - 2) * DIGIT_BITS - 1074) + unbounded
+class Sum(NamedTuple):
+    """Digits as Python's integers, which no number of terms overflows."""
+
+    top: int
+    digits: list[int]  # of the three places up to `top`
+    unbounded: float
+
+    @classmethod
+    def of(cls, tallies: Array) -> "Sum":
+        top = max(2, *tallies[:, TOP].tolist())
+        digits = list(map(sum, tallies[:, top - 2 : top + 1].T.tolist()))
+        return cls(top, digits, sum(tallies[:, UNBOUNDED].view(np.float64).tolist()))
+
+    def plus(self, other: "Sum") -> "Sum":
+        if other.top > self.top:
+            return other.plus(self)
+        shifted = [*other.digits[self.top - other.top :], 0, 0, 0]
+        return Sum(self.top, list(map(operator.add, self.digits, shifted)), self.unbounded + other.unbounded)
+
+    def value(self) -> float:
+        low, middle, high = self.digits
+        whole = low + (middle << DIGIT_BITS) + (high << 2 * DIGIT_BITS)
+        return math.ldexp(whole, (self.top - 2) * DIGIT_BITS - 1074) + self.unbounded
 
 
-def total(values: Array) -> float:
-    job = Tallies(np.ascontiguousarray(values, np.float64).reshape(-1), empty_tallies(1))
-    Kernel(add_terms, job)(0, values.size, 0)
-    return value_of(job.tallies)
+def add_up(one: list[Sum], other: list[Sum]) -> list[Sum]:
+    return list(map(Sum.plus, one, other))
 
 
-def mean(values: Array, weights: Array | None = None) -> float:
+def values_of(groups: Iterable[Array], peers: Peers = ALONE) -> list[float]:
+    """For each group of tallies, the sum of everything that was added to it here or by the peers."""
+    return [each.value() for each in peers.combine(list(map(Sum.of, groups)), add_up)]
+
+
+def tally_spans(values: Array, starts: Iterable[int]) -> Array:
+    """A group of one tally for the values from each of `starts` to the next."""
+    spans = list(pairwise(starts))
+    job = Tallies(np.ascontiguousarray(values, np.float64).reshape(-1), empty_tallies(len(spans)))
+    add = Kernel(add_terms, job)
+    for number, (first, end) in enumerate(spans):
+        add(first, end, number)
+    return job.tallies[:, None]
+
+
+def total(values: Array, peers: Peers = ALONE) -> float:
+    return values_of(tally_spans(values, (0, values.size)), peers)[0]
+
+
+def mean(values: Array, weights: Array | None = None, peers: Peers = ALONE) -> float:
     """The weighted mean of finite values."""
-    return total(values) / values.size if weights is None else total(values * weights) / total(weights)
+    if weights is None:
+        return total(values, peers) / int(peers.total(values.size))
+    return total(values * weights, peers) / total(weights, peers)
