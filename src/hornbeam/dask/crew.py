@@ -1,0 +1,129 @@
+"""The workers as the client sees them: starting them, giving orders, and noticing when one is lost."""
+
+import asyncio
+import pickle
+import time
+from collections import Counter, defaultdict
+from concurrent import futures
+from contextlib import suppress
+from typing import Any
+from uuid import uuid4
+
+from distributed import Client, Future, KilledWorker
+
+from hornbeam.dask import post
+from hornbeam.dask.matrix import DaskDMatrix
+from hornbeam.dask.member import Job, Order, Report, serve
+from hornbeam.dask.pieces import Holding
+from hornbeam.errors import HornbeamError
+
+WATCH_SECONDS, CLOSING_SECONDS = 0.5, 10.0
+
+
+class WorkerLost(Exception):
+    """The attempt is over, and another may succeed."""
+
+
+def locate(client: Client, shares: list[Future], timeout: float) -> dict[Any, str]:
+    """A worker that holds each share. Dask may be computing some again, with `timeout` for each."""
+    most_held, deadline = -1, 0.0
+    while True:
+        holders = client.who_has(shares)
+        held = sum(bool(holders.get(share.key)) for share in shares)
+        if held == len(shares):
+            break
+        for share in shares:
+            if share.status in ("error", "cancelled"):
+                cause = share.exception() if share.status == "error" else None
+                reason = "it was scattered, or its future was cancelled" if cause is None else repr(cause)
+                raise HornbeamError(
+                    f"Some of the data is lost and cannot be computed again: {reason}."
+                ) from cause
+        if held > most_held:
+            most_held, deadline = held, time.monotonic() + timeout
+        if time.monotonic() > deadline:
+            raise HornbeamError(
+                f"{len(shares) - held} partitions are lost, and none came back in {timeout:g} seconds. "
+                "Check that the cluster has workers, or raise the timeout in coll_cfg."
+            )
+        time.sleep(WATCH_SECONDS / 5)
+    chosen: dict[Any, str] = {}
+    loads: Counter[str] = Counter()
+    for share in shares:
+        chosen[share.key] = worker = min(holders[share.key], key=loads.__getitem__)
+        loads[worker] += 1
+    return chosen
+
+
+class Crew:
+    """One attempt, by the workers that hold the data when it begins."""
+
+    def __init__(self, client: Client, matrices: list[tuple[DaskDMatrix, bool]], timeout: float) -> None:
+        """Each matrix comes with whether its values are read in every round."""
+        self._client, self._attempt, self._matrices = client, uuid4().hex, matrices
+        self._places = locate(client, [share for matrix, _ in matrices for share in matrix._shares], timeout)
+        self._addresses = list(dict.fromkeys(self._places.values()))
+        self._tasks: dict[str, Future] = {}
+
+    def start(self, job: Job) -> None:
+        holdings: dict[str, list[Holding]] = defaultdict(list)
+        for matrix, is_read_often in self._matrices:
+            for address in self._addresses:
+                holdings[address].append(Holding(matrix._recipe, [], is_read_often))
+            for share in matrix._shares:
+                holdings[self._places[share.key]][-1].keys.append(share.key)
+        try:
+            self._client.run(post.open_post, self._attempt, self._addresses, workers=self._addresses)
+        except OSError as error:
+            raise WorkerLost from error
+        for rank, address in enumerate(self._addresses):
+            self._tasks[address] = self._client.submit(
+                _Call(self._attempt, job, holdings[address]),
+                key=post.task_key(self._attempt, rank),
+                workers=[address],
+            )
+
+    def ask(self, order: Order) -> Report:
+        call = self._tell(self._addresses[:1], op=post.ORDER, order=pickle.dumps(order))
+        while not futures.wait([call], WATCH_SECONDS).done:
+            if any(task.done() for task in self._tasks.values()) or self._present() != self._addresses:
+                raise WorkerLost
+        if (reply := call.result().get(self._addresses[0])) is None:
+            raise WorkerLost
+        report: Report = pickle.loads(reply)
+        return report
+
+    def dismiss(self) -> BaseException | None:
+        """Release every worker. Gives the error of one that raised any."""
+        failed = {}
+        with suppress(OSError):  # a time-out is one
+            failed = self._tell(self._present(), op=post.CLOSE).result(CLOSING_SECONDS)
+        tasks, self._tasks = self._tasks, {}
+        for address, task in tasks.items():
+            with suppress(TimeoutError):
+                has_failed = failed.get(address) or task.status == "error"
+                error: BaseException | None = task.exception(CLOSING_SECONDS) if has_failed else None
+                if error is not None and not isinstance(error, KilledWorker):
+                    return error.with_traceback(task.traceback())
+        return None
+
+    def _present(self) -> list[str]:
+        known = self._client.nthreads()
+        return [address for address in self._addresses if address in known]
+
+    def _tell(self, addresses: list[str], **message: Any) -> "futures.Future[dict[str, Any]]":
+        # By way of the scheduler, since a client may have no route to the workers.
+        call = self._client.scheduler.broadcast(
+            msg=message | {"attempt": self._attempt}, workers=addresses, on_error="ignore"
+        )
+        return asyncio.run_coroutine_threadsafe(call, self._client.loop.asyncio_loop)
+
+
+class _Call:
+    """`serve` with its arguments, out of Dask's sight: it would take the keys for dependencies."""
+
+    def __init__(self, attempt: str, job: Job, holdings: list[Holding]) -> None:
+        self._arguments = attempt, job, holdings
+
+    def __call__(self) -> None:
+        serve(*self._arguments)

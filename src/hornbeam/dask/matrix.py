@@ -1,0 +1,159 @@
+"""Dask arrays and frames, held on the workers partition by partition."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+from distributed import Client, Future, get_client
+
+from hornbeam.core.categories import Categories
+from hornbeam.dask.pieces import Piece, Recipe, make_partition
+from hornbeam.dask.queries import with_whole_queries
+from hornbeam.errors import HornbeamError
+from hornbeam.params import read_params
+
+
+def client_or_default(client: Client | None) -> Client:
+    client = get_client() if client is None else client
+    if not isinstance(client, Client):
+        raise TypeError(
+            f"The first argument must be a distributed.Client or None, not a {type(client).__name__}."
+        )
+    if client.asynchronous:
+        raise HornbeamError("An asynchronous Client is not supported. Use one without asynchronous=True.")
+    return client
+
+
+def in_whole_rows(name: str, collection: Any, data: Any = None) -> Any:
+    """A collection whose partitions are whole rows, and as many as those of `data`."""
+    if not (isinstance(collection, dask.array.Array) or hasattr(collection, "map_partitions")):
+        raise TypeError(f"{name} must be a Dask array, frame or series, not a {type(collection).__name__}.")
+    if isinstance(collection, dask.array.Array):
+        chunks: dict[int, Any] = dict.fromkeys(range(1, collection.ndim), -1)
+        if isinstance(data, dask.array.Array) and not math.isnan(data.shape[0] + collection.shape[0]):
+            if len(collection) != len(data):
+                raise HornbeamError(
+                    f"{name} has length {len(collection)}, but the data has {len(data)} rows."
+                )
+            chunks[0] = data.chunks[0]
+        if any(
+            len(collection.chunks[axis]) > 1 if axis else collection.chunks[0] != chunks[0] for axis in chunks
+        ):
+            collection = collection.rechunk(chunks)
+    if data is not None and collection.npartitions != data.npartitions:
+        raise HornbeamError(
+            f"{name} has {collection.npartitions} partitions and the data has {data.npartitions}. "
+            "Partition them alike."
+        )
+    return collection
+
+
+def partitions_of(collection: Any) -> list[Any]:
+    parts = collection.to_delayed()
+    return list(parts.ravel() if isinstance(parts, np.ndarray) else parts)
+
+
+def _shape(partition: list[Piece]) -> tuple[int, ...]:
+    return tuple(partition[0]["data"].shape)
+
+
+class DaskDMatrix:
+    """Computes Dask collections and keeps their partitions on the workers. The arguments are DMatrix's.
+
+    With `cache_prefix`, each worker keeps its bins in pages on its own disk, as a `DataIter` does.
+    """
+
+    max_bin: int | None = None
+
+    def __init__(
+        self,
+        client: Client | None,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Any = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+        cache_prefix: Any = None,
+    ) -> None:
+        client, data = client_or_default(client), in_whole_rows("data", data)
+        if group is not None:
+            raise HornbeamError("group cannot be partitioned with the rows. Give qid instead.")
+        if data.ndim != 2:
+            raise HornbeamError(f"Features must have 2 dimensions, not {data.ndim}.")
+        given = {
+            "data": data,
+            "label": label,
+            "weight": weight,
+            "base_margin": base_margin,
+            "qid": qid,
+            "label_lower_bound": label_lower_bound,
+            "label_upper_bound": label_upper_bound,
+        }
+        columns = {
+            name: partitions_of(in_whole_rows(name, each, data))
+            for name, each in given.items()
+            if each is not None
+        }
+        self._partitions: list[Future] = client.compute(
+            [
+                dask.delayed(make_partition)(
+                    number, **{name: parts[number] for name, parts in columns.items()}
+                )
+                for number in range(data.npartitions)
+            ]
+        )
+        shapes = client.gather(client.map(_shape, self._partitions))
+        self._columns = int(shapes[0][1])
+        self._shares = self._partitions if qid is None else with_whole_queries(client, self._partitions)
+        options = {
+            "missing": missing,
+            "feature_names": feature_names,
+            "feature_types": None if isinstance(feature_types, Categories) else feature_types,
+            "enable_categorical": enable_categorical,
+        }
+        starts = np.cumsum([0, *(shape[0] for shape in shapes)])
+        self._recipe = Recipe(starts, options, dask.compute(feature_weights)[0], cache_prefix)
+        self._sample = sample_of(data)
+
+    def num_row(self) -> int:
+        return int(self._recipe.starts[-1])
+
+    def num_col(self) -> int:
+        return self._columns
+
+
+def sample_of(data: Any) -> Any:
+    """Data of the same kind with no rows."""
+    return np.empty((0, data.shape[1]), data.dtype) if isinstance(data, dask.array.Array) else data._meta
+
+
+class DaskQuantileDMatrix(DaskDMatrix):
+    """A DaskDMatrix for `hist` with this `max_bin`. Evaluation uses the values, whatever `ref` is."""
+
+    def __init__(
+        self,
+        client: Client | None,
+        data: Any,
+        label: Any = None,
+        *,
+        max_bin: int | None = None,
+        ref: DaskDMatrix | None = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(ref, DaskDMatrix | None):
+            raise TypeError(f"ref must be a DaskDMatrix, not a {type(ref).__name__}.")
+        self.max_bin = None if max_bin is None else read_params({"max_bin": max_bin}).max_bin
+        super().__init__(client, data, label, **options)

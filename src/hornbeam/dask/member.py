@@ -1,0 +1,174 @@
+"""A worker's part in training: an ordinary Booster on its own rows, which does a round when it is told to."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from distributed import Worker, get_worker, secede
+
+from hornbeam.boosting.learner import Learner
+from hornbeam.boosting.samples import Features, Samples
+from hornbeam.config import config_context, requested_threads
+from hornbeam.core import Booster, DMatrix
+from hornbeam.core.dmatrix import _holding, samples_of
+from hornbeam.dask.exchange import ExchangingPeers
+from hornbeam.dask.pieces import PARTITION, POSITIONS, Holding, Piece, local_matrix
+from hornbeam.dask.post import CLIENT, POSTS, Interrupted, Post
+from hornbeam.data.gathering import Gathering
+from hornbeam.data.paged import Paged
+from hornbeam.data.schema import Schema
+from hornbeam.errors import HornbeamError
+from hornbeam.model.forest import Tree
+from hornbeam.model.model import Model
+from hornbeam.params import Params
+from hornbeam.runtime import Array
+from hornbeam.runtime.cpus import thread_count
+from hornbeam.runtime.peers import ALONE, Peers
+
+
+@dataclass(frozen=True)
+class Job:
+    evals: list[tuple[int, str]]  # a matrix's number and its name; the training set's is 0
+    obj: Callable[..., Any] | None
+    custom_metric: Callable[..., Any] | None
+    nthread: int
+    verbosity: int
+
+
+class Order(NamedTuple):
+    """Only what the workers do not have yet."""
+
+    model: Model | None
+    params: Params | None
+    epoch: int | None  # None: only meet the data
+
+
+class Report(NamedTuple):
+    """What an order changed."""
+
+    schema: Schema | None
+    intercept: Array
+    objective_state: dict[str, Array]
+    trees: list[Tree]
+    scales: list[float] | None  # of all trees, after dropout
+    scores: list[tuple[str, str, float]]
+
+
+class Member:
+    def __init__(self, job: Job, matrices: list[DMatrix]) -> None:
+        self._job, self._dtrain, self.booster = job, matrices[0], Booster()
+        self._evals = [(matrices[number], name) for number, name in job.evals]
+        self._metric = job.custom_metric and _over_all_rows(
+            job.custom_metric, [data for data, _ in self._evals]
+        )
+
+    def carry_out(self, order: Order) -> Report:
+        booster = self.booster
+        if order.model is not None:
+            booster.reset()._learner = Learner(order.model)
+        if order.params is not None:
+            booster._learner.set_params(order.params)
+        model = booster._learner.model
+        schema, edition, known = model.schema, model.forest.edition, len(model.forest.trees)
+        scores = []
+        booster._learner.meet(samples_of(self._dtrain))
+        if order.epoch is not None:
+            with booster._verbosity():
+                booster.update(self._dtrain, order.epoch, self._objective())
+                scores = booster._scores(self._evals, self._metric, self._job.obj is not None)
+        return Report(
+            None if model.schema is schema else model.schema,
+            model.intercept,
+            model.objective_state,
+            model.forest.trees[known:],
+            None if model.forest.edition is edition else model.forest.scales,
+            scores,
+        )
+
+    def _objective(self) -> Callable[..., Any] | None:
+        if self._job.obj is None or self._dtrain.num_row():
+            return self._job.obj
+        return lambda margins, dtrain: (np.empty(0), np.empty(0))  # users do not write for no rows
+
+
+def _over_all_rows(metric: Callable[..., Any], matrices: list[DMatrix]) -> Callable[[Array, DMatrix], Any]:
+    """A mean of the workers' scores would be wrong for most metrics, so one worker scores every row."""
+    gatherings = {data: Gathering(samples_of(data).targets) for data in matrices}
+    wholes = {data: _without_features(samples_of(data), each) for data, each in gatherings.items()}
+
+    def measure(predictions: Array, data: DMatrix) -> Any:
+        predictions, whole = gatherings[data].rows(predictions), wholes[data]
+        return samples_of(data).targets.peers.announce(None if whole is None else metric(predictions, whole))
+
+    return measure
+
+
+def _without_features(own: Samples, gathering: Gathering) -> DMatrix | None:
+    def refuse() -> Any:
+        raise HornbeamError(
+            "On a cluster, a custom metric sees labels, weights and queries, but no features."
+        )
+
+    if gathering.targets is None:
+        return None
+    table = own.table()
+    assert isinstance(table, Paged)
+    table = replace(table, read=refuse, rows=gathering.count, peers=ALONE)
+    return _holding(Samples(Features(table), own.schema, gathering.targets))
+
+
+def serve(attempt: str, job: Job, holdings: list[Holding]) -> None:
+    """The task that each worker runs until the client closes its post."""
+    worker = get_worker()
+    if (post := POSTS.get((worker.address, attempt))) is None:
+        return
+    peers = ExchangingPeers(post.rank, post.size, post.send, post.receive)
+    try:
+        secede()  # two trainings that each held some workers' only thread would wait for each other
+        with config_context(nthread=job.nthread or worker.state.nthreads, verbosity=job.verbosity):
+            _follow_orders(post, peers, Member(job, [_matrix(worker, each, peers) for each in holdings]))
+    except Interrupted:
+        pass
+    except BaseException:
+        post.has_failed = True
+        raise
+    finally:
+        post.leave()
+        worker.log_event(
+            "hornbeam", {"rank": post.rank, "messages": peers.sent_messages, "bytes": peers.sent_bytes}
+        )
+
+
+def _follow_orders(post: Post, peers: Peers, member: Member) -> None:
+    try:
+        while True:
+            order = peers.announce(None if peers.rank else post.receive(CLIENT))
+            report = member.carry_out(pickle.loads(order))
+            if not peers.rank:
+                post.send(CLIENT, pickle.dumps(report))
+    finally:
+        member.booster.reset()
+
+
+def _matrix(worker: Worker, holding: Holding, peers: Peers) -> DMatrix:
+    def pieces() -> Iterator[Piece]:
+        # Fetched anew for each pass, so that Dask is free to spill them in between.
+        for key in holding.keys:
+            if (share := worker.data.get(key)) is None:
+                raise Interrupted
+            yield from map(partial(_of_known_size, holding.recipe.starts), share)
+
+    threads = thread_count(requested_threads(None))
+    return local_matrix(pieces, holding.recipe, peers, threads, holding.is_read_often)
+
+
+def _of_known_size(starts: Array, piece: Piece) -> Piece:
+    number, positions = piece[PARTITION], piece[POSITIONS]
+    if isinstance(positions, range) and len(positions) != (rows := starts[number + 1] - starts[number]):
+        raise HornbeamError(
+            f"Partition {number} had {rows} rows, but {len(positions)} when it was computed again."
+        )
+    return piece

@@ -1,0 +1,212 @@
+"""Training on a cluster.
+
+The client runs the ordinary loop and its callbacks, and holds the model. The workers only do one round at a
+time, so after a loss any workers can take over from the last round that the client has.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from distributed import Client
+
+from hornbeam.callback import CallbackContainer, History, TrainingCallback
+from hornbeam.config import get_config, requested_threads
+from hornbeam.core import Booster
+from hornbeam.core.arguments import keywords_by_position, whole_number
+from hornbeam.dask.crew import Crew, WorkerLost
+from hornbeam.dask.matrix import DaskDMatrix, client_or_default
+from hornbeam.dask.member import Job, Order, Report
+from hornbeam.errors import HornbeamError
+from hornbeam.model.forest import Forest
+from hornbeam.model.model import STOPPING_ATTRIBUTES, Model
+from hornbeam.objective import TreeObjective
+from hornbeam.params import Params
+from hornbeam.training.loop import run_rounds, with_built_ins
+
+
+@dataclass(frozen=True)
+class Config:
+    """How long training persists when workers are lost."""
+
+    retry: int = 5  # new starts in a row that finish no round
+    timeout: float = 300  # seconds in which Dask must compute some lost partition again
+
+
+class TrainReturnT(TypedDict):
+    booster: Booster
+    history: History
+
+
+class _Rounds:
+    """Adds rounds to a model, with one crew after another if need be."""
+
+    def __init__(
+        self, client: Client, matrices: list[tuple[DaskDMatrix, bool]], job: Job, config: Config
+    ) -> None:
+        self._client, self._matrices, self._job, self._config = client, matrices, job, config
+        self._crew: Crew | None = None
+        self._known: tuple[object, ...] = ()  # of the workers' model
+        self._params: Params | None = None
+
+    def advance(self, model: Model, epoch: int | None) -> list[tuple[str, str, float]]:
+        for _ in range(self._config.retry + 1):
+            try:
+                report = self._ask(model, epoch)
+            except WorkerLost:
+                if error := self.dismiss():
+                    raise error from None
+                continue
+            _apply(report, model)
+            self._known, self._params = _identity(model), model.params
+            return report.scores
+        raise HornbeamError(f"A worker was lost in each of {self._config.retry + 1} attempts at one round.")
+
+    def _ask(self, model: Model, epoch: int | None) -> Report:
+        if self._crew is None:
+            self._crew, self._known = Crew(self._client, self._matrices, self._config.timeout), ()
+            self._crew.start(self._job)
+        if _identity(model) != self._known:
+            return self._crew.ask(Order(model, None, epoch))
+        return self._crew.ask(Order(None, None if model.params is self._params else model.params, epoch))
+
+    def dismiss(self) -> BaseException | None:
+        crew, self._crew = self._crew, None
+        return None if crew is None else crew.dismiss()
+
+
+def _identity(model: Model) -> tuple[object, ...]:
+    """It changes if a callback alters the trees."""
+    return model.forest.edition, model.forest.rounds
+
+
+def _apply(report: Report, model: Model) -> None:
+    model.schema = model.schema if report.schema is None else report.schema
+    model.intercept, model.objective_state = report.intercept, report.objective_state
+    if report.scales is not None:  # a new forest, since early stopping may hold the old one
+        trees = model.forest.trees + report.trees
+        model.forest = Forest(trees, [*model.forest.round_starts, len(trees)], report.scales)
+    elif report.trees:
+        model.forest.add_round(report.trees)
+
+
+class _ClusterBooster(Booster):
+    """What the loop and its callbacks see. Copies and pickles of it are plain Boosters."""
+
+    _rounds_of_cluster: _Rounds
+    _last_scores: list[tuple[str, str, float]]
+
+    def update(self, dtrain: Any, iteration: int, fobj: Callable[..., Any] | None = None) -> None:
+        if iteration == 0:
+            self.set_attr(**dict.fromkeys(STOPPING_ATTRIBUTES))
+        self._last_scores = self._rounds_of_cluster.advance(self._learner.model, iteration)
+
+    def _scores(self, evals: Any, feval: Any, output_margin: bool) -> list[tuple[str, str, float]]:
+        return (
+            self._last_scores if isinstance(evals, _Evals) else super()._scores(evals, feval, output_margin)
+        )
+
+    def _holding(self, model: Model) -> Any:
+        return Booster()._holding(model)
+
+    def _own_attributes(self) -> dict[str, Any]:
+        own = super()._own_attributes()
+        return {name: value for name, value in own.items() if name not in _ClusterBooster.__annotations__}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Booster, (), self.__getstate__()
+
+
+class _Evals(list[Any]):
+    """The evaluation sets that the workers score in each round."""
+
+
+@keywords_by_position
+def train(
+    client: Client | None,
+    params: Any,
+    dtrain: DaskDMatrix,
+    num_boost_round: int = 10,
+    *,
+    evals: Iterable[tuple[DaskDMatrix, str]] | None = None,
+    obj: Callable[..., Any] | None = None,
+    early_stopping_rounds: int | None = None,
+    xgb_model: Any = None,
+    verbose_eval: bool | int | None = True,
+    callbacks: Sequence[TrainingCallback] | None = None,
+    custom_metric: Callable[..., Any] | None = None,
+    coll_cfg: Config | None = None,
+    maximize: bool | None = None,
+) -> TrainReturnT:
+    """`hornbeam.train` on the workers that hold the data. Gives the `booster` and its `history`.
+
+    Callbacks run here, `obj` on each worker's rows, and `custom_metric` on one worker with all the labels.
+    After an error or Ctrl-C, the finished rounds are in the exception's `booster`.
+    """
+    pairs, booster = _checked_evals(evals), _ClusterBooster(params, model_file=xgb_model)
+    settings, hooks = (
+        booster._learner.model.params,
+        with_built_ins(callbacks, verbose_eval, early_stopping_rounds, maximize),
+    )
+    container = CallbackContainer(hooks, metric=custom_metric)
+    _check_task(dtrain, settings, obj)
+    matrices = list(dict.fromkeys([dtrain, *(data for data, _ in pairs)]))
+    rereads = settings.tree_method == "approx" or bool(settings.rate_drop or settings.one_drop)
+    numbered = [(matrices.index(data), name) for data, name in pairs]
+    job = Job(
+        numbered, obj, custom_metric, max(requested_threads(settings.nthread), 0), get_config()["verbosity"]
+    )
+    rounds = booster._rounds_of_cluster = _Rounds(
+        client_or_default(client),
+        [(data, rereads or data is not dtrain) for data in matrices],
+        job,
+        _read_config(coll_cfg),
+    )
+    try:
+        rounds.advance(booster._learner.model, None)
+        with booster._verbosity():
+            booster = run_rounds(booster, num_boost_round, container, None, pairs, obj)
+    except BaseException as error:
+        if finished := booster.num_boosted_rounds():
+            vars(error).update(booster=booster.copy(), history=container.history)
+            error.add_note(f"The {finished} finished rounds are in this exception's `booster`.")
+        raise
+    finally:
+        rounds.dismiss()
+    return {"booster": booster.copy(), "history": container.history}
+
+
+def _checked_evals(evals: Iterable[tuple[DaskDMatrix, str]] | None) -> _Evals:
+    pairs = _Evals(evals or ())
+    for pair in pairs:
+        match pair:
+            case [DaskDMatrix(), str()]:
+                continue
+        raise TypeError(f"evals must hold (DaskDMatrix, name) pairs, not {pair!r}.")
+    if len(set(names := [name for _, name in pairs])) < len(names):
+        raise HornbeamError(f"Each evaluation set needs a name of its own, but the names are {names}.")
+    return pairs
+
+
+def _check_task(dtrain: DaskDMatrix, params: Params, obj: Any) -> None:
+    if not isinstance(dtrain, DaskDMatrix):
+        raise TypeError(f"dtrain must be a DaskDMatrix, not a {type(dtrain).__name__}.")
+    if dtrain.max_bin not in (None, params.max_bin):
+        raise HornbeamError(
+            f"The DaskQuantileDMatrix has max_bin={dtrain.max_bin}, but training has {params.max_bin}."
+        )
+    if params.process_type == "update":
+        raise HornbeamError("process_type='update' needs the rows in one process.")
+    if isinstance(obj, TreeObjective) and type(obj).split_grad is not TreeObjective.split_grad:
+        raise HornbeamError("An objective with split_grad needs the rows in one process.")
+
+
+def _read_config(given: Any) -> Config:
+    """XGBoost's own class will do too."""
+    settings = {name: value for name, value in vars(given or Config()).items() if value is not None}
+    for name in settings.keys() - {"retry", "timeout"}:
+        raise HornbeamError(f"coll_cfg takes no {name}: there is no tracker, and no port besides Dask's own.")
+    config = Config(**settings)
+    if not config.timeout > 0:
+        raise HornbeamError(f"timeout must be above 0, not {config.timeout!r}.")
+    return Config(whole_number("retry", config.retry, 0), config.timeout)
