@@ -9,7 +9,7 @@ from hornbeam.runtime.kernel import Kernel, compiled, invoke, select
 from hornbeam.runtime.record import Array, Const, Record, aligned
 
 
-def _import_on_first_use(name: str) -> ModuleType:
+def import_on_first_use(name: str) -> ModuleType:
     spec = importlib.util.find_spec(name)
     assert spec is not None
     assert spec.loader is not None
@@ -23,8 +23,8 @@ def _import_on_first_use(name: str) -> ModuleType:
 if TYPE_CHECKING:
     from hornbeam.runtime.jit import machine, simd
 else:
-    machine = _import_on_first_use("hornbeam.runtime.jit.machine")
-    simd = _import_on_first_use("hornbeam.runtime.jit.simd")
+    machine = import_on_first_use("hornbeam.runtime.jit.machine")
+    simd = import_on_first_use("hornbeam.runtime.jit.simd")
 
 __all__ = [
     "Array",

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -28,7 +29,7 @@ class Kernel:
     """Machine code for `function(record, *integers)`, bound to one record. It may return an integer."""
 
     def __init__(self, function: Callable[..., int | None], record: Record) -> None:
-        self.record = record
+        self.function, self.record = function, record
         self._entry, entry_address = machine_code(function, record.record_type)
         self._closure = (ctypes.c_int64 * 2)(entry_address, record.address)
 
@@ -37,6 +38,10 @@ class Kernel:
         if result == FAULT:
             raise IndexError(f"a kernel over {type(self.record).__name__} went out of bounds")
         return result
+
+    def replacing(self, **fields: Any) -> "Kernel":
+        """The same function, bound to a record in which some fields differ."""
+        return Kernel(self.function, replace(self.record, **fields))
 
     def __index__(self) -> int:
         """Compiled code knows a kernel by this address."""

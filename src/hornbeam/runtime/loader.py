@@ -15,7 +15,6 @@ from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
-import platformdirs
 
 from hornbeam.runtime.record import RecordType
 
@@ -71,7 +70,7 @@ def cache_folder() -> Path:
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         if b"hornbeam.runtime" in (text := source.read_bytes()):
             digest.update(text)
-    root = os.environ.get("HORNBEAM_CACHE_DIR") or platformdirs.user_cache_dir("hornbeam")
+    root = os.environ.get("HORNBEAM_CACHE_DIR") or import_module("platformdirs").user_cache_dir("hornbeam")
     return Path(root) / digest.hexdigest()[:20]
 
 
@@ -82,11 +81,27 @@ def _describe(item: Any) -> Any:
     return f"{item.__module__}.{item.__qualname__}" if isinstance(item, FunctionType) else item
 
 
-def _load(function: Callable[..., Any], record_type: RecordType) -> tuple[Any, int]:
-    variant = hashlib.sha256(repr(_describe((function, record_type))).encode()).hexdigest()[:16]
-    symbol = f"{function.__name__}_{variant}"
+def symbol_for(function: Callable[..., Any], *details: Any) -> str:
+    """A name for one compilation of `function`, the same in every process."""
+    variant = hashlib.sha256(repr(_describe((function, *details))).encode()).hexdigest()[:16]
+    return f"{function.__name__}_{variant}"
+
+
+def cached_code(symbol: str, compile_: Callable[[], bytes]) -> bytes:
     path = cache_folder() / symbol
-    address = _linked(_read(path) or _compile_and_store(function, record_type, path), symbol)
+    with _lock:
+        return _read(path) or _compile_and_store(compile_, path)
+
+
+def _load(function: Callable[..., Any], record_type: RecordType) -> tuple[Any, int]:
+    symbol = symbol_for(function, record_type)
+
+    def compile_() -> bytes:
+        return bytes(
+            import_module("hornbeam.runtime.jit.compiler").object_code(function, record_type, symbol)
+        )
+
+    address = linked(cached_code(symbol, compile_), symbol)
     prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * function.__code__.co_argcount)
     return prototype(address), address
 
@@ -94,14 +109,16 @@ def _load(function: Callable[..., Any], record_type: RecordType) -> tuple[Any, i
 def assembled(text: str, symbol: str) -> int:
     """The address of a function given as LLVM's text. It is not kept on disk, so it may hold addresses."""
     with _lock:
-        return _linked(target_machine(0).emit_object(llvm.parse_assembly(text)), symbol)
+        return linked(target_machine(0).emit_object(llvm.parse_assembly(text)), symbol)
 
 
-def _linked(code: bytes, symbol: str) -> int:
-    engine = _engine()
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    return int(engine.get_function_address(symbol))
+def linked(code: bytes, symbol: str) -> int:
+    """The address of a function, once its object file is part of this process."""
+    with _lock:
+        engine = _engine()
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        return int(engine.get_function_address(symbol))
 
 
 def _read(path: Path) -> bytes | None:
@@ -114,21 +131,21 @@ def _read(path: Path) -> bytes | None:
     return code if hashlib.sha256(code).digest() == digest else None
 
 
-def _compile_and_store(function: Callable[..., Any], record_type: RecordType, path: Path) -> bytes:
-    from filelock import FileLock
-
+def _compile_and_store(compile_: Callable[[], bytes], path: Path) -> bytes:
     with contextlib.ExitStack() as held:
         # Processes that start together share the work. Where nothing is writable, each compiles alone.
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, ImportError):  # `make gpu-check` may have no filelock
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            from filelock import FileLock
+
             held.enter_context(FileLock(path.with_suffix(".lock"), timeout=60))
         if code := _read(path):
             return code
         _announce()
-        code = import_module("hornbeam.runtime.jit.compiler").object_code(function, record_type, path.name)
+        code = compile_()
         with contextlib.suppress(OSError):
             path.write_bytes(hashlib.sha256(code).digest() + code)
-        return bytes(code)
+        return code
 
 
 @cache

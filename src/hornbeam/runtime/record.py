@@ -29,6 +29,14 @@ class FieldType(NamedTuple):
 RecordType: TypeAlias = tuple[FieldType, ...]
 
 
+class Foreign:
+    """An array or a record in a device's memory. It says itself how a record holds it."""
+
+    kind: str
+    detail: Hashable
+    slots: tuple[int, ...]
+
+
 @dataclass_transform(frozen_default=True, eq_default=False)
 class Record:
     """A frozen dataclass that compiled code reads through one pointer.
@@ -51,6 +59,9 @@ class Record:
     def address(self) -> int:
         return int(np.frombuffer(self._packed[1], np.uint8).ctypes.data)
 
+    def __bytes__(self) -> bytes:
+        return self._packed[1]
+
     @once
     def _packed(self) -> tuple[RecordType, bytes]:
         types: list[FieldType] = []
@@ -71,6 +82,10 @@ class Record:
                 types.append(FieldType(name, "record", value.record_type))
                 slots.append(value.address)
                 formats += "q"
+            elif isinstance(value, Foreign):
+                types.append(FieldType(name, value.kind, value.detail))
+                slots += value.slots
+                formats += "q" * len(value.slots)
             else:
                 types.append(FieldType(name, "float" if field.type is float else "int"))
                 slots.append(0 if value is None else value)

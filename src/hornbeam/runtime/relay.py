@@ -13,12 +13,12 @@ from hornbeam.runtime.loader import FAULT
 
 class _PythonKernel(Kernel):
     def __init__(self, function: Callable[..., int], integers: int) -> None:
-        self._function = function
+        self.function = function
         self._entry = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (2 + integers))(lambda _, *rest: function(*rest))
         self._closure = (ctypes.c_int64 * 2)(ctypes.c_int64.from_buffer(self._entry).value, 0)
 
     def __call__(self, *integers: Any) -> int:
-        if (result := self._function(*integers)) == FAULT:
+        if (result := self.function(*integers)) == FAULT:
             raise RuntimeError("a step failed outside Relay.run")
         return result
 

@@ -51,7 +51,7 @@ class CollectedModules(codegen.CodeLibrary):
 
 
 @cache
-def _lowered(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
+def lowered(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
     flags.forceinline = True
@@ -71,13 +71,13 @@ def _make_callable(function: Callable[..., Any]) -> None:
 
         def generic(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
             assert not keywords, "compiled functions take their arguments by position"
-            return _lowered(function, tuple(map(types.unliteral, arguments))).signature
+            return lowered(function, tuple(map(types.unliteral, arguments))).signature
 
     _typings.register_global(function, types.Function(Call))
 
     @_lowerings.lower(function, types.VarArg(types.Any))
     def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        callee = _lowered(function, signature.args)
+        callee = lowered(function, signature.args)
         context.add_linking_libs([callee.library])
         return context.call_internal(builder, callee.fndesc, signature, arguments)
 
@@ -95,8 +95,8 @@ def _entry_module(body: Any, symbol: str) -> str:
     return str(module)
 
 
-def _link(entry_text: str, library: Any, symbol: str) -> Any:
-    module, libraries = llvm.parse_assembly(entry_text), [library]
+def link(entry_text: str, called: list[Any], symbol: str) -> Any:
+    module, libraries = llvm.parse_assembly(entry_text), list(dict.fromkeys(called))
     for each in libraries:
         part = llvm.parse_assembly(each.get_llvm_str())
         for function in part.functions:
@@ -112,21 +112,30 @@ def _link(entry_text: str, library: Any, symbol: str) -> Any:
     return module
 
 
-@global_compiler_lock
-def object_code(function: Callable[..., Any], record_type: RecordType, symbol: str) -> bytes:
-    """An object file that defines `symbol` as `function`, specialised to the record's type."""
+def register_functions() -> None:
+    """Make every intrinsic and `@compiled` function known to Numba."""
     machine.FAULT, simd.Vector  # noqa: B018 - the first access to these lazy modules registers their intrinsics
     for each in COMPILED_FUNCTIONS:
         _make_callable(each)
     TARGET.refresh()  # intrinsics go to the first registry installed, which must be one that Numba refreshes
     TYPING.install_registry(_typings)
     TARGET.install_registry(_lowerings)
-    integers = [types.int64] * (function.__code__.co_argcount - 1)
-    body = _lowered(function, (RecordPointer(record_type), *integers))
-    module = _link(_entry_module(body, symbol), body.library, symbol)
-    target = target_machine()
+
+
+def optimise(module: Any, target: Any, *, vectorise: bool = True) -> None:
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization, tuning.loop_unrolling = True, False
+    tuning.loop_vectorization, tuning.loop_unrolling = vectorise, False
     passes = llvm.create_pass_builder(target, tuning)
     passes.getModulePassManager().run(module, passes)
+
+
+@global_compiler_lock
+def object_code(function: Callable[..., Any], record_type: RecordType, symbol: str) -> bytes:
+    """An object file that defines `symbol` as `function`, specialised to the record's type."""
+    register_functions()
+    integers = [types.int64] * (function.__code__.co_argcount - 1)
+    body = lowered(function, (RecordPointer(record_type), *integers))
+    module = link(_entry_module(body, symbol), [body.library], symbol)
+    target = target_machine()
+    optimise(module, target)
     return bytes(target.emit_object(module))
