@@ -136,7 +136,7 @@ def _try_partitions(job: LevelScan, node: int, group: int, column: int, thread: 
 
 
 @compiled
-def _scan_levels(job: LevelScan, node: int, group: int, slot: int, thread: int) -> None:
+def scan_levels(job: LevelScan, node: int, group: int, slot: int, thread: int) -> None:
     scan = job.scan
     origin = origin_of(scan.pool, slot, scan.layout.groups[group])
     for column in job.features[job.group_starts[group] : job.group_starts[group + 1]]:
@@ -157,7 +157,7 @@ def most_listed_levels(features: Array, params: Params) -> int:
     return min(most_levels, max(params.max_cat_threshold - 1, params.max_cat_to_onehot))
 
 
-def category_step(scan: Scan, params: Params, threads: int) -> Kernel | None:
+def make_level_scan(scan: Scan, params: Params, threads: int) -> LevelScan | None:
     group_of = scan.layout.group_of
     columns = np.flatnonzero((scan.features["categorical"] == 1) & (group_of >= 0))
     if len(columns) == 0:
@@ -167,7 +167,7 @@ def category_step(scan: Scan, params: Params, threads: int) -> Kernel | None:
         scan.nodes.totals.shape[1],
         (int(scan.features["bins"][columns].max()) // LANES + 3) * LANES,
     )
-    job = LevelScan(
+    return LevelScan(
         scan,
         columns,
         np.searchsorted(group_of[columns], np.arange(len(scan.layout.groups) + 1)),
@@ -177,4 +177,8 @@ def category_step(scan: Scan, params: Params, threads: int) -> Kernel | None:
         aligned((threads, channels, 2 * room), np.float64),
         aligned((threads, 3, room), np.int64),
     )
-    return Kernel(_scan_levels, job)
+
+
+def category_step(scan: Scan, params: Params, threads: int) -> Kernel | None:
+    job = make_level_scan(scan, params, threads)
+    return None if job is None else Kernel(scan_levels, job)

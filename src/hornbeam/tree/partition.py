@@ -76,7 +76,7 @@ def _divide(job: Partition, node: int, shard: int, keys: Array, goes_left: Array
 
 
 @compiled
-def _fill_sides(nodes: Nodes, node: int, feature: Any, goes_left: Array) -> None:
+def fill_sides(nodes: Nodes, node: int, feature: Any, goes_left: Array) -> None:
     split = nodes.table[node]
     goes_left[0 : feature.bins + feature.has_missing] = (split.listed > 0) & (split.missing_left == 1)
     if split.listed == 0:
@@ -107,7 +107,7 @@ def _partition(job: Partition, shard: int, thread: int) -> None:
     for child in range(nodes.batch[FIRST], nodes.batch[END], 2):
         node = nodes.table[child].parent
         column = nodes.table[node].feature
-        _fill_sides(nodes, node, codes.features[column], goes_left)
+        fill_sides(nodes, node, codes.features[column], goes_left)
         if codes.forms[column] == BYTES:
             _divide(job, node, shard, codes.bytes_[codes.places[column]], goes_left)
         elif codes.forms[column] == WORDS:

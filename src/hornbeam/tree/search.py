@@ -171,6 +171,14 @@ def _plan_node(plan: Plan, node: int) -> None:
         _add_job(plan, node, sibling, parent_slot)
 
 
+@compiled
+def plan_batch(plan: Plan) -> None:
+    _reclaim_slots(plan)
+    plan.state[JOBS] = plan.state[SHARED_JOBS] = 0
+    for node in range(plan.nodes.batch[FIRST], plan.nodes.batch[END]):
+        _plan_node(plan, node)
+
+
 class Search(Record):
     plan: Plan
     team: Kernel
@@ -185,10 +193,7 @@ def _search(search: Search) -> None:
     plan, state = search.plan, search.plan.state
     if search.narrow and plan.nodes.batch[FIRST] == 0:
         invoke(search.narrow)
-    _reclaim_slots(plan)
-    state[JOBS] = state[SHARED_JOBS] = 0
-    for node in range(plan.nodes.batch[FIRST], plan.nodes.batch[END]):
-        _plan_node(plan, node)
+    plan_batch(plan)
     parallel(search.team, search.sum_shard, state[SHARED_JOBS] * len(plan.groups) * len(plan.nodes.ranges))
     state[FIRST_GROUP] = 0
     while state[JOBS] and state[FIRST_GROUP] < len(plan.groups):
@@ -215,12 +220,13 @@ class HistogramSteps(NamedTuple):
     gather: Kernel | None  # sums all the jobs over some groups, ahead of `sum_histogram`; see tree/paged.py
 
 
-def search_step(
-    layout: Layout, nodes: Nodes, pool: Pool, batch: int, max_depth: int, team: Team, steps: HistogramSteps
-) -> Kernel:
+def make_plan(
+    layout: Layout, nodes: Nodes, pool: Pool, batch: int, max_depth: int, team: Team, *steps: Any
+) -> Plan:
+    """`steps` sum a histogram and scan its thresholds and its levels. `plan_batch` needs none of them."""
     kept, rows_per_cell = len(pool.sums) - pool.first_kept, layout.cells / max(layout.cost_per_row, 1)
     shares_rows = len(nodes.ranges) > 1 and len(layout.groups) < 4 * team.size
-    plan = Plan(
+    return Plan(
         nodes,
         layout.groups,
         pool,
@@ -230,12 +236,19 @@ def search_step(
         np.zeros(7, np.int64),
         np.empty(kept, np.int64),
         np.empty(kept, np.int64),
-        steps.sum_histogram,
-        steps.scan_thresholds,
-        steps.scan_levels,
+        steps[0],
+        steps[1],
+        steps[2],
         int(KEPT_COST * rows_per_cell),
         max(int(SHARED_COST * team.size * rows_per_cell), 1024) if shares_rows else 2**62,
         max_depth - 2,
     )
+
+
+def search_step(
+    layout: Layout, nodes: Nodes, pool: Pool, batch: int, max_depth: int, team: Team, steps: HistogramSteps
+) -> Kernel:
+    work = steps.sum_histogram, steps.scan_thresholds, steps.scan_levels
+    plan = make_plan(layout, nodes, pool, batch, max_depth, team, *work)
     tasks = Kernel(_sum_shard, plan), Kernel(_search_group, plan)
     return Kernel(_search, Search(plan, team.lead, *tasks, steps.narrow, steps.gather))

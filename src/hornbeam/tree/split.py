@@ -23,7 +23,9 @@ class Scan(Record):
 
 
 @compiled
-def _record(scan: Scan, node: int, group: int, sums: Array, first: int, code: int, missing_left: int) -> None:
+def record_threshold(
+    scan: Scan, node: int, group: int, sums: Array, first: int, code: int, missing_left: int
+) -> None:
     """Complete the best candidate, whose feature's code 0 is the cell `first`."""
     place = place_of(scan.nodes, node)
     best, left = scan.candidates.best[place, group], scan.candidates.left_totals[place, group]
@@ -35,7 +37,7 @@ def _record(scan: Scan, node: int, group: int, sums: Array, first: int, code: in
     best.missing_left = select(feature.learns_missing, missing_left, best.threshold > 0)
     for channel in range(len(left)):
         missing = select(feature.has_missing > missing_left, sums[channel, first], 0.0)
-        left[channel] = sums[channel, first + code * LANES] - missing
+        left[channel] = sums[channel, first + code * scan.layout.cell_steps[best.feature]] - missing
 
 
 @compiled
@@ -76,7 +78,7 @@ def _scan_thresholds(scan: Scan, node: int, group_number: int, slot: int, thread
                     continue
                 if is_allowed(scan.candidates, place, feature):
                     best.score, best.feature = scores[lane], feature
-                    _record(
+                    record_threshold(
                         scan,
                         node,
                         group_number,

@@ -95,9 +95,14 @@ class Blueprint:
     def listed(self) -> int:
         return most_listed_levels(self.cuts.features, self.params)
 
+    @property
+    def rows_are_elsewhere(self) -> bool:
+        """Whether pages or a device keep the order and the words of rows."""
+        return isinstance(self.source, BinPages)
+
     def workspace(self, grown: Grown, company: Company, workspaces: int) -> Kernel:
         """The kernel that grows a tree: see `grow`. With pages, it is for `company.relay` to run."""
-        params, rules, team, paged = self.params, self.rules, company.team, isinstance(self.source, BinPages)
+        params, rules, team, paged = self.params, self.rules, company.team, self.rows_are_elsewhere
         sample_rows, weights = sampling_step(
             params, self.gradients, self.weights, self.width, company, self.row_ids
         )
