@@ -1,7 +1,7 @@
 """Where to cut each column into bins: at every value if there are few, else at weighted quantiles."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -186,7 +186,7 @@ def find_cuts_in_pages(
     table: Paged, categorical: list[int], weights: Array | None, max_bin: int, team: Team
 ) -> Cuts:
     """The same cuts as `find_cuts` gives for all the pages of all the peers together."""
-    features, masses = _blank_features(table.columns, categorical), whole_weights(weights, table.peers)
+    masses = whole_weights(weights, table.peers)
 
     def look(ranges: Array) -> Summary:
         summary, merge = summaries.blank(ranges), partial(summaries.merge, ranges)
@@ -197,5 +197,17 @@ def find_cuts_in_pages(
             summary = merge(summary, summaries.concatenate(parts))
         return table.peers.combine(summary, merge)
 
+    return cuts_by_looking(look, (table.all_rows, table.columns), categorical, max_bin, table.absent)
+
+
+def cuts_by_looking(
+    look: Callable[[Array], Summary],
+    shape: tuple[int, int],
+    categorical: list[int],
+    max_bin: int,
+    absent: float | None,
+) -> Cuts:
+    """The cuts of a table that is known only by the summaries that `look` gives of ranges of it."""
+    features = _blank_features(shape[1], categorical)
     summary = summaries.summarise(look, 0, features["categorical"], max_bin)
-    return _finish(features, _cut(summary, features, table.all_rows, max_bin), table.absent)
+    return _finish(features, _cut(summary, features, shape[0], max_bin), absent)

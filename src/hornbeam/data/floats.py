@@ -65,14 +65,19 @@ def without_marker(values: Array, missing: float) -> Array:
     """NaN in place of the missing marker, in a copy if there is any."""
     if math.isnan(missing):
         return values
-    found = values == np.float64(missing)
+    found = marked_cells(values, missing)
+    return with_gaps(values, found) if found.any() else values
+
+
+def marked_cells(values: Array, missing: float) -> Array:
+    found: Array = values == np.float64(missing)
     with np.errstate(over="ignore"):
         rounded = float(np.float32(missing))
     # A marker such as -999.9 or 1e30 was rounded if the data was ever float32. Integers stay distinct.
     exact = missing.is_integer() and abs(missing) < 2**53 and values.dtype == FLOAT64
     if rounded != missing and math.isfinite(rounded) and rounded != 0 and not exact:
         found |= values == rounded
-    return with_gaps(values, found) if found.any() else values
+    return found
 
 
 def are_codes(values: list[float]) -> bool:

@@ -158,15 +158,15 @@ def _numbers_if_spelt(data: Any) -> Any:
 def _open(data: Any, copy: bool) -> Frame | Table:
     """Any matrix in the result is ready for kernels."""
     if is_sparse(data):
-        _check_shape(data.shape)
+        check_shape(data.shape)
         return read_sparse(data, copy=copy)
     frame = None if isinstance(data, np.ndarray) else read_frame(data)
     if frame is None:
         return _open_array(data, copy)
     if isinstance(frame.body, list):
-        _check_shape((len(frame.body[0].values) if frame.body else 0, len(frame.body)))
+        check_shape((len(frame.body[0].values) if frame.body else 0, len(frame.body)))
         return frame
-    _check_shape(frame.body.shape)
+    check_shape(frame.body.shape)
     return Frame(frame.names, as_floats(frame.body, copy=copy and not frame.body.flags.owndata), frame.types)
 
 
@@ -174,7 +174,7 @@ def _open_array(data: Any, copy: bool) -> Frame | Table:
     matrix = _as_array(data)
     if matrix.dtype.names and matrix.ndim == 1:
         return _open({name: matrix[name] for name in matrix.dtype.names}, copy)
-    _check_shape(matrix.shape)
+    check_shape(matrix.shape)
     if matrix.dtype.kind in "US":
         matrix = _parsed(matrix)
     if matrix.dtype.kind in FEATURE_TYPE:
@@ -207,7 +207,7 @@ def _parsed(text: Array) -> Array:
         ) from None
 
 
-def _check_shape(shape: tuple[int, ...]) -> None:
+def check_shape(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         raise HornbeamError(
             f"Features must have 2 dimensions, not the shape {shape}. Reshape your data with "

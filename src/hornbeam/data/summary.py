@@ -42,7 +42,7 @@ class Summary(Record):
 
 
 @compiled
-def _key(value: Any) -> int:
+def key_of(value: Any) -> int:
     bits = simd.reinterpret(np.float64(value), np.int64)
     key: int = select(bits < 0, -(bits & MAGNITUDE), bits)
     return key
@@ -52,7 +52,7 @@ def _key(value: Any) -> int:
 def _measure_gaps(lows: Array, highs: Array, gaps: Array) -> None:
     """`gaps[i]` is the least shift that puts item `i + 1` in the same run as item `i`."""
     for index in range(len(lows) - 1):
-        reach, low = _key(highs[index]), _key(lows[index + 1])
+        reach, low = key_of(highs[index]), key_of(lows[index + 1])
         gaps[index] = select(reach >= low, 0, machine.bit_length((reach - 1) ^ low))
     gaps[len(lows) - 1] = WIDEST_GAP
     simd.store(gaps, len(lows), simd.convert(simd.splat(0, AT_ONCE), np.uint8))

@@ -33,7 +33,7 @@ def _numeric_child(step: Any, value: float, sets: Array) -> int:
 
 
 @compiled
-def _any_child(step: Any, value: float, sets: Array) -> int:
+def any_child(step: Any, value: float, sets: Array) -> int:
     listed = in_set(sets, step.first_bit, step.limit, code_of(value))
     return select(value != value, step.missing, step.left + ((value >= step.threshold) | listed))
 
@@ -93,6 +93,6 @@ def _add_leaves(
 
 def walk_kernel(flat: Flat, table: Table) -> Kernel:
     """A kernel that adds leaves to `(outputs, rows)` margins, for tables of the kind and type of `table`."""
-    child = _any_child if has_categories(flat) else _numeric_child
+    child = any_child if has_categories(flat) else _numeric_child
     likes = np.empty(0, table.values.dtype), np.empty((0, 0))
     return Kernel(_walk, Walk(flat, *likes, *requests.readers(table), child))

@@ -33,6 +33,12 @@ def largest_margin(margins: Any, row: int) -> Any:
     return largest
 
 
+@compiled
+def class_derivatives(chance: Any, is_label: Any) -> tuple[Any, Any]:
+    # Twice the diagonal bounds the whole hessian, so every class may step at once.
+    return select(is_label, chance - 1.0, chance), max(2.0 * chance * (1.0 - chance), LEAST_HESSIAN)
+
+
 class Classes(Record):
     gradients: Gradients
     labels: Array
@@ -52,10 +58,9 @@ def _differentiate(job: Classes, part: int, thread: int) -> None:
             total += relative
         labels, scale = load(job.labels, row), 1.0 / total
         for output in range(len(odds)):
-            chance = simd.load(odds[output], 0, LANES) * scale
-            store32(gradients.grad[output], row, select(labels == output, chance - 1.0, chance))
-            # Twice the diagonal bounds the whole hessian, so every class may step at once.
-            store32(gradients.hess[output], row, max(2.0 * chance * (1.0 - chance), LEAST_HESSIAN))
+            grad, hess = class_derivatives(simd.load(odds[output], 0, LANES) * scale, labels == output)
+            store32(gradients.grad[output], row, grad)
+            store32(gradients.hess[output], row, hess)
 
 
 class Softmax(Objective):
