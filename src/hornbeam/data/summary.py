@@ -49,11 +49,16 @@ def key_of(value: Any) -> int:
 
 
 @compiled
+def gap_between(reach: int, low: int) -> int:
+    gap: int = select(reach >= low, 0, machine.bit_length((reach - 1) ^ low))
+    return gap
+
+
+@compiled
 def _measure_gaps(lows: Array, highs: Array, gaps: Array) -> None:
     """`gaps[i]` is the least shift that puts item `i + 1` in the same run as item `i`."""
     for index in range(len(lows) - 1):
-        reach, low = key_of(highs[index]), key_of(lows[index + 1])
-        gaps[index] = select(reach >= low, 0, machine.bit_length((reach - 1) ^ low))
+        gaps[index] = gap_between(key_of(highs[index]), key_of(lows[index + 1]))
     gaps[len(lows) - 1] = WIDEST_GAP
     simd.store(gaps, len(lows), simd.convert(simd.splat(0, AT_ONCE), np.uint8))
 
