@@ -70,8 +70,7 @@ class XGBModel(Settings):
         sets = [dtrain if each.is_same(rows) else self._matrix_to_score(each) for each in evals]
         history: History = {}
         try:
-            # Looked up late, because experiment trackers replace this attribute.
-            booster = hornbeam.sklearn.train(
+            booster = self._train(
                 params,
                 dtrain,
                 self.get_num_boosting_rounds(),
@@ -90,6 +89,10 @@ class XGBModel(Settings):
             raise
         self._hold(booster, history)
         return self
+
+    def _train(self, *arguments: Any, **options: Any) -> Booster:
+        # Looked up late, because experiment trackers replace this attribute.
+        return hornbeam.sklearn.train(*arguments, **options)
 
     def _prepare(
         self, params: dict[str, Any], rows: Rows, evals: list[Rows], start: Booster | None

@@ -8,7 +8,7 @@ import numpy as np
 
 from hornbeam.data.vectors import read_vector
 from hornbeam.errors import HornbeamError
-from hornbeam.runtime import Array
+from hornbeam.runtime import Array, sums
 
 
 def read_labels(y: Any) -> Array:
@@ -79,6 +79,12 @@ def codes_of(labels: Array, classes: Array) -> Array:
     return codes.astype(np.min_scalar_type(len(classes)))
 
 
+def class_sums(codes: Array, weights: Array, classes: int) -> list[sums.Sum]:
+    """Each class's weight, in a form that does not depend on how rows are ordered or divided."""
+    starts = np.append(0, np.bincount(codes, minlength=classes).cumsum()).tolist()
+    return list(map(sums.Sum.of, sums.tally_spans(weights[np.argsort(codes, kind="stable")], starts)))
+
+
 def class_weights(class_weight: Any, classes: Array, codes: Array, row_weights: Array | None) -> Array:
     """Each row's factor under `class_weight`. "balanced" gives every class the same total weight."""
     if codes.ndim > 1:
@@ -95,6 +101,10 @@ def class_weights(class_weight: Any, classes: Array, codes: Array, row_weights: 
         return by_class[codes]
     if not isinstance(class_weight, str) or class_weight != "balanced":
         raise HornbeamError(f"class_weight must be a dict or 'balanced', not {class_weight!r}.")
-    totals = np.bincount(codes, row_weights, len(classes))
+    totals = (
+        np.bincount(codes, minlength=len(classes))
+        if row_weights is None
+        else np.array([each.value() for each in class_sums(codes, row_weights, len(classes))])
+    )
     factors_by_class: Array = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
     return factors_by_class[codes]
