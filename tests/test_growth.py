@@ -245,3 +245,13 @@ def test_approx_proposes_thresholds_where_the_hessians_are(page_rows, monkeypatc
 def test_a_table_with_nothing_to_split_gives_the_mean(method, X):
     y = np.arange(len(X)) + 1.0
     assert margins(fit(X, y, tree_method=method), X) == pytest.approx(np.full(len(X), y.mean()))
+
+
+def test_exact_needs_memory_only_for_the_stored_cells_of_a_wide_table():
+    random, rows, columns = np.random.default_rng(0), 3000, 300_000
+    cells = np.arange(rows).repeat(5), np.minimum(random.zipf(1.3, 5 * rows), columns - 1)
+    X = scipy.sparse.csr_matrix((random.random(5 * rows), cells), (rows, columns))
+    y, params = X @ random.normal(size=columns), {"tree_method": "exact", "max_depth": 14}
+    wide = fit(X, y, 2, **params).inplace_predict(X)
+    narrow = X[:, np.unique(X.indices)]
+    assert np.array_equal(wide, fit(narrow, y, 2, **params).inplace_predict(narrow))

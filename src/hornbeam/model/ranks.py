@@ -83,7 +83,7 @@ def _rank_dense(job: Ranker, table: Any, first_row: int, count: int, tile: Array
             ahead = places[0] + STRIP * row_step + ladder.column * max(column_step, STRIP)
             machine.prefetch(cells, ahead)
             machine.prefetch(cells, ahead + STRIP // 2)
-            simd.store(values, 0, simd.gather(cells[ladder.column * column_step :], places, 0, STRIP))
+            simd.store(values, 0, simd.gather(cells[ladder.column * column_step :], places, 0, 1, STRIP))
             if ladder.count:
                 _rank_strip(ladder, job.rungs[ladder.first + FAN :], values, ranks, tile[row:])
             else:

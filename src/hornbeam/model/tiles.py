@@ -105,7 +105,7 @@ def _add_leaves(values: Array, leaves: Array, margins: Array, count: int) -> Non
         simd.store(
             margins,
             row,
-            simd.load(margins, row, LEAVES_AT_ONCE) + simd.gather(values, leaves, row, LEAVES_AT_ONCE),
+            simd.load(margins, row, LEAVES_AT_ONCE) + simd.gather(values, leaves, row, 1, LEAVES_AT_ONCE),
         )
         row += LEAVES_AT_ONCE
     while row < count:

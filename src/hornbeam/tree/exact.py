@@ -19,9 +19,9 @@ from hornbeam.runtime.bisection import count_up_to
 from hornbeam.runtime.team import Team, parallel
 from hornbeam.tree.candidates import Candidates, Rules, beats, best_in_sequence, is_allowed, place_of
 from hornbeam.tree.nodes import END, FIRST, Nodes, row_count, rows_of
-from hornbeam.tree.rounding import PASSES, Words, halves
+from hornbeam.tree.rounding import PASSES, Words, in_units
 
-ENTRIES_AHEAD = 32
+ENTRIES_AHEAD, CACHED_ROWS = 32, 2**16
 MOST_GROUPS = 64
 LEARN, LEFT, RIGHT = range(3)
 
@@ -40,25 +40,13 @@ class Exact(Record):
     direction: int  # for missing values
     group_starts: Array  # the first feature of each group
     first_codes: Array  # added to a feature's codes in `entries`, so that they ascend throughout its group
-    entries: Array  # `sorted_entries`, divided among the nodes
+    entries: Array  # `sorted_entries`, divided among the nodes. Every item names some row
     ranges: Array  # (groups, nodes, 2) in `entries`
-    pairs: Array  # (channels / 2, rows * 2): each row's rounded gradient and hessian
     stays: Array  # for each row, whether it went left; at the root, whether the tree learns from it
     # Scratch, for each thread:
     leaving: Array
     sums: Array  # (channels, rows + 2): the sum over missing cells, then up to each distinct value
     codes: Array  # the code of each of those
-
-
-@compiled
-def _unpack(job: Exact, rows: Array) -> None:
-    for number in range(job.words.state[PASSES]):
-        this, words = job.words.passes[number], job.words.words[number]
-        pairs = job.pairs[this.channel // 2]
-        for row in rows:
-            grad, hess = halves(words[row])
-            pairs[2 * row] = select(this.refines, pairs[2 * row], 0.0) + grad * this.grad_unit
-            pairs[2 * row + 1] = select(this.refines, pairs[2 * row + 1], 0.0) + hess * this.hess_unit
 
 
 @compiled
@@ -69,8 +57,6 @@ def _note_sides(job: Exact, shard: int, thread: int) -> None:
             stays = node & 1 if node else 1 - kind
             for row in rows_of(nodes, node, shard, kind):
                 job.stays[row] = stays
-    if nodes.batch[FIRST] == 0:
-        _unpack(job, rows_of(nodes, 0, shard, 0))
 
 
 @compiled
@@ -85,35 +71,62 @@ def _plant_entries(job: Exact, group: int) -> None:
 
 
 @compiled
-def _divide_entries(job: Exact, node: int, ranges: Array, leaving: Array) -> None:
-    """Give a left child and its sibling their entries."""
-    parent = ranges[job.nodes.table[node].parent]
-    kept, left = parent[FIRST], 0
-    for entry in job.entries[parent[FIRST] : parent[END]]:
-        stays = job.stays[entry & ROW_MASK]
-        job.entries[kept] = leaving[left] = entry
-        kept, left = kept + stays, left + 1 - stays
-    ranges[node, FIRST], ranges[node, END] = parent[FIRST], kept
-    ranges[node + 1, FIRST], ranges[node + 1, END] = kept, parent[END]
-    for index in range(left):
-        job.entries[kept + index] = leaving[index]
+def _of_rows(job: Exact, values: Array, index: int) -> Any:
+    """The values of the rows of a vector of entries."""
+    return simd.gather(values, simd.reinterpret(job.entries, np.uint32), 2 * index, 2, LANES)
 
 
 @compiled
-def _accumulate(job: Exact, entries: Array, first_code: int, position: int, sums: Array, codes: Array) -> int:
+def _divide_entries(job: Exact, node: int, ranges: Array, leaving: Array) -> None:
+    """Give a left child and its sibling their entries."""
+    first, end = ranges[job.nodes.table[node].parent, FIRST], ranges[job.nodes.table[node].parent, END]
+    own, kept, left = job.entries[0:end], first, 0
+    for index in range(first, end, LANES):
+        entries, inside = simd.load(job.entries, index, LANES), simd.lane_numbers(LANES) < end - index
+        stays = inside & (simd.convert(_of_rows(job, job.stays, index), np.int64) > 0)
+        simd.store_inside(own, kept, simd.compress(entries, stays))
+        simd.store(leaving, left, simd.compress(entries, ~stays))
+        count = machine.count_bits(simd.bits(stays))
+        kept, left = kept + count, left + LANES - count
+    ranges[node, FIRST], ranges[node, END] = first, kept
+    ranges[node + 1, FIRST], ranges[node + 1, END] = kept, end
+    for index in range(end - kept):
+        own[kept + index] = leaving[index]
+
+
+@compiled
+def _write_sums(out: Array, place: int, values: Any, below: float, ends: Any, adds: bool) -> float:
+    """Write the running sum at the lanes that end a code, and return it after the last lane."""
+    running = simd.running_sums(values)
+    sums = simd.compress(running + below, ends)
+    simd.store(out, place, sums + simd.load(out, place, LANES) if adds else sums)
+    after: float = below + running[LANES - 1]
+    return after
+
+
+@compiled
+def _accumulate(job: Exact, span: Any, first_code: int, position: int, sums: Array, codes: Array) -> int:
     """Continue the running sums from `position`, moving on at each new code. Returns the last position."""
-    last = position
-    for channel in range(0, len(sums), 2):
-        pairs, grads, hessians = job.pairs[channel // 2], sums[channel], sums[channel + 1]
-        running = simd.interleave(simd.splat(grads[position], 1), simd.splat(hessians[position], 1))
-        last, code = position, codes[position]
-        for index in range(len(entries)):
-            machine.prefetch(pairs, 2 * (entries[min(index + ENTRIES_AHEAD, len(entries) - 1)] & ROW_MASK))
-            entry = entries[index]
-            running += simd.load(pairs, 2 * (entry & ROW_MASK), 2)
-            last, code = last + ((entry >> 32) - first_code != code), (entry >> 32) - first_code
-            grads[last], hessians[last], codes[last] = running[0], running[1], code
-    return last
+    (first, end), entries, lanes = span, job.entries, simd.lane_numbers(LANES)
+    start = place = position + (first == end or (entries[first] >> 32) - first_code != codes[position])
+    for number in range(job.words.state[PASSES]):
+        this, words, place = job.words.passes[number], job.words.words[number], start
+        grads, hessians, adds = sums[this.channel], sums[this.channel + 1], this.refines == 1
+        grad, hess = select(adds, 0.0, grads[position]), select(adds, 0.0, hessians[position])
+        for index in range(first, end, LANES):
+            for ahead in range(LANES if len(words) > CACHED_ROWS else 0):
+                machine.prefetch(words, entries[index + ENTRIES_AHEAD + ahead] & ROW_MASK)
+            own, following = (
+                simd.load(entries, index, LANES) >> 32,
+                simd.load(entries, index + 1, LANES) >> 32,
+            )
+            ends = (lanes == end - 1 - index) | ((lanes < end - index) & (own != following))
+            new_grads, new_hessians = in_units(_of_rows(job, words, index), this.grad_unit, this.hess_unit)
+            grad = _write_sums(grads, place, new_grads, grad, ends, adds)
+            hess = _write_sums(hessians, place, new_hessians, hess, ends, adds)
+            simd.store(codes, place, simd.compress(simd.convert(own - first_code, np.int32), ends))
+            place += machine.count_bits(simd.bits(ends))
+    return place - 1
 
 
 @compiled
@@ -123,21 +136,21 @@ def _add(values: Array, amount: float) -> None:
 
 
 @compiled
-def _sum_by_value(job: Exact, node: int, column: int, entries: Array, sums: Array, codes: Array) -> int:
+def _sum_by_value(job: Exact, node: int, column: int, span: Any, sums: Array, codes: Array) -> int:
     """Fill `sums` and `codes`, and return how many distinct values the node has."""
-    feature, first_code = job.features[column], job.first_codes[column]
-    lower = count_up_to(entries, ((first_code + feature.common_code) << 32) - 1)
-    has_common = len(entries) < row_count(job.nodes, node)
+    feature, first_code, (first, end) = job.features[column], job.first_codes[column], span
+    middle = first + count_up_to(job.entries[first:end], ((first_code + feature.common_code) << 32) - 1)
+    has_common = end - first < row_count(job.nodes, node)
     codes[0], common = feature.has_missing - 1, 0
     for channel in range(len(sums)):
         sums[channel, 0] = 0.0
-    common = _accumulate(job, entries[0:lower], first_code, 0, sums, codes)
+    common = _accumulate(job, (first, middle), first_code, 0, sums, codes)
     if has_common and feature.common_code != codes[common]:
         common += 1
         codes[common] = feature.common_code
         for channel in range(len(sums)):
             sums[channel, common] = sums[channel, common - 1]
-    last = _accumulate(job, entries[lower:], first_code, common, sums, codes)
+    last = _accumulate(job, (middle, end), first_code, common, sums, codes)
     for channel in range(len(sums) if has_common else 0):
         _add(sums[channel][common : last + 1], job.nodes.totals[node, channel] - sums[channel, last])
     return last
@@ -159,7 +172,9 @@ def _record(job: Exact, best: Any, codes: Array, position: int, last: int) -> No
         best.threshold = between(below, np.float64(np.float32(below) + np.float32(above)) / 2, above)
     best.code, best.listed = feature.has_missing - 1, 0
     if best.threshold > -math.inf:
-        best.code += count_up_to(values, best.threshold)
+        lowest = codes[position] - feature.has_missing if position else 0
+        highest = codes[position + 1] - feature.has_missing if position < last else feature.bins - 1
+        best.code += lowest + count_up_to(values[lowest : highest + 1], best.threshold)
         best.code -= (
             best.code >= feature.has_missing and values[best.code - feature.has_missing] == best.threshold
         )
@@ -168,14 +183,14 @@ def _record(job: Exact, best: Any, codes: Array, position: int, last: int) -> No
 
 
 @compiled
-def _scan(job: Exact, node: int, group: int, column: int, entries: Array, thread: int) -> None:
+def _scan(job: Exact, node: int, group: int, column: int, span: Any, thread: int) -> None:
     sums, codes, feature, place = (
         job.sums[thread],
         job.codes[thread],
         job.features[column],
         place_of(job.nodes, node),
     )
-    best, last = job.candidates.best[place, group], _sum_by_value(job, node, column, entries, sums, codes)
+    best, last = job.candidates.best[place, group], _sum_by_value(job, node, column, span, sums, codes)
     # Upwards with missing values on the right, then downwards with them on the left.
     upwards = job.direction == RIGHT or (
         job.direction == LEARN and feature.learns_missing == 1 and feature.bins > 1
@@ -204,7 +219,7 @@ def _scan_features(job: Exact, node: int, group: int, thread: int) -> None:
         end_code = job.first_codes[column] + job.features[column].bins + job.features[column].has_missing
         count = count_up_to(job.entries[first:end], (end_code << 32) - 1)
         if is_allowed(job.candidates, place_of(job.nodes, node), column):
-            _scan(job, node, group, column, job.entries[first : first + count], thread)
+            _scan(job, node, group, column, (first, first + count), thread)
         first += count
 
 
@@ -262,11 +277,10 @@ def exact_step(
         ("learn", "left", "right").index(direction),
         group_starts,
         first_edges - first_edges[group_starts[:-1]].repeat(np.diff(group_starts)),
-        np.empty_like(ranks.entries),
+        np.zeros(len(ranks.entries) + ENTRIES_AHEAD + LANES, np.int64),
         np.empty((groups, capacity, 2), np.int64),
-        aligned((channels // 2, 2 * rows), np.float64),
         np.empty(rows, np.uint8),
-        np.empty((team.size, group_sizes.max() + 1), np.int64),
+        np.empty((team.size, group_sizes.max() + LANES), np.int64),
         aligned((team.size, channels, room), np.float64),
         np.empty((team.size, room), np.int32),
     )

@@ -14,7 +14,7 @@ from hornbeam.data.cuts import BYTE_CODES
 from hornbeam.data.layout import LANES, MOST_GROUP_COLUMNS, Layout, column_cell
 from hornbeam.runtime import Array, Const, Kernel, Record, aligned, compiled, machine, select, simd
 from hornbeam.tree.nodes import Nodes, rows_of
-from hornbeam.tree.rounding import PASSES, Words
+from hornbeam.tree.rounding import PASSES, Words, in_units
 from hornbeam.tree.weights import RowWeights
 
 ROWS_AHEAD = 15
@@ -208,9 +208,7 @@ def _drain_block(cells: Array, this: Any, grads: Array, hessians: Array, adds: b
     for cell in range(0, len(cells), LANES):
         running += simd.load(cells, cell, LANES)
         simd.store(cells, cell, simd.splat(0, LANES))
-        low, high = simd.deinterleave(simd.reinterpret(running, np.int32))
-        grad = simd.convert(high - (low >> 31), np.float64) * grad_unit  # a negative low half borrowed 1
-        hess = simd.convert(low, np.float64) * hess_unit
+        grad, hess = in_units(running, grad_unit, hess_unit)
         if adds:
             grad, hess = grad + simd.load(grads, cell, LANES), hess + simd.load(hessians, cell, LANES)
         simd.store(grads, cell, grad)

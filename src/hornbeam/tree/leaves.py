@@ -98,7 +98,7 @@ def _add_to_margins(job: Leaves, shard: int, thread: int) -> None:
         margins, steps = job.gradients.margins[job.words.state[OUTPUT] + output], job.steps[output]
         whole_end = end - (end - first) % LANES
         for row in range(first, whole_end, LANES):
-            step = simd.convert(simd.gather(steps, job.nodes.leaf_of, row, LANES), np.float64)
+            step = simd.convert(simd.gather(steps, job.nodes.leaf_of, row, 1, LANES), np.float64)
             simd.store(margins, row, simd.load(margins, row, LANES) + step)
         for row in range(whole_end, end):
             margins[row] += steps[job.nodes.leaf_of[row]]

@@ -54,9 +54,11 @@ def nearest(value: float) -> int:
 
 
 @compiled
-def halves(word: Any) -> tuple[Any, Any]:
-    low = word << 32 >> 32
-    return (word - low) >> 32, low
+def in_units(words: Any, grad_unit: float, hess_unit: float) -> tuple[Any, Any]:
+    """The gradients and hessians in a vector of one pass's words."""
+    low, high = simd.deinterleave(simd.reinterpret(words, np.int32))
+    grad = simd.convert(high - (low >> 31), np.float64)  # a negative low half borrowed 1
+    return grad * grad_unit, simd.convert(low, np.float64) * hess_unit
 
 
 @compiled

@@ -221,21 +221,21 @@ def load(_: Any, span: Any, index: Any, lanes: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def gather(_: Any, span: Any, indices: Any, first: Any, lanes: Any) -> Any:
-    """`span[indices[first : first + lanes]]`, by plain loads, which often beat a gather instruction."""
+def gather(_: Any, span: Any, indices: Any, first: Any, step: Any, lanes: Any) -> Any:
+    """`span[indices[first::step][:lanes]]`, by plain loads, which often beat a gather instruction."""
     vector = Vector(span.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         result = ir.Constant(context.get_value_type(vector), ir.Undefined)
         for lane in range(vector.lanes):
-            place = builder.add(arguments[2], arguments[2].type(lane), flags=["nsw"])
+            place = builder.add(arguments[2], arguments[2].type(lane * step.literal_value), flags=["nsw"])
             index = builder.load(pointer_to(context, builder, indices, arguments[1], [place]))
             index = context.cast(builder, index, indices.dtype, types.int64)
             item = builder.load(pointer_to(context, builder, span, arguments[0], [index]))
             result = builder.insert_element(result, item, INT32(lane))
         return result
 
-    return vector(span, indices, types.int64, lanes), emit
+    return vector(span, indices, types.int64, step, lanes), emit
 
 
 @intrinsic
@@ -253,6 +253,33 @@ def permute(_: Any, vector: Any, lanes: Any) -> Any:
         return result
 
     return vector(vector, lanes), emit
+
+
+@intrinsic
+def compress(_: Any, vector: Any, mask: Any) -> Any:
+    """The lanes of a comparison, moved to the front, and then zeros."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = arguments[0].type
+        return call_llvm(
+            builder, f"llvm.experimental.vector.compress.{_suffix(kind)}", kind, *arguments, kind(None)
+        )
+
+    return vector(vector, mask), emit
+
+
+@intrinsic
+def running_sums(_: Any, vector: Any) -> Any:
+    """Each lane plus those before it. Floats are added in an order that suits only exact sums."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (value,), step, add = arguments, 1, context.get_function(operator.add, vector(vector, vector))
+        while step < vector.lanes:
+            places = [max(lane - step + vector.lanes, 0) for lane in range(vector.lanes)]
+            value, step = add(builder, [value, _shuffle(builder, value.type(None), value, places)]), 2 * step
+        return value
+
+    return vector(vector), emit
 
 
 @intrinsic
