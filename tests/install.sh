@@ -20,7 +20,7 @@ for source in wheels/*.whl "git+file://$checkout"; do
     python demo.py
     hornbeam train fruit.csv --target kind --model fruit.json
     hornbeam predict fruit.json fruit.csv --output predictions.csv
-    grep -q '^melon,' predictions.csv
+    grep -q '^"melon",' predictions.csv
     pip uninstall --yes hornbeam
 done
 echo "Both installs work."

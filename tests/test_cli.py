@@ -1,65 +1,129 @@
+import gzip
+import json
+import shlex
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 import xgboost
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import metrics
+from sklearn.datasets import dump_svmlight_file
 
 import hornbeam
 from hornbeam.cli import main
+from hornbeam.params import DECLARATIONS
 
 ODD_NAME = 'it\'s "odd", c0'
+FEATURES = ["size", ODD_NAME, "day"]
+TRAIN = "train data.csv --target kind --model m.json"
+
+
+def make_table(rows):
+    random = np.random.default_rng(1)
+    frame = pd.DataFrame(
+        {
+            "size": random.normal(size=rows).round(2),
+            ODD_NAME: random.choice(["007", "12", "red"], rows),
+            "day": pd.to_datetime(random.integers(19_000, 20_000, rows), unit="D"),
+        }
+    )
+    frame["kind"] = np.where(frame[ODD_NAME] == "007", "spy", np.where(frame["size"] > 0, "big", "small"))
+    return frame
 
 
 @pytest.fixture
 def table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    random = np.random.default_rng(0)
-    frame = pd.DataFrame(
-        {
-            "size": random.normal(size=200).round(2),
-            ODD_NAME: random.choice(["007", "12", "red"], 200),
-            "day": pd.to_datetime(random.integers(19_000, 20_000, 200), unit="D"),
-        }
-    )
-    frame["kind"] = np.where(frame[ODD_NAME] == "007", "spy", np.where(frame["size"] > 0, "big", "small"))
+    frame = make_table(200)
     frame.to_csv("data.csv", index=False)
     return frame
 
 
 def run(line):
-    return main(line.split())
+    return main(shlex.split(line))
 
 
-def test_a_classifier_matches_the_estimator_and_keeps_its_labels(table, capsys):
-    assert run("train data.csv --target kind --model m.json -p n_estimators=5 -p eta=0.5") == 0
-    printed = capsys.readouterr().out
-    assert "classification of 'kind', 3 classes" in printed
-    assert f"category: {ODD_NAME} (3 levels)" in printed
-    assert "date: day" in printed
-    assert "Held-out accuracy: 1.0000 (on 40 random rows" in printed
+@pytest.fixture
+def facts(capsys):
+    """Runs a command that must succeed, and gives its JSON."""
 
+    def run_for_json(line):
+        capsys.readouterr()
+        assert run(f"{line} --json") == 0, capsys.readouterr().err
+        return json.loads(capsys.readouterr().out)
+
+    return run_for_json
+
+
+def trees(path="m.json"):
+    return hornbeam.Booster(model_file=path).get_dump()
+
+
+def test_training_needs_only_a_target(table, capsys):
+    assert run(TRAIN) == 0
+    printed = capsys.readouterr()
+    for expected in ("classification of 'kind'", f"category: {ODD_NAME} (3 levels)", "date: day", "baseline"):
+        assert expected in printed.out
+    assert printed.err == ""
+    loaded = hornbeam.XGBClassifier()
+    loaded.load_model("m.json")
+    assert (loaded.predict(table[FEATURES]) == table.kind).mean() > 0.98
+
+
+@pytest.mark.parametrize("options", ["", "--objective multi:softmax", "--rounds 30"])
+def test_held_out_scores_do_not_flatter_a_model_of_noise(table, facts, rng, options):
+    table.assign(kind=rng.choice(list("aab"), 200)).to_csv("data.csv", index=False)
+    found = facts(f"{TRAIN} {options}")
+    assert found["scored_on"] == "held-out"
+    loss = next(iter(found["scores"].values()))
+    assert loss["baseline"] == pytest.approx(0.64, abs=0.05)
+    assert 0.55 < loss["model"] < 2
+
+
+def test_given_rounds_match_the_estimator_and_keep_its_labels(table):
+    assert run(f"{TRAIN} --n-estimators 5 --eta 0.5 --max_depth 3") == 0
     # These rows alone would be taken for numbers.
     some = table[table[ODD_NAME] != "red"]
     some.iloc[:, ::-1].rename(columns=str.upper).to_csv("new.csv", index=False, sep=";", decimal=",")
     assert run("predict m.json new.csv --output out.csv") == 0
     written = pd.read_csv("out.csv")
-    estimator = hornbeam.XGBClassifier(n_estimators=5, learning_rate=0.5).fit(table.iloc[:, :3], table.kind)
-    assert written.columns.tolist() == [
-        "prediction",
-        "probability_big",
-        "probability_small",
-        "probability_spy",
-    ]
+    estimator = hornbeam.XGBClassifier(n_estimators=5, learning_rate=0.5, max_depth=3)
+    assert estimator.fit(table[FEATURES], table.kind).get_booster().get_dump() == trees()
+    assert list(written) == ["prediction", "probability_big", "probability_small", "probability_spy"]
     assert written.prediction.tolist() == some.kind.tolist()
-    assert_allclose(written.iloc[:, 1:], estimator.predict_proba(some.iloc[:, :3]), rtol=1e-6)
+    assert_allclose(written.iloc[:, 1:], estimator.predict_proba(some[FEATURES]), rtol=1e-6)
 
 
-def test_a_regressor_from_parquet_says_that_its_score_is_on_training_rows(table, capsys):
+@pytest.mark.parametrize("labels", [["no", "yes"], [-1, 1], [False, True]])
+def test_an_estimators_model_is_scored_as_scikit_learn_does(table, facts, rng, labels):
+    y = np.array(labels)[(table["size"] + rng.normal(size=200) > 0).astype(int)]
+    estimator = hornbeam.XGBClassifier(n_estimators=3).fit(table[FEATURES], y)
+    estimator.save_model("m.ubj")
+    weights = rng.random(200)
+    table.assign(kind=y, w=weights).to_csv("data.csv", index=False)
+    scores = facts("evaluate m.ubj data.csv --target kind --weight w --eval-metric aucpr")["scores"]
+    chances = estimator.predict_proba(table[FEATURES])[:, 1]
+    assert scores["logloss"]["model"] == pytest.approx(metrics.log_loss(y, chances, sample_weight=weights))
+    assert scores["auc"] == pytest.approx(
+        {"model": metrics.roc_auc_score(y, chances, sample_weight=weights), "baseline": 0.5}
+    )
+    assert "aucpr" in scores
+    assert run("predict m.ubj data.csv --output out.csv.gz") == 0
+    assert_array_equal(pd.read_csv("out.csv.gz").prediction, estimator.predict(table[FEATURES]))
+
+
+def test_a_regressor_says_when_its_score_is_on_training_rows(table, facts):
     table.to_parquet("data.parquet")
-    assert run("train data.parquet --target size --model m.ubj --holdout 0") == 0
+    found = facts("train data.parquet --target size --model m.ubj --rounds 9 --no-holdout")
     assert run("predict m.ubj data.csv --output out.parquet") == 0
     errors = pd.read_parquet("out.parquet").prediction - table["size"]
-    assert f"Training RMSE: {np.sqrt(np.mean(errors**2)):.6g}" in capsys.readouterr().out
+    assert found["scored_on"] == "training"
+    assert found["scores"]["rmse"] == pytest.approx(
+        {"model": np.sqrt(np.mean(errors**2)), "baseline": table["size"].std(ddof=0)}
+    )
+    assert next(iter(found["importance"])) == "kind"
 
 
 @pytest.mark.parametrize(
@@ -67,32 +131,142 @@ def test_a_regressor_from_parquet_says_that_its_score_is_on_training_rows(table,
     [
         ("", "classification"),
         ("--task regression", "regression"),
-        ("-p objective=count:poisson", "regression"),
+        ("--objective count:poisson", "regression"),
     ],
 )
-def test_a_few_whole_numbers_are_classes_unless_told_otherwise(table, capsys, options, task):
+def test_a_few_whole_numbers_are_classes_unless_told_otherwise(table, facts, options, task):
     table.assign(kind=table.kind.map({"spy": 0, "big": 2, "small": 5})).to_csv("data.csv", index=False)
-    assert run(f"train data.csv --target kind --model m.json -p n_estimators=3 {options}") == 0
-    assert f"Task: {task}" in capsys.readouterr().out
+    assert facts(f"{TRAIN} --rounds 3 {options}")["task"] == task
 
 
-def test_a_label_never_becomes_a_formula(table):
-    table.assign(kind=np.where(table["size"] > 0, "=1+1", "-")).to_csv("data.csv", index=False)
-    assert run("train data.csv --target kind --model m.json -p n_estimators=3") == 0
-    assert run("predict m.json data.csv --output out.tsv") == 0
-    assert run("predict m.json data.csv --output out.parquet") == 0
-    assert set(pd.read_csv("out.tsv", sep="\t").prediction) == {"'=1+1", "-"}
-    assert set(pd.read_parquet("out.parquet").prediction) == {"=1+1", "-"}
+def test_weights_queries_and_ignored_columns(table, facts):
+    table = table.assign(
+        kind=(table["size"] > 0) + 0, search=[f"q{row % 20}" for row in range(200)], note="x"
+    )
+    table.assign(w=np.arange(200) % 20 + 1).to_csv("data.csv", index=False)
+    assert facts(f"{TRAIN} --rounds 3 --query search --weight w --ignore note")["task"] == "ranking"
+    ranker = hornbeam.XGBRanker(n_estimators=3)
+    ranker.fit(table[FEATURES], table.kind, qid=table.search, sample_weight=np.arange(20) + 1)
+    assert ranker.get_booster().get_dump() == trees()
+    [ndcg] = facts("evaluate m.json data.csv")["scores"].values()
+    assert ndcg["model"] > 0.99 > 0.9 > ndcg["baseline"]
 
 
-def test_a_new_level_warns_and_a_stray_value_is_refused(table, capsys):
-    assert run("train data.csv --target size --model m.json -p n_estimators=3") == 0
+def test_early_stopping_watches_the_validation_file_or_held_out_rows(table, facts, rng):
+    table = table.assign(kind=table["size"] + rng.normal(size=200))
+    table[:150].to_csv("data.csv", index=False)
+    table[150:].to_parquet("other.parquet")
+    found = facts(f"{TRAIN} --rounds 99 --early-stopping-rounds 3 --validation other.parquet")
+    assert found["rounds"] < 20
+    assert found["scores"] == facts("evaluate m.json other.parquet")["scores"]
+    found = facts(f"{TRAIN} --rounds 99 --early-stopping-rounds 3")
+    assert found["settings"]["n_estimators"] == len(trees()) < 50
+
+
+def test_a_toml_file_gives_any_option_and_the_command_line_overrules_it(table, facts):
+    Path("run.toml").write_text(
+        'target = "size"\nmodel = "m.json"\nrounds = 2\neta = 0.5\nmax-depth = 2\nignore = ["kind"]\n'
+        'eval_metric = "mphe"\nholdout = false\n[monotone_constraints]\nday = 1\n'
+    )
+    assert facts("train data.csv --config run.toml --max-depth 3")["scored_on"] == "training"
+    found = facts("inspect m.json --tree 1")
+    assert (found["rounds"], found["features"], found["tree"][:3]) == (2, 2, "0:[")
+    assert found["settings"] == {
+        "eval_metric": ["mphe"],
+        "learning_rate": 0.5,
+        "max_depth": 3,
+        "monotone_constraints": [["day", 1]],
+    }
+
+
+def test_every_parameter_is_an_option(capsys):
+    assert run("train --help") == 0
+    printed = capsys.readouterr().out
+    assert [name for name in DECLARATIONS if f"--{name.replace('_', '-')}" not in printed] == []
+
+
+def test_cross_validation_scores_each_fold_by_a_model_that_never_saw_it(table, facts, rng):
+    table.assign(noise=rng.normal(size=200)).to_csv("data.csv", index=False)
+    accuracy = facts("cv data.csv --target kind --ignore noise --rounds 5 --folds 4")["scores"]["accuracy"]
+    assert accuracy["model"] == pytest.approx(np.mean(accuracy["folds"]))
+    assert (len(accuracy["folds"]), accuracy["model"] > 0.95, accuracy["baseline"] < 0.45) == (4, True, True)
+    rmse = facts("cv data.csv --target noise --rounds 30 --folds 2")["scores"]["rmse"]
+    assert rmse["model"] > rmse["baseline"]
+
+
+@pytest.mark.parametrize("options", ["--rounds 4", "--rounds 9 --early-stopping-rounds 2", ""])
+def test_data_past_the_memory_limit_gives_the_same_model_from_disk(table, facts, rng, options):
+    table = make_table(7000).sort_values("kind")
+    table.assign(kind=(table["size"] + rng.normal(size=7000)).round(3)).to_csv("data.csv", index=False)
+    in_memory, model = facts(f"{TRAIN} {options}"), Path("m.json").read_bytes()
+    assert facts(f"{TRAIN} {options} --memory 100KB") == in_memory | {"paged": True} != in_memory
+    assert Path("m.json").read_bytes() == model
+    assert run("predict m.json data.csv --output one.csv") == 0
+    assert run("predict m.json data.csv --output many.csv --memory 100KB") == 0
+    assert Path("one.csv").read_text() == Path("many.csv").read_text()
+
+
+def test_libsvm_files_need_no_target(table, facts, rng):
+    X = rng.normal(size=(300, 6)).round(2) * (rng.random((300, 6)) < 0.5)
+    X[:200, 5], y = 0, np.where(X[:, 0] > 0, 1, -1)
+    with gzip.open("rows.gz", "wb") as file:
+        dump_svmlight_file(X, y, file, comment="rows")
+    assert facts("train rows.gz --model m.json --rounds 3")["classes"] == [-1, 1]
+    assert facts("train rows.gz --model paged.json --rounds 3 --memory 10KB")["paged"]
+    estimator = hornbeam.XGBClassifier(n_estimators=3).fit(X, y)
+    assert trees() == trees("paged.json") == estimator.get_booster().get_dump()
+    dump_svmlight_file(X[:200], y[:200], "narrow.txt")
+    assert run("predict m.json narrow.txt --output out.csv") == 0
+    assert_array_equal(pd.read_csv("out.csv").prediction, estimator.predict(X[:200]))
+    dump_svmlight_file(X, y > 0, "queries.txt", query_id=np.arange(300) // 10)
+    assert facts("train queries.txt --model m.json --rounds 3")["task"] == "ranking"
+
+
+def test_contributions_sum_to_each_classs_margin(table):
+    assert run(f"{TRAIN} --rounds 3") == 0
+    assert run("explain m.json data.csv --output out.csv --id day") == 0
+    written = pd.read_csv("out.csv")
+    assert list(written) == ["day", "output", *(f"contribution_{name}" for name in FEATURES), "base"]
+    assert written.output[:4].tolist() == ["big", "small", "spy", "big"]
+    assert_array_equal(pd.to_datetime(written.day), table.day.repeat(3))
+    margins = hornbeam.Booster(model_file="m.json").inplace_predict(table[FEATURES], predict_type="margin")
+    assert_allclose(written.iloc[:, 2:].sum(axis=1), margins.ravel(), atol=1e-5)
+
+
+def test_the_report_has_scores_if_the_file_has_the_target(table):
+    assert run(f"{TRAIN} --rounds 3") == 0
+    table[FEATURES].to_csv("new.csv", index=False)
+    for data, is_scored in (("data.csv", True), ("new.csv", False)):
+        assert run(f"explain m.json {data} --output report.html") == 0
+        assert ('"mlogloss"' in Path("report.html").read_text()) == is_scored
+
+
+def test_ids_are_copied_and_no_text_becomes_a_formula(table, capfd):
+    ids = ["007", "@a", "-5", "+1+1"] * 50
+    table.assign(kind=np.where(table["size"] > 0, "=1+1", "-x"), **{"=id": ids}).to_csv(
+        "data.csv", index=False
+    )
+    assert run(f"{TRAIN} --rounds 3 --ignore =id") == 0
+    assert run("predict m.json data.csv --output out.tsv --id =id") == 0
+    assert run("predict m.json data.csv --output out.parquet --id =id") == 0
+    written, stored = pd.read_csv("out.tsv", sep="\t", dtype=str), pd.read_parquet("out.parquet")
+    assert (set(written.prediction), set(stored.prediction)) == ({"'=1+1", "'-x"}, {"=1+1", "-x"})
+    assert (written["'=id"][:4].tolist(), stored["=id"].tolist()) == (["007", "'@a", "-5", "'+1+1"], ids)
+    capfd.readouterr()
+    assert run("predict m.json data.csv") == 0
+    assert len(capfd.readouterr().out.splitlines()) == 201
+
+
+def test_a_new_level_warns_and_a_late_stray_value_leaves_the_old_output(table, capsys):
+    assert run("train data.csv --target size --model m.json --rounds 3") == 0
     table.replace({"kind": {"spy": "mole"}}).to_csv("new.csv", index=False)
     assert run("predict m.json new.csv --output out.csv") == 0
     assert "Warning: Levels of 'kind' not seen in training, such as 'mole'" in capsys.readouterr().err
-    table.assign(day=45_000).to_csv("new.csv", index=False)
-    assert run("predict m.json new.csv --output out.csv") == 1
-    assert "'45000', which is not read as a date" in capsys.readouterr().err
+    Path("new.csv").write_text(make_table(5000).to_csv(index=False) + "1,red,45000,spy\n")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert run("predict m.json new.csv --output out.csv --memory 100KB") == 1
+    assert "Row 5001 of new.csv holds '45000' in column 'day'" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
 def test_a_model_from_xgboost_predicts_as_it_does_there(table):
@@ -100,30 +274,70 @@ def test_a_model_from_xgboost_predicts_as_it_does_there(table):
         {"size": table["size"], "kind": table.kind.astype("category"), "code": pd.Categorical([10, 20] * 100)}
     )
     labels = (table.kind == "spy") ^ (features.code == 10)
-    theirs = xgboost.XGBClassifier(n_estimators=5, n_jobs=1).fit(features, labels)
-    theirs.save_model("m.json")
+    theirs = xgboost.XGBClassifier(n_estimators=50, n_jobs=1, early_stopping_rounds=3)
+    theirs.fit(features, labels, eval_set=[(features, ~labels)], verbose=False).save_model("m.json")
     features.assign(kind=table.kind.str.upper()).to_csv("new.csv", index=False)
     assert run("predict m.json new.csv --output out.csv") == 0
     assert_allclose(pd.read_csv("out.csv").iloc[:, 1:], theirs.predict_proba(features), atol=1e-6)
+
+
+@pytest.mark.parametrize("options", ["--rounds 50", "--rounds 50 --no-holdout", ""])
+def test_ctrl_c_keeps_the_finished_rounds_with_their_labels(table, monkeypatch, options):
+    update = hornbeam.Booster.update
+
+    def interrupted(booster, *arguments):
+        if booster.num_boosted_rounds() == 7:
+            raise KeyboardInterrupt
+        update(booster, *arguments)
+
+    monkeypatch.setattr(hornbeam.Booster, "update", interrupted)
+    assert run(f"{TRAIN} {options}") == 130
+    loaded = hornbeam.XGBClassifier()
+    loaded.load_model("m.json")
+    assert (loaded.get_booster().num_boosted_rounds(), set(loaded.classes_)) == (7, set(table.kind))
+
+
+def test_training_imports_neither_pandas_nor_scikit_learn(table, run_python):
+    program = f"""
+        import sys
+        from hornbeam.cli import main
+        assert main({TRAIN.split()}) == 0
+        print({{"pandas", "sklearn"}} & sys.modules.keys())
+    """
+    assert run_python(program).splitlines()[-1] == "set()"
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("train data.csv --model m.json", "--target"),
+        ("trian data.csv", "'train'"),
         ("train absent.csv --target kind --model m.json", "absent.csv does not exist"),
         ("train data.csv --target kynd --model m.json", "Did you mean 'kind'"),
-        ("train data.csv --target kind --model m.json -p max_dept=3", "Did you mean 'max_depth'"),
-        ("train data.csv --target kind --model m.json -p eta", "NAME=VALUE"),
-        ("train data.csv --target kind --model m.json --task regression", "holds text"),
-        ("train data.csv --target day --model m.json", "holds a date"),
+        (f"{TRAIN} --ignore dai", "Did you mean 'day'"),
+        (f"{TRAIN} --ignore kind", "only one of"),
+        (f"{TRAIN} --max-dept 3", "--max-depth"),
+        (f"{TRAIN} --subsample 2", "subsample must be"),
+        (f"{TRAIN} --objective multi:softprb", "Did you mean 'multi:softprob'"),
+        (f"{TRAIN} --eval-metric mloglos", "Did you mean 'mlogloss'"),
+        (f"{TRAIN} --objective binary:logistic", "two classes"),
+        (f"{TRAIN} --task regression", "holds text"),
+        (f"{TRAIN} --task ranking", "--query"),
+        (f"{TRAIN} --memory 4", "such as 500MB"),
+        (f"{TRAIN} --config wrong.toml", "Did you mean 'max_depth'"),
+        (f"{TRAIN} --config data.csv", "cannot be read as TOML"),
+        ("train data.csv --target day --model m.json", "holds dates"),
         ("train data.csv --target kind --model ./data.csv", "also an input"),
+        ("train . --target kind --model m.json", "among the parts"),
         ("train data.csv --target kind --model no/m.json", "folder no does not exist"),
+        ("cv data.csv --target kind --folds 999", "too few"),
         ("predict data.csv data.csv --output out.csv", "neither JSON nor UBJSON"),
         ("predict m.json data.csv --output data.csv", "also an input"),
+        ("inspect absent.json", "cannot be loaded"),
     ],
 )
 def test_a_mistake_is_one_line_and_changes_no_file(table, tmp_path, capsys, line, message):
+    Path("wrong.toml").write_text("max_dept = 3")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert run(line) in (1, 2)
     [error] = capsys.readouterr().err.splitlines()

@@ -1,4 +1,4 @@
-"""The `hornbeam` command. It reads files, and leaves training and prediction to the estimators."""
+"""The `hornbeam` command. docs/command-line.md describes it."""
 
 import io
 import sys
@@ -25,6 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return app(arguments, prog_name="hornbeam", standalone_mode=False) or 0
         except typer.TyperException as error:
             return _fail(f"{error.format_message()} See --help.", 2)
+        except KeyboardInterrupt:
+            return 130
         except (HornbeamError, OSError) as error:
             return _fail(str(error), 1)
         except duckdb.Error as error:

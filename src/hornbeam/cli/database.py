@@ -1,14 +1,17 @@
 """DuckDB, kept to local files and to the extensions built into it."""
 
+from pathlib import Path
+
 import duckdb
 
 
-def connect() -> duckdb.DuckDBPyConnection:
+def connect(scratch: Path, threads: int | None = None) -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
-            "temp_directory": "",
+            "temp_directory": str(scratch / "duckdb"),
+            **({"threads": threads} if threads and threads > 0 else {}),
         }
     )
     connection.execute(
@@ -17,7 +20,12 @@ def connect() -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def summary(error: duckdb.Error) -> str:
-    """DuckDB's message without its advice, which names options that the command does not have."""
-    text = str(error).partition("Possible ")[0].partition("\n\n")[0]
-    return " ".join(text.split()).partition("Error: ")[2][:400] or type(error).__name__
+def literal(text: str) -> str:
+    """Text as SQL. A streamed query cannot take parameters."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def summary(error: Exception) -> str:
+    """A reader's message without its advice, which names options that the command does not have."""
+    text = " ".join(str(error).partition("Possible ")[0].partition("\n\n")[0].split())
+    return text.split("Error: ", 1)[-1][:400] or type(error).__name__

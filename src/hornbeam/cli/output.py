@@ -1,55 +1,94 @@
 """Writing results: whole or not at all, and never over an input."""
 
 import re
-import tempfile
-from collections.abc import Mapping
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
-import numpy as np
+import pyarrow as pa
 
-from hornbeam.cli.database import connect
+from hornbeam.cli.parts import OPENERS
 from hornbeam.errors import HornbeamError
-from hornbeam.model.files import write_atomically
-from hornbeam.runtime import Array
+from hornbeam.model.files import open_atomically
 
-FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*$)")
+FORMULA = re.compile(r"\s*([=@]|[+-](?![\d.,]*([eE][+-]?\d+)?$))|[\t\r]")
+Columns = list[tuple[str, Any]]  # each a NumPy or an Arrow array
 
 
-def check_destination(destination: Path, *inputs: Path) -> None:
+def check_destination(destination: Path | None, *inputs: Path | None) -> None:
     """Called before the work, so that none is wasted."""
+    if destination is None:
+        return
     if destination.is_dir():
         raise HornbeamError(f"{destination} is a folder. Give the name of a file.")
     if not destination.absolute().parent.is_dir():
         raise HornbeamError(f"The folder {destination.parent} does not exist.")
-    for source in inputs:
+    for source in filter(None, inputs):
+        if source.is_dir() and destination.resolve().is_relative_to(source.resolve()):
+            raise HornbeamError(f"{destination} would be among the parts in {source}. Write it elsewhere.")
         if destination.exists() and source.exists() and destination.samefile(source):
             raise HornbeamError(
                 f"{destination} is also an input, and would be overwritten. Give another name."
             )
 
 
-def write_table(destination: Path, columns: Mapping[str, Array]) -> None:
-    """Parquet, TSV or CSV, by the file's extension."""
-    suffixes = destination.name.lower().split(".")[1:]
-    parquet = suffixes[-1:] in (["parquet"], ["pq"])
-    connection = connect()
-    connection.register("result", {name: _prepared(values, parquet) for name, values in columns.items()})
-    with tempfile.TemporaryDirectory() as folder:
-        draft = Path(folder, "table")
-        if parquet:
-            connection.view("result").write_parquet(str(draft))
-        else:
-            compression = "gzip" if suffixes[-1:] == ["gz"] else "none"
-            connection.view("result").write_csv(
-                str(draft), sep="\t" if "tsv" in suffixes[-2:] else ",", header=True, compression=compression
-            )
-        write_atomically(destination, draft.read_bytes())
+def write_table(destination: Path | None, batches: Iterable[Columns]) -> int:
+    """Write Parquet, TSV or CSV, by the extension, or without a destination, print CSV. Count the rows."""
+    suffixes = [suffix.lower() for suffix in destination.suffixes] if destination else []
+    parquet, rows, writer = suffixes[-1:] in ([".parquet"], [".pq"]), 0, None
+    with _opened(destination) as file, ExitStack() as stack:
+        for columns in batches:
+            table = _as_table(columns, for_spreadsheets=not parquet)
+            if writer is None:
+                schema = table.schema
+                writer = stack.enter_context(_writer(file, schema, parquet, ".tsv" in suffixes[-2:]))
+            writer.write_table(table.cast(schema))
+            rows += len(table)
+    return rows
 
 
-def _prepared(values: Array, parquet: bool) -> Array:
-    if values.dtype.kind not in "OU":
-        return np.ascontiguousarray(values)
-    texts = values.tolist()
-    # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
-    written = {text: f"'{text}" if FORMULA.match(text) and not parquet else text for text in set(texts)}
-    return np.array(list(map(written.__getitem__, texts)), object)
+@contextmanager
+def _opened(destination: Path | None) -> Iterator[Any]:
+    if destination is None:
+        yield sys.stdout.buffer
+        return
+    compress = OPENERS.get(destination.suffix.lower())
+    with open_atomically(destination) as file, compress(file, "wb") if compress else nullcontext(file) as out:
+        yield out
+
+
+def _writer(file: Any, schema: Any, parquet: bool, tabs: bool) -> Any:
+    if parquet:
+        from pyarrow.parquet import ParquetWriter
+
+        return ParquetWriter(file, schema)
+    from pyarrow.csv import CSVWriter, WriteOptions
+
+    return CSVWriter(file, schema, write_options=WriteOptions(delimiter="\t" if tabs else ","))
+
+
+def _as_table(columns: Columns, for_spreadsheets: bool) -> Any:
+    names = [name for name, _ in columns]
+    if len(set(names)) < len(names):
+        raise HornbeamError(
+            f"The output would have two columns called {Counter(names).most_common(1)[0][0]!r}."
+        )
+    arrays = [values if isinstance(values, pa.Array) else pa.array(values) for _, values in columns]
+    if for_spreadsheets:
+        names, arrays = list(map(_as_text, names)), list(map(_without_formulas, arrays))
+    return pa.table(arrays, names=names)
+
+
+def _without_formulas(array: Any) -> Any:
+    if array.type not in (pa.string(), pa.large_string()) and not pa.types.is_dictionary(array.type):
+        return array
+    coded = array.dictionary_encode()
+    return pa.array(map(_as_text, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
+
+
+def _as_text(text: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    return f"'{text}" if FORMULA.match(text) else text

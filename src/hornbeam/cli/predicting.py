@@ -1,95 +1,78 @@
-"""`hornbeam predict`: a saved model applied to a file."""
+"""A saved model's predictions and contributions, as columns to write."""
 
-from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import hornbeam
-from hornbeam.cli.cells import Reader
-from hornbeam.cli.source import folded
-from hornbeam.data.columns import Column, categorical
-from hornbeam.data.schema import TIMES, Schema
-from hornbeam.errors import HornbeamError, warn
-from hornbeam.model.files import load
+from hornbeam.cli.examples import Batch, margins_of, rows_of
+from hornbeam.cli.output import Columns
+from hornbeam.cli.tasks import task_of
+from hornbeam.core import Booster, DMatrix
+from hornbeam.model.features import features_of
+from hornbeam.model.model import Model
 from hornbeam.runtime import Array
 
-
-def load_estimator(path: Path) -> tuple[Any, Schema]:
-    """The estimator that suits a model, whichever interface or library trained it."""
-    model = load(path)
-    classifies = model.classes is not None or model.params.objective.startswith(("binary:", "multi:"))
-    estimator = hornbeam.XGBClassifier() if classifies else hornbeam.XGBModel()
-    try:
-        estimator.load_model(path)
-    except TypeError:  # a regressor that was given a classifier's objective
-        estimator = hornbeam.XGBModel()
-        estimator.load_model(path)
-    return estimator, model.schema
+MOST_CONTRIBUTIONS = 2**22  # at once
 
 
-def read_features(reader: Reader, schema: Schema) -> dict[str, Column]:
-    """The model's columns, each read as what it was in training. Other columns are left alone."""
-    source = reader.source
-    if schema.names is None and len(source.names) != schema.columns:
-        raise HornbeamError(
-            f"The model has no column names, so {source.path} must have just its {schema.columns} features, "
-            f"in order, not {len(source.names)} columns."
+def load_booster(path: Path, nthread: int | None = None) -> Booster:
+    """As an estimator would predict with it: only up to the best round, if it stopped early."""
+    booster = Booster({"nthread": nthread}, model_file=path)
+    best = booster.attr("best_iteration")
+    return booster if best is None else booster[: min(int(best) + 1, booster.num_boosted_rounds())]
+
+
+def classes_of(model: Model) -> Array | None:
+    """The labels of a model that predicts one class a row."""
+    if task_of(model.params.objective) != "classification" and model.classes is None:
+        return None
+    if model.outputs > 1 and model.params.num_class < 2:
+        return None
+    return np.arange(max(model.outputs, 2)) if model.classes is None else model.classes
+
+
+def predictions(booster: Booster, batch: Batch, ids: list[str]) -> Columns:
+    margins, classes = margins_of(booster, batch.features), classes_of(booster._model)
+    columns: Columns = list(zip(ids, batch.carried, strict=True))
+    if classes is None:
+        values = booster._finish(margins, False, True)
+        names = (
+            ["prediction"] if values.shape[1] == 1 else [f"prediction_{at}" for at in range(values.shape[1])]
         )
-    names = schema.names or tuple(source.names.values())
-    positions = list(map(source.find, names))
-    if len(set(positions)) < len(positions):
-        shared = source.names[Counter(positions).most_common(1)[0][0]]
-        raise HornbeamError(
-            f"Column {shared!r} matches two features whose names differ only in case or spacing."
-        )
-    wanted = {position: _kind(schema, index) for index, position in enumerate(positions)}
-    columns = reader.read(wanted, {positions[index]: codes for index, codes in schema.codes.items()})
-    features = {name: columns[position] for name, position in zip(names, positions, strict=True)}
-    for index, known in schema.codes.items():
-        features[names[index]] = column = _as_levels(features[names[index]], known)
-        if unseen := [level for level in column.levels if level is not None and level not in known]:
-            warn(f"Levels of {names[index]!r} not seen in training, such as {unseen[0]!r}, count as missing.")
-    return features
-
-
-def predictions(estimator: Any, features: dict[str, Column]) -> dict[str, Array]:
-    predicted = estimator.predict(features)
-    columns = _numbered("prediction", predicted)
-    if hasattr(estimator, "predict_proba"):
-        chances = estimator.predict_proba(features)
-        labels = estimator.classes_.tolist() if predicted.ndim == 1 else range(chances.shape[1])
-        columns |= {f"probability_{_spelt(label)}": chances[:, index] for index, label in enumerate(labels)}
-    return columns
-
-
-def _spelt(label: Any) -> str:
-    return str(label).lower() if isinstance(label, bool) else str(label)
-
-
-def _numbered(name: str, values: Array) -> dict[str, Array]:
-    if values.ndim == 1:
-        return {name: values}
-    return {f"{name}_{output}": column for output, column in enumerate(values.T)}
-
-
-def _kind(schema: Schema, index: int) -> str:
-    meaning = schema.meaning(index)
-    if meaning == "levels" and schema.levels[index].dtype.kind in "OU":
-        return "text"
-    return meaning if meaning in TIMES else "number"
-
-
-def _as_levels(column: Column, known: dict[Any, int]) -> Column:
-    """A level that differs from just one known level in case or spacing is that level."""
-    if column.kind != "c":
-        distinct, positions = np.unique(column.values, return_inverse=True)
-        return categorical(positions, distinct.tolist())
-    alike = Counter(folded(str(level)) for level in known)
-    by_folded = {folded(str(level)): level for level in known if alike[folded(str(level))] == 1}
-    levels = [
-        level if level is None or level in known else by_folded.get(folded(level), level)
-        for level in column.levels
+        return columns + list(zip(names, values.T, strict=True))
+    chances = booster._chances(margins)
+    if chances.shape[1] == 1:
+        chances = np.hstack((1 - chances, chances))
+    columns.append(("prediction", classes.take(chances.argmax(axis=1), mode="clip")))
+    return columns + [
+        (f"probability_{spelt(label)}", chances[:, at]) for at, label in enumerate(classes.tolist())
     ]
-    return column._replace(levels=levels)
+
+
+def contributions(booster: Booster, batch: Batch, ids: list[str]) -> Iterator[Columns]:
+    """SHAP values, which with the `base` sum to the margin. Each of several outputs has its own row."""
+    model, classes = booster._model, classes_of(booster._model)
+    names = [f"contribution_{name}" for name in feature_names(model)] + ["base"]
+    outputs = np.arange(model.outputs) if classes is None else classes
+    data, count = DMatrix(batch.features), rows_of(batch.features)
+    step = max(MOST_CONTRIBUTIONS // (len(names) * model.outputs), 1)
+    for first in range(0, count, step):
+        rows = np.arange(first, min(first + step, count))
+        values = booster.predict(data.slice(rows), pred_contribs=True).reshape(-1, len(names))
+        columns: Columns = [
+            (name, array.take(rows.repeat(model.outputs)))
+            for name, array in zip(ids, batch.carried, strict=True)
+        ]
+        if model.outputs > 1:
+            columns.append(("output", np.tile(outputs.take(range(model.outputs), mode="clip"), len(rows))))
+        yield columns + list(zip(names, values.T, strict=True))
+
+
+def feature_names(model: Model) -> list[str]:
+    return list(map(features_of(model.schema).name, range(model.schema.columns)))
+
+
+def spelt(label: Any) -> str:
+    return str(label).lower() if isinstance(label, bool) else str(label)

@@ -1,54 +1,56 @@
-"""A CSV or Parquet file, loaded into DuckDB.
+"""One CSV or Parquet file as a DuckDB query. DuckDB's sniffer finds a text file's separator and types.
 
-SQL knows the columns only as c0, c1, ... and the path only as a parameter, so no name is part of a query.
+SQL knows the columns only as c0, c1, ..., so no name is part of a query.
 """
 
 import glob
 import re
+import shutil
 import statistics
+import tempfile
 import unicodedata
 from collections.abc import Collection
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
-import duckdb
+import pyarrow as pa
+from duckdb import DuckDBPyConnection
 
-from hornbeam.cli.database import connect, summary
+from hornbeam.cli.database import literal
+from hornbeam.cli.options import Reading
+from hornbeam.cli.parts import SPLITTING_ADVICE, Part, naming_faults
+from hornbeam.cli.spellings import GAPS_AMONG_VALUES
+from hornbeam.data.times import TICKS_A_SECOND
 from hornbeam.errors import HornbeamError, suggestion, warn
 
+SAMPLE_ROWS = 2048
+TOP_LINES = 50
 BLANKS = ' ,;|"\t\r\n'
-ONE_FILE = "hive_partitioning = false"
-CSV = """$path, encoding = $encoding, skip = $skip, header = false, all_varchar = true,
-    quote = '"', escape = '"', comment = '', ignore_errors = true"""
-SNIFF = f"SELECT Delimiter, Columns FROM sniff_csv({CSV})"
-READ = f"FROM read_csv({CSV}, store_rejects = true, {ONE_FILE})"
-TOP_LINES = f"""FROM read_csv($path, encoding = $encoding, auto_detect = false, columns = {{line: 'VARCHAR'}},
-    delim = chr(1), quote = '', header = false, strict_mode = false, {ONE_FILE}) LIMIT 50"""
-FIRST_REJECT = (
-    "SELECT line, error_message FROM reject_errors WHERE trim(csv_line, ?) != '' ORDER BY line LIMIT 1"
-)
-ENCODING_ADVICE = " If the file is not UTF-8, give --encoding."
-SNIFFING_ADVICE = " Check that its quotes are closed, and that all its lines end in the same way."
+COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": None, ".xz": None}  # None: DuckDB lacks it
+# Left to itself, the sniffer takes rows that start with # for comments, and yes and no for booleans.
+DIALECT = """quote = '"', escape = '"', comment = '', hive_partitioning = false, ignore_errors = true"""
+SNIFFING = f"""header = true, sample_size = {SAMPLE_ROWS}, nullstr = {list(GAPS_AMONG_VALUES)},
+    auto_type_candidates = ['DOUBLE', 'TIME', 'DATE', 'TIMESTAMP', 'VARCHAR']"""
+KINDS = {  # by a pattern for DuckDB's type
+    "nested": r".*\]|(STRUCT|MAP|UNION|VARIANT).*",
+    "number": r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL.*",
+    "boolean": "BOOLEAN",
+    "datetime": "DATE|TIMESTAMP.*",
+    "time": "TIME.*",
+    "duration": "INTERVAL",
+    "text": ".*",
+}
 
 
 @dataclass(frozen=True)
 class Source:
     path: Path
-    connection: (
-        duckdb.DuckDBPyConnection
-    )  # its view `cells` has the columns, and `place`, which counts the rows
+    scan: str  # what a query reads from
     names: dict[int, str]  # by position, for the columns that have one
-    types: list[str]  # DuckDB's
+    types: list[str]  # of the query's columns, so VARCHAR throughout a text file
+    kinds: list[str | None]  # None for text that may yet spell other values
     separator: str | None = None  # None unless the file is text
-
-    @cached_property
-    def rows(self) -> int:
-        return int(self.first("SELECT count(*) FROM cells")[0])
-
-    def first(self, query: str, *parameters: Any) -> tuple[Any, ...]:
-        return self.connection.execute(query, parameters).fetchone() or ()
 
     def find(self, name: str) -> int:
         """The column of that name, or failing that, the one whose name differs only in case or spacing."""
@@ -58,9 +60,9 @@ class Source:
                 raise HornbeamError(f"{self.path} has more than one column called {name!r}.")
             if matches:
                 return matches[0]
-        shown = ", ".join(repr(other[:40]) for other in list(self.names.values())[:10])
+        shown = ", ".join(repr(other[:40]) for other in islice(self.names.values(), 10))
         advice = suggestion(name, self.names.values()) or f" Its first columns are {shown}."
-        advice += SNIFFING_ADVICE if self.separator and len(self.types) == 1 else ""
+        advice += f" {SPLITTING_ADVICE}" if self.separator and len(self.types) == 1 else ""
         raise HornbeamError(f"{self.path} has no column {name!r}.{advice}")
 
 
@@ -68,85 +70,124 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def open_source(path: Path, expected: Collection[str], encoding: str) -> Source:
-    """Load the file. The header is the line, near the top, that holds most of the `expected` names."""
-    if not path.is_file():
-        raise HornbeamError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
-    with path.open("rb") as file:
-        start = file.read(4)
-    try:
-        source = _open_parquet(path) if start == b"PAR1" else _open_text(path, expected, encoding)
-    except duckdb.Error as error:
-        if "unicode" in str(error).lower():
-            raise HornbeamError(f"{path} is not {encoding} text. Give its --encoding.") from error
-        if "sniffing" in str(error):
-            raise HornbeamError(f"{path} cannot be split into columns.{SNIFFING_ADVICE}") from error
-        raise HornbeamError(f"{path} cannot be read: {summary(error)}") from error
-    if not source.rows:
-        raise HornbeamError(f"{path} has no rows.")
+def is_parquet(part: Part) -> bool:
+    with naming_faults(part.path), part.path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def open_source(
+    connection: DuckDBPyConnection, part: Part, expected: Collection[str], reading: Reading, scratch: Path
+) -> Source:
+    """The header of a text file is the line, near the top, that holds most of the `expected` names."""
+    with naming_faults(part.path):
+        if is_parquet(part):
+            source = _open_parquet(connection, part.path)
+        else:
+            source = _open_text(connection, part, expected, reading, scratch)
+    for name, value in part.partition.items():
+        if name not in source.names.values():
+            source = _with_constant(source, name, value)
     return source
 
 
-def _literal_path(path: Path) -> str:
-    """DuckDB takes a path as a pattern, and one with a scheme as a URL."""
-    return glob.escape(str(path.absolute()))
-
-
-def _open_parquet(path: Path) -> Source:
-    connection = connect()
-    connection.execute(f"CREATE TABLE file AS FROM read_parquet(?, {ONE_FILE})", [_literal_path(path)])
-    file = connection.table("file")
-    names, types = dict(enumerate(file.columns)), [str(kind) for kind in file.types]
-    connection.execute(
-        f"CREATE VIEW cells AS FROM file AS renamed({_aliases(len(types))}) SELECT rowid + 1 AS place, *"
+def refuse_rejected_lines(connection: DuckDBPyConnection, source: Source) -> None:
+    """To be called after a scan, which passes over the lines that do not fit."""
+    query = (
+        "SELECT line, error_message FROM reject_errors WHERE trim(csv_line, ?) != '' ORDER BY line LIMIT 1"
     )
-    return Source(path, connection, names, types)
+    for line, fault in connection.execute(query, [BLANKS]).fetchall() if source.separator else ():
+        advice = " If the file is not UTF-8, give --encoding." if "unicode" in fault.lower() else ""
+        raise HornbeamError(
+            f"Line {line} of {source.path} does not fit the table. {fault.strip(' .')}.{advice}"
+        )
 
 
-def _open_text(path: Path, expected: Collection[str], encoding: str) -> Source:
-    connection = connect()
-    options: dict[str, Any] = {"path": _literal_path(path), "encoding": encoding}
-    top = [line or "" for (line,) in connection.execute(TOP_LINES, options).fetchall()]
-    if not any(line.strip(BLANKS) for line in top):
-        raise HornbeamError(f"{path} is empty.")
-    options["skip"] = _header_line(top, expected)
-    if options["skip"]:
-        warn(f"Took line {options['skip'] + 1} as the header, and skipped what is above it.")
-    [(separator, described)] = connection.execute(SNIFF, options).fetchall()
-    connection.execute(f"CREATE TABLE file({_aliases(len(described))}) AS {READ}", options)
-    for line, fault in connection.execute(FIRST_REJECT, [BLANKS]).fetchall():
-        advice = ENCODING_ADVICE if "unicode" in fault.lower() else ""
-        raise HornbeamError(f"Line {line} of {path} does not fit the table. {fault.strip(' .')}.{advice}")
-    header = [(cell or "").strip() for cell in connection.execute("FROM file LIMIT 1").fetchone() or ()]
-    connection.execute("CREATE VIEW cells AS FROM file SELECT rowid AS place, *")
-    names = {position: name for position, name in enumerate(header) if name}
-    source = Source(path, connection, names, ["VARCHAR"] * len(described), separator)
-    _keep_only_data(source)
-    return source
+def _open_parquet(connection: DuckDBPyConnection, path: Path) -> Source:
+    from pyarrow.parquet import read_schema
+
+    schema, selected = read_schema(path), []
+    for at, kind in enumerate(schema.types):
+        cell = f"#{at + 1}"
+        if pa.types.is_duration(kind):  # DuckDB sees only its ticks
+            cell = f"to_microseconds(({cell} * {10**6 / TICKS_A_SECOND[kind.unit]}::DOUBLE)::BIGINT)"
+        selected.append(f"{cell} AS c{at}")
+    scan = f"(SELECT {', '.join(selected)} FROM read_parquet({_location(path)}, hive_partitioning = false))"
+    names = {at: name for at, name in enumerate(schema.names) if not name.startswith("__index_level_")}
+    types = list(map(str, connection.sql(f"FROM {scan}").types))
+    return Source(path, scan, names, types, list(map(_kind, types)))
 
 
-def _keep_only_data(source: Source) -> None:
-    width = len(source.types)
-    source.first("DELETE FROM file WHERE rowid = 0")
-    if empty := source.first(f"DELETE FROM file WHERE coalesce({_aliases(width)}) IS NULL")[0]:
-        warn(f"Skipped {empty:,} empty rows.")
-    for position in sorted(set(range(width)) - source.names.keys()):
-        if source.first(f"SELECT count(c{position}) FROM file")[0]:
-            warn(f"Skipped column {position + 1}, which has no name.")
+def _open_text(
+    connection: DuckDBPyConnection, part: Part, expected: Collection[str], reading: Reading, scratch: Path
+) -> Source:
+    with part.open(reading.encoding) as file:
+        top, line_ends = list(islice(file, TOP_LINES)), getattr(file, "newlines", None)
+        while part.path.suffix.lower() == ".zst" and file.read(2**20):  # DuckDB would accept one cut short
+            pass
+    if not any(line.strip(BLANKS + "\ufeff") for line in top):
+        raise HornbeamError(f"{part.path} is empty.")
+    skip = reading.skip
+    if skip is None and (skip := _header_line(top, expected)):
+        warn(f"Took line {skip + 1} of {part.path} as the header, and skipped what is above it.")
+    path, compression = part.path, COMPRESSIONS.get(part.path.suffix.lower(), "none")
+    if reading.encoding != "utf-8" or compression is None or isinstance(line_ends, tuple):
+        path, compression = _plain_copy(part, reading.encoding, scratch), "none"
+    options = f"{_location(path)}, compression = '{compression}', skip = {skip}, {DIALECT}"
+    given = f", delim = {literal(reading.separator)}" if reading.separator else ""
+    sniff = f"SELECT Delimiter, Columns FROM sniff_csv({options}, {SNIFFING}{given})"
+    [(separator, sniffed)] = connection.execute(sniff).fetchall()
+    # Cells are read as text, because DuckDB's own options turn 1,5 into 15 and guess at 01/02/24.
+    columns = ", ".join(f"c{position}: 'VARCHAR'" for position in range(len(sniffed)))
+    options += f", delim = {literal(separator)}, auto_detect = false, columns = {{{columns}}}"
+    header = connection.execute(f"FROM read_csv({options}, header = false) LIMIT 1").fetchall()[:1] or [()]
+    names = {position: name.strip() for position, name in enumerate(header[0]) if name and name.strip()}
+    kinds = [None if column["type"] == "VARCHAR" else _kind(column["type"]) for column in sniffed]
+    scan = f"read_csv({options}, header = true, store_rejects = true)"
+    return Source(part.path, scan, names, ["VARCHAR"] * len(kinds), kinds, separator)
+
+
+def _plain_copy(part: Part, encoding: str, scratch: Path) -> Path:
+    """The text as DuckDB needs it: UTF-8, with one kind of line end."""
+    with (
+        part.open(encoding) as text,
+        tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=scratch, delete=False) as copy,
+    ):
+        shutil.copyfileobj(text, copy)
+    return Path(copy.name)
 
 
 def _header_line(top: list[str], expected: Collection[str]) -> int:
-    """The first of the lines with most expected names, passing over any much shorter than the rest."""
+    """The first of the lines with most expected names, passing over any much shorter than the rest.
+
+    The sniffer misses a title that a spreadsheet has padded with separators.
+    """
 
     def pieces(text: str) -> list[str]:
-        return [piece for piece in map(folded, re.split(r'[,;|\t"]', text)) if piece]
+        return [piece for piece in map(folded, re.split('[,;|\t"\ufeff]', text)) if piece]
 
     wanted = {piece for name in expected for piece in pieces(name)}
     lines = [pieces(line) for line in top]
     usual = statistics.median(len(line) for line in lines if line)
-    scores = [(len(wanted.intersection(line)), 2 * len(line) > usual) for line in lines]
+    scores = [(2 * len(line) > usual, len(wanted.intersection(line))) for line in lines]
     return scores.index(max(scores))
 
 
-def _aliases(width: int) -> str:
-    return ", ".join(f"c{position}" for position in range(width))
+def _with_constant(source: Source, name: str, value: str) -> Source:
+    position = len(source.types)
+    cell = "NULL::VARCHAR" if value == "__HIVE_DEFAULT_PARTITION__" else literal(value)
+    return replace(
+        source,
+        scan=f"(SELECT *, {cell} AS c{position} FROM {source.scan})",
+        names=source.names | {position: name},
+        types=[*source.types, "VARCHAR"],
+        kinds=[*source.kinds, None],
+    )
+
+
+def _kind(duckdb_type: str) -> str:
+    return next(kind for kind, pattern in KINDS.items() if re.fullmatch(pattern, duckdb_type, re.DOTALL))
+
+
+def _location(path: Path) -> str:
+    """DuckDB takes a path as a pattern, and one with a scheme as a URL."""
+    return literal(glob.escape(str(path.absolute())))

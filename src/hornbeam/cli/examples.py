@@ -1,0 +1,174 @@
+"""Rows that have been read once, kept in memory or on disk, and made into a DMatrix."""
+
+import os
+import pickle
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hornbeam.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix
+from hornbeam.data.columns import Column, factorise
+from hornbeam.data.targets import Targets, read_targets
+from hornbeam.errors import HornbeamError
+from hornbeam.runtime import Array
+
+COPIES_IN_TRAINING = 5  # the batches, their join, the table, its bins and its held-out part
+
+
+class Batch(NamedTuple):
+    features: Any  # columns by name, or a CSR matrix
+    fields: dict[str, Column]  # label, weight and qid
+    carried: list[Any]  # Arrow arrays that go to the output as they are
+
+
+class Spool:
+    """Batches of features, which move to a file once they are too many to train on in `memory`."""
+
+    def __init__(self, memory: int, scratch: Path) -> None:
+        self.file: str | None = None
+        self.scratch, self.rows, self.width = scratch, 0, 0
+        self._held: list[Any] = []
+        self._room = memory // COPIES_IN_TRAINING
+
+    def append(self, features: Any) -> None:
+        self._held.append(features)
+        self.rows += rows_of(features)
+        if isinstance(features, dict):
+            self._room -= sum(8 * len(column.values) for column in features.values())
+        else:
+            self._room -= 16 * features.nnz
+        self.width = max(self.width, len(features) if isinstance(features, dict) else features.shape[1])
+        if self._room < 0:
+            self.file = self.file or os.path.join(tempfile.mkdtemp(dir=self.scratch), "batches")
+            with open(self.file, "ab") as file:
+                while self._held:
+                    pickle.dump(self._held.pop(0), file, protocol=5)
+
+    def __iter__(self) -> Iterator[Any]:
+        for features in self._held or self._from_file():
+            if not isinstance(features, dict):
+                features.resize(features.shape[0], self.width)
+            yield features
+
+    def _from_file(self) -> Iterator[Any]:
+        with open(self.file or os.devnull, "rb") as file:
+            while file.peek(1):
+                yield pickle.load(file)
+
+
+@dataclass(frozen=True)
+class Examples:
+    spool: Spool
+    fields: dict[str, Array]  # DMatrix's arguments, for the rows that are kept
+    kept: Array | None = None  # a mask over the spool's rows
+
+    @property
+    def targets(self) -> Targets:
+        return read_targets(len(self), **self.fields)
+
+    def __len__(self) -> int:
+        return self.spool.rows if self.kept is None else int(self.kept.sum())
+
+    def where(self, chosen: Array) -> "Examples":
+        """The rows under a mask."""
+        kept = chosen
+        if self.kept is not None:
+            kept = self.kept.copy()
+            kept[self.kept] = chosen
+        return replace(self, fields={name: values[chosen] for name, values in self.fields.items()}, kept=kept)
+
+    def sample(self, most: int) -> "Examples":
+        """About `most` rows, the same each time. Queries stay whole."""
+        if len(self) <= most:
+            return self
+        groups = self.targets.query_of_row() if "qid" in self.fields else np.arange(len(self))
+        draws = np.random.RandomState(0).random(groups.max() + 1)
+        return self.where(draws[groups] <= max(most / len(self), draws.min()))
+
+    def margins(self, booster: Booster) -> Array:
+        return np.concatenate([margins_of(booster, features) for features in self.features()])
+
+    def matrix(self, params: Mapping[str, Any]) -> DMatrix:
+        """To train on, with these parameters."""
+        if self.spool.file is None:
+            return self.in_memory()
+        binning = {name: params.get(name) for name in ("max_bin", "sparse_absent", "nthread")}
+        return ExtMemQuantileDMatrix(_Passes(self), **binning)
+
+    def to_score(self) -> DMatrix:
+        return self.in_memory() if self.spool.file is None else DMatrix(_Passes(self))
+
+    def in_memory(self) -> DMatrix:
+        batches = list(self.features())
+        if isinstance(batches[0], dict):
+            features = {name: join([batch[name] for batch in batches]) for name in batches[0]}
+        else:
+            from scipy.sparse import vstack
+
+            features = vstack(batches)
+        return DMatrix(features, **self.fields)
+
+    def features(self) -> Iterator[Any]:
+        end = 0
+        for features in self.spool:
+            first, end = end, end + rows_of(features)
+            if self.kept is None:
+                yield features
+            elif len(rows := np.flatnonzero(self.kept[first:end])):
+                if isinstance(features, dict):
+                    yield {name: each._replace(values=each.values[rows]) for name, each in features.items()}
+                else:
+                    yield features[rows]
+
+
+class _Passes(DataIter):
+    def __init__(self, examples: Examples) -> None:
+        super().__init__(examples.spool.scratch)
+        self._examples = examples
+        self.reset()
+
+    def reset(self) -> None:
+        self._batches, self._done = self._examples.features(), 0
+
+    def next(self, input_data: Callable[..., None]) -> bool:
+        if (features := next(self._batches, None)) is None:
+            return False
+        rows = slice(self._done, self._done + rows_of(features))
+        input_data(data=features, **{name: values[rows] for name, values in self._examples.fields.items()})
+        self._done = rows.stop
+        return True
+
+
+def gather(batches: Iterable[Batch], take: Callable[[Any], None], path: Path) -> dict[str, Column]:
+    """Hand each batch's features to `take`, and join the fields."""
+    fields = []
+    for batch in batches:
+        take(batch.features)
+        fields.append(batch.fields)
+    if not fields:
+        raise HornbeamError(f"{path} has no rows.")
+    if any(each.keys() != fields[0].keys() for each in fields):
+        raise HornbeamError(f"{path} has a qid on only some of its rows.")
+    return {name: join([each[name] for each in fields]) for name in fields[0]}
+
+
+def join(columns: Sequence[Column]) -> Column:
+    if columns[0].kind != "c":
+        return Column(columns[0].kind, np.concatenate([column.values for column in columns]))
+    codes, levels = factorise([level for column in columns for level in column.levels])
+    starts = np.cumsum([0, *(len(column.levels) for column in columns)])
+    recoded = [codes[start:][column.values] for start, column in zip(starts, columns, strict=False)]
+    return Column("c", np.concatenate(recoded), levels)
+
+
+def rows_of(features: Any) -> int:
+    return len(next(iter(features.values())).values) if isinstance(features, dict) else features.shape[0]
+
+
+def margins_of(booster: Booster, features: Any) -> Array:
+    """`(rows, outputs)`, in float64."""
+    return booster._margins(features, None, np.nan, True, None)

@@ -1,0 +1,142 @@
+"""Reading data for a model: its columns by name, each as what it was in training."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hornbeam.cli.examples import Batch
+from hornbeam.cli.inputs import FIELD_KINDS, refuse_names_for_libsvm, tidied
+from hornbeam.cli.libsvm import is_libsvm, libsvm_batches
+from hornbeam.cli.options import Reading, Roles
+from hornbeam.cli.parts import find_parts
+from hornbeam.cli.source import folded
+from hornbeam.cli.tables import Table
+from hornbeam.data.columns import Column, categorical
+from hornbeam.data.schema import TIMES, Schema
+from hornbeam.errors import HornbeamError, warn
+from hornbeam.runtime import Array
+
+
+class MatchedData:
+    def __init__(self, path: Path, schema: Schema, reading: Reading, scratch: Path) -> None:
+        self.path, self._schema, self._reading = path, schema, reading
+        self._parts = find_parts(path, scratch)
+        self.table = (
+            None if is_libsvm(self._parts[0]) else Table(self._parts, schema.names or (), reading, scratch)
+        )
+
+    def has_column(self, name: str | None) -> bool:
+        return bool(name and self.table and folded(name) in map(folded, self.table.names))
+
+    def batches(
+        self, roles: Roles, classes: Array | None = None, carried: Sequence[str] = ()
+    ) -> Iterator[Batch]:
+        batches: Iterator[Batch]
+        if self.table is None:
+            refuse_names_for_libsvm(self.path, [*roles.by_field().values(), *carried])
+            batches = map(self._as_wide_as_the_model, libsvm_batches(self._parts, self._reading))
+        else:
+            fields = {field: self.table.name_of(name) for field, name in roles.by_field().items()}
+            batches = self._table_batches(self.table, fields, classes, carried)
+        if (first := next(batches, None)) is None:
+            raise HornbeamError(f"{self.path} has no rows.")
+        return chain([first], batches)
+
+    def _as_wide_as_the_model(self, batch: Batch) -> Batch:
+        schema = self._schema
+        if schema.levels or schema.times:
+            raise HornbeamError(
+                f"The model needs categories or dates, which the LIBSVM file {self.path} lacks."
+            )
+        if batch.features.shape[1] > schema.columns:
+            warn(f"Left out the entries from column {schema.columns} on, which the model does not have.")
+        batch.features.resize(batch.features.shape[0], schema.columns)
+        return batch
+
+    def _table_batches(
+        self, table: Table, fields: Mapping[str, str], classes: Array | None, carried: Sequence[str]
+    ) -> Iterator[Batch]:
+        schema = self._schema
+        sources = _feature_columns(table, schema, {*fields.values(), *map(table.name_of, carried)})
+        wanted = {source: _kind(schema, index) for index, source in enumerate(sources)}
+        known = {sources[index]: _Levels(sources[index], codes) for index, codes in schema.codes.items()}
+        kinds = FIELD_KINDS | {"label": "text" if _is_text(classes) else "number"}
+        for field, name in fields.items():
+            if name in wanted:
+                raise HornbeamError(
+                    f"Column {name!r} is one of the model's features, so it can have no other use."
+                )
+            wanted[name] = kinds[field]
+        if "label" in fields and classes is not None and _is_text(classes):
+            known[fields["label"]] = _Levels(None, set(classes.tolist()))
+        for columns, arrays in table.batches(table.plan(wanted), carried):
+            columns |= {name: levels.matched(columns[name]) for name, levels in known.items()}
+            features = {
+                name: columns[source] for name, source in zip(schema.names or sources, sources, strict=True)
+            }
+            yield Batch(features, {field: columns[name] for field, name in fields.items()}, arrays)
+
+
+@dataclass
+class _Levels:
+    feature: str | None  # to name in a warning, which is given once
+    known: Collection[Any]
+
+    @cached_property
+    def _by_folded(self) -> dict[str, Any]:
+        alike = Counter(folded(str(level)) for level in self.known)
+        return {folded(str(level)): level for level in self.known if alike[folded(str(level))] == 1}
+
+    def matched(self, column: Column) -> Column:
+        """A level that differs from just one known level in case or spacing is that level."""
+        if column.kind == "c":
+            column = column._replace(levels=list(map(self._match, column.levels)))
+        else:
+            distinct, positions = np.unique(column.values, return_inverse=True)
+            column = categorical(positions, distinct.tolist())
+        unseen = [level for level in column.levels if level is not None and level not in self.known]
+        if unseen and self.feature:
+            warn(f"Levels of {self.feature!r} not seen in training, such as {unseen[0]!r}, count as missing.")
+            self.feature = None
+        return column
+
+    def _match(self, level: str | None) -> Any:
+        if level is None or level in self.known:
+            return level
+        tidy = tidied(level)
+        return tidy if tidy in self.known else self._by_folded.get(folded(level), tidy)
+
+
+def _feature_columns(table: Table, schema: Schema, others: Collection[str]) -> list[str]:
+    if schema.names is None:
+        names = [name for name in table.names if name not in others]
+        if len(names) != schema.columns:
+            raise HornbeamError(
+                f"The model has no column names, so {table.first.path} must have just its {schema.columns} "
+                f"features, in order, not {len(names)} columns."
+            )
+        return names
+    names = list(map(table.name_of, schema.names))
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise HornbeamError(
+                f"Column {name!r} matches two features whose names differ only in case or spacing."
+            )
+    return names
+
+
+def _kind(schema: Schema, index: int) -> str:
+    meaning = schema.meaning(index)
+    if meaning == "levels" and _is_text(schema.levels[index]):
+        return "text"
+    return meaning if meaning in TIMES else "number"
+
+
+def _is_text(levels: Array | None) -> bool:
+    return levels is not None and levels.dtype.kind in "OU"

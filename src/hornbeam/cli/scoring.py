@@ -1,0 +1,42 @@
+"""A model's scores, beside those of knowing nothing about the rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hornbeam.boosting.start import count_outputs
+from hornbeam.data.targets import Targets
+from hornbeam.metrics import make_metric
+from hornbeam.model.model import Model
+from hornbeam.params import Params
+from hornbeam.reporting.scores import metric_names
+from hornbeam.runtime import Array
+from hornbeam.runtime.team import Team
+
+
+class Score(NamedTuple):
+    model: float
+    baseline: float
+
+
+def check_metrics(params: Params, targets: Targets) -> None:
+    """Before training, refuse a metric that could not be measured after it."""
+    with Team(1) as team:
+        for name in params.eval_metric:
+            make_metric(name, params, targets, count_outputs(params, targets), team)
+
+
+def score(model: Model, margins: Array, targets: Targets) -> dict[str, Score]:
+    """The baseline is the intercept, or for ranking, a random order. `margins` are (rows, outputs)."""
+    params, scores = model.params, {}
+    baseline = np.broadcast_to(model.intercept, margins.shape)
+    if params.objective.startswith("rank:"):  # a constant would score the order of the file
+        baseline = np.random.RandomState(0).random(margins.shape)
+    with Team(1) as team:
+        for name in metric_names(params, targets.labels):
+            metric = make_metric(name, params, targets, model.outputs, team)
+            values = float(metric(margins.T)), float(metric(baseline.T))
+            if name in ("error", "merror") and name not in params.eval_metric:
+                name, values = "accuracy", (1 - values[0], 1 - values[1])
+            scores[name] = Score(*values)
+    return scores
