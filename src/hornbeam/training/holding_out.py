@@ -44,7 +44,7 @@ def take(data: DMatrix, rows: Array) -> DMatrix:
     samples = samples_of(data)
     parts = [
         take_table(page, rows[slice(*np.searchsorted(rows, (span.start, span.stop)))] - span.start)
-        for span, page in pages_of(samples.table())
+        for span, page in pages_of(samples.features.source or samples.table())
     ]
     targets = take_targets(samples.targets, rows)
     return _holding(Samples.of(Dataset(join(parts), samples.schema, targets, samples.feature_weights)))
