@@ -7,7 +7,6 @@ from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
 
 from hornbeam.data.encoding import sorted_levels
 from hornbeam.data.matching import column_order, conform
@@ -18,6 +17,7 @@ from hornbeam.data.targets import read_base_margin, read_targets
 from hornbeam.data.vectors import read_ids, read_numbers
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
+from hornbeam.runtime.libraries import xxhash
 from hornbeam.runtime.peers import ALONE, Peers
 
 PAGE_CELLS = 2**24

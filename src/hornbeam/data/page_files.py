@@ -9,12 +9,11 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
-import xxhash
-import zstandard
 
 from hornbeam.data.paged import Storage
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
+from hornbeam.runtime.libraries import xxhash, zstandard
 from hornbeam.runtime.memory import available_memory
 
 WORTHWHILE_SHARE = 2 / 3  # of its size: a part that compresses less is quicker to read as it is

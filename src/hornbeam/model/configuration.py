@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import orjson
-
 from hornbeam.errors import HornbeamError
 from hornbeam.model.files import task
 from hornbeam.model.model import Model
 from hornbeam.params import FIELD_OF, Params, as_dict, read_params
 from hornbeam.params.declarations import GROWERS
+from hornbeam.runtime.libraries import orjson
 
 OURS = "hornbeam"  # holds the parameters at full precision, and those that XGBoost lacks
 

@@ -9,13 +9,13 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 import numpy as np
-import orjson
 
 from hornbeam.errors import HornbeamError
 from hornbeam.model.features import PathLike
 from hornbeam.model.files import json_text, reading, ubjson_in, ubjson_out, writing
 from hornbeam.model.files.limits import MOST_BYTES
 from hornbeam.model.model import Model
+from hornbeam.runtime.libraries import orjson
 
 __all__ = ["load", "open_atomically", "save", "to_bytes", "write_atomically", "xgboost_obstacle"]
 

@@ -9,7 +9,6 @@ from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
-import orjson
 
 import hornbeam
 from hornbeam.data.schema import TIMES, Schema, levels_from_json, levels_to_json
@@ -21,6 +20,7 @@ from hornbeam.model.files.section import Section, as_whole, damaged
 from hornbeam.model.model import Model
 from hornbeam.params import as_dict
 from hornbeam.runtime import Array
+from hornbeam.runtime.libraries import orjson
 
 ATTRIBUTE = "hornbeam"
 FORMAT_VERSION = 1

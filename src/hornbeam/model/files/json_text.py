@@ -6,12 +6,12 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import orjson
 
 from hornbeam.model.files.columns import Column, TreeTable, TreeTables, tree_param
 from hornbeam.model.files.section import damaged, incomplete
 from hornbeam.model.files.stored import StoredTrees
 from hornbeam.runtime import Array
+from hornbeam.runtime.libraries import orjson
 
 BARE_WORDS = {b"-Infinity": b'"-inf"', b"Infinity": b'"inf"', b"NaN": b'"nan"'}
 # XGBoost leaves a backslash unescaped when a "u" follows it.
@@ -51,7 +51,7 @@ def _arrays(column: Column) -> list[Any]:
     return arrays
 
 
-def _with_infinities(values: Array) -> orjson.Fragment:
+def _with_infinities(values: Array) -> "orjson.Fragment":
     template = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY).replace(b"null", b"%bInfinity")
     return orjson.Fragment(
         template % tuple(b"-" * (value < 0) for value in values[np.isinf(values)].tolist())
