@@ -6,6 +6,7 @@ from hornbeam.data.gradients import Gradients
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Const, Kernel, Record, aligned, compiled, select, simd
 from hornbeam.runtime.draws import substream, uniform
+from hornbeam.runtime.elementary import sqrt
 from hornbeam.runtime.peers import Company
 from hornbeam.runtime.team import parallel, share
 from hornbeam.tree.rounding import EXPONENT, magnitude, nearest
@@ -57,7 +58,7 @@ def _measure_importance(job: Sampling, shard: int, thread: int) -> None:
             importance[row] += np.float64(grad[row]) * grad[row] + HESS_SHARE * hess[row] * hess[row]
     for row in range(first, end):
         weight = scale_of(job.given, row) * copies_of(job.given, row)
-        importance[row] = select(weight > 0, np.sqrt(importance[row]) * weight, 0.0)
+        importance[row] = select(weight > 0, sqrt(importance[row]) * weight, 0.0)
         peak = max(peak, magnitude(importance[row]))
     job.tallies[shard, TOTAL] = peak
 
