@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test browser neighbours lint bench docs test-install
+.PHONY: gpu-check demo test browser neighbours lint bench docs test-install
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
@@ -24,6 +24,13 @@ lint: .venv/.installed-test
 
 bench: .venv/.installed-bench
 	$(BIN)/python -m benchmarks $(if $(DATA),--data "$(DATA)")
+
+# Installs nothing: PYTHON must have Numba, CuPy, NumPy, SciPy, scikit-learn, pandas and pytest.
+gpu-check: export PYTHONPATH := $(CURDIR)/src
+gpu-check: export HORNBEAM_CACHE_DIR ?= $(CURDIR)/.venv/kernels
+gpu-check:
+	HORNBEAM_TEST_GPU=1 $(PYTHON) -m pytest -q tests/test_device.py
+	$(PYTHON) -m benchmarks.gpu
 
 docs: .venv/.installed
 	$(BIN)/python -X utf8 -m hornbeam.params.reference > docs/parameters.md

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from hornbeam.cuda import on_host
 from hornbeam.data.gradients import Gradients
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
@@ -40,7 +41,7 @@ def fill(gradients: Gradients, pair: Any, round_number: int, targets: Targets) -
     """Check and copy the user's gradients and hessians, in which any weights are already applied."""
     grad, hess = _checked_pair(pair)
     for name, given, target in (("gradient", grad, gradients.grad), ("hessian", hess, gradients.hess)):
-        values = _by_row(name, given, *target.shape)
+        values = _by_row(name, on_host(given), *target.shape)
         with np.errstate(over="ignore"):
             target[...] = values.T
         if not np.isfinite(target).all():

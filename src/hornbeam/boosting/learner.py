@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary, WeakSet
 import numpy as np
 
 from hornbeam.boosting.custom import Derivatives
-from hornbeam.boosting.margins import RunningMargins
+from hornbeam.boosting.margins import RunningMargins, running_margins
 from hornbeam.boosting.samples import Samples
 from hornbeam.boosting.start import check_outputs, count_outputs
 from hornbeam.config import requested_threads
@@ -111,7 +111,7 @@ class Learner:
                 model.objective_state = {}
             if "process_type" in changed:
                 self._revisited = None
-            if "nthread" in changed:
+            if "nthread" in changed or "device" in changed:
                 self.release()
             for binding in self._bindings.values() if changed else ():
                 binding.session = binding.measures = None
@@ -142,7 +142,7 @@ class Learner:
                 raise
 
     def _open_session(self, samples: Samples, built_in: bool) -> "Session":
-        from hornbeam.boosting.session import Session
+        from hornbeam.boosting.session import session_type
 
         if not samples.targets.count_all_rows():
             raise HornbeamError("The training data has no rows.")
@@ -163,8 +163,8 @@ class Learner:
         )
         if weights is not None and not weights.all():
             # Bins ignore rows of no weight, so the grower may send those another way than a prediction does.
-            margins = RunningMargins(model, binding.samples, binding.team)
-        binding.session = Session(model, binding.samples, margins, objective, binding.team)
+            margins = running_margins(model, binding.samples, binding.team)
+        binding.session = session_type(model.params)(model, binding.samples, margins, objective, binding.team)
         for name in STOPPING_ATTRIBUTES:
             model.attributes.pop(name, None)
         return binding.session
@@ -201,7 +201,7 @@ class Learner:
         if binding is None:
             self.meet(samples)
             equal, team = replace(samples), self._team_for(samples, self.model.outputs)
-            binding = self._bindings[samples] = Binding(equal, team, RunningMargins(self.model, equal, team))
+            binding = self._bindings[samples] = Binding(equal, team, running_margins(self.model, equal, team))
         return binding
 
     def evaluate(self, samples: Samples) -> list[tuple[str, float]]:

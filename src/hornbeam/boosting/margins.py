@@ -50,22 +50,40 @@ class RunningMargins:
             TreeAdder(page, margins, self._team).add(trees, scales)
             self.values[:, rows] = margins
 
+    def _restart(self) -> None:
+        self.values[...] = self._start
+
+    def read(self) -> Array:
+        return self.values
+
     def catch_up(self, forest: Forest) -> Array:
+        self.advance(forest)
+        return self.read()
+
+    def advance(self, forest: Forest) -> None:
         edition, self._edition = self._edition, None
         if edition is not forest.edition:
-            self.values[...], self._added = self._start, 0
+            self._restart()
+            self._added = 0
         if self._added < len(forest.trees):
             self._add(forest.trees[self._added :], forest.scales[self._added :])
         self.now_hold(forest)
-        return self.values
 
     def leave_out(self, forest: Forest, dropped: Sequence[int]) -> None:
         """Hold the margins without some trees. Subtracting them would make the bits depend on history."""
         self._edition = None
-        self.values[...] = self._start
+        self._restart()
         kept = sorted(set(range(len(forest.trees))).difference(dropped))
         self._add([forest.trees[each] for each in kept], [forest.scales[each] for each in kept])
 
     def now_hold(self, forest: Forest) -> None:
         """Note that the values include all of `forest`."""
         self._added, self._edition = len(forest.trees), forest.edition
+
+
+def running_margins(model: Model, samples: Samples, team: Team) -> RunningMargins:
+    if model.params.device == "cpu":
+        return RunningMargins(model, samples, team)
+    from hornbeam.boosting.on_device import DeviceMargins
+
+    return DeviceMargins(model, samples, team)

@@ -38,6 +38,9 @@ class Binning(NamedTuple):
 class Features:
     """Values that never change, and the bins last made of them. Threads that race just bin twice."""
 
+    is_resident = False  # whether they are on a GPU: see resident.py
+    promised_max_bin: int | None = None  # by a QuantileDMatrix that keeps its values there
+
     def __init__(self, table: Table | Paged) -> None:
         self.table: Table | Paged | None = table
         self.source: Paged | None = None  # a slow way to get the values again, once `table` is let go
@@ -58,7 +61,7 @@ class Features:
 
         settings = (max_bin, categorical, view.columns, not isinstance(view, Dense) and view.absent != 0)
         binning = self.binning
-        if binning is None or binning.settings != settings or not _same(binning.weights, weights):
+        if binning is None or binning.settings != settings or not same_weights(binning.weights, weights):
             binning = self.binning = None  # freed before its successor is made
             make: Any = make_bins if not isinstance(view, Paged) else bin_as_one if as_one else bin_in_pages
             binning = self.binning = Binning(
@@ -67,7 +70,7 @@ class Features:
         return binning.bins
 
 
-def _same(first: Array | None, second: Array | None) -> bool:
+def same_weights(first: Array | None, second: Array | None) -> bool:
     return first is second or (first is not None and second is not None and np.array_equal(first, second))
 
 
@@ -176,6 +179,7 @@ class Samples:
 
     def bins_for(self, schema: Schema, max_bin: int, team: Team) -> "Bins | BinPages":
         """Bins of the features as a model with `schema` reads them."""
+        self.check_max_bin(self.features.promised_max_bin, max_bin)
         if (bins := self.only_bins) is not None:
             self._check_fixed_bins(bins, schema, max_bin)
             if self._reads_as(schema):
@@ -212,11 +216,15 @@ class Samples:
             return None
         return self.feature_weights[list(column_order(self.schema.names, self.schema.columns, schema, True))]
 
-    def _check_fixed_bins(self, bins: "Bins | BinPages", schema: Schema, max_bin: int) -> None:
-        if bins.max_bin != max_bin:
+    @staticmethod
+    def check_max_bin(fixed: int | None, max_bin: int) -> None:
+        if fixed not in (None, max_bin):
             raise HornbeamError(
-                f"The QuantileDMatrix has max_bin={bins.max_bin}, but training has max_bin={max_bin}."
+                f"The QuantileDMatrix has max_bin={fixed}, but training has max_bin={max_bin}."
             )
+
+    def _check_fixed_bins(self, bins: "Bins | BinPages", schema: Schema, max_bin: int) -> None:
+        self.check_max_bin(bins.max_bin, max_bin)
         if bins.absent is not None and self.schema.sparse_absent != schema.sparse_absent:
             raise HornbeamError(
                 f"The QuantileDMatrix was made with sparse_absent={self.schema.sparse_absent!r}, "

@@ -1,5 +1,6 @@
 """A model's loss and grower, bound to one training set."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -40,8 +41,11 @@ class Session:
         self._narrow: tuple[Gradients, Grower] | None = None
         if objective is not None:
             objective.state.update({name: array.copy() for name, array in model.objective_state.items()})
-            self._fill = objective.bind(self._gradients, team)
+            self._fill = self._bind(objective)
             model.objective_state = objective.state
+
+    def _bind(self, objective: Objective) -> Callable[[int], None]:
+        return objective.bind(self._gradients, self._team)
 
     def grow(self, derivatives: custom.Derivatives | None) -> None:
         """Add a round of new trees to the model."""
@@ -50,7 +54,7 @@ class Session:
         if dropped:
             self._margins.leave_out(forest, dropped)
         else:
-            self._margins.catch_up(forest)
+            self._margins.advance(forest)
         for_splits = self._differentiate(derivatives)
         if for_splits is None:
             trees = self._grower.grow(forest.rounds, model.params.learning_rate)
@@ -75,7 +79,7 @@ class Session:
         trees = revisited.trees
         for updater in model.params.updater:
             if updater == "refresh":
-                self._margins.catch_up(forest)
+                self._margins.advance(forest)
                 self._differentiate(derivatives)
                 trees = self._refreshed(trees, model.params)
             else:
@@ -92,7 +96,7 @@ class Session:
         if derivatives is None:
             self._fill(round_number)
             return None
-        pair, for_splits = derivatives(self._margins.values)
+        pair, for_splits = derivatives(self._margins.read())
         custom.fill(self._gradients, pair, round_number, self._samples.targets)
         return for_splits
 
@@ -138,7 +142,6 @@ class Session:
 
     def _make_grower(self, gradients: Gradients) -> Grower:
         params, samples, schema, team = self._params, self._samples, self._model.schema, self._team
-        objective = self.objective
         return Grower(
             samples.bins_for(schema, params.max_bin, team)
             if params.tree_method == "hist"
@@ -146,12 +149,18 @@ class Session:
             params,
             gradients,
             Company(team, samples.targets.peers),
-            weights=self._weights,
-            row_ids=samples.targets.row_ids,
-            least_gain=objective.least_gain if objective else custom.least_gain(params, samples.targets),
-            categorical=schema.categorical,
-            feature_weights=samples.feature_weights_for(schema),
+            **self._grower_settings(),
         )
+
+    def _grower_settings(self) -> dict[str, Any]:
+        objective, targets, schema = self.objective, self._samples.targets, self._model.schema
+        return {
+            "weights": self._weights,
+            "row_ids": targets.row_ids,
+            "least_gain": objective.least_gain if objective else custom.least_gain(self._params, targets),
+            "categorical": schema.categorical,
+            "feature_weights": self._samples.feature_weights_for(schema),
+        }
 
     def _check_leaves(self, trees: list[Tree]) -> None:
         for tree in trees:
@@ -171,3 +180,11 @@ class Session:
                 f"No split is possible: times the row weights, the hessians sum to {cover:.3g}, but each "
                 f"child needs min_child_weight={least:g}. Scale them up, or lower min_child_weight."
             )
+
+
+def session_type(params: Params) -> type[Session]:
+    if params.device == "cpu":
+        return Session
+    from hornbeam.boosting.on_device import DeviceSession
+
+    return DeviceSession

@@ -12,6 +12,7 @@ from hornbeam.core import archive, fields
 from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.categories import Categories
 from hornbeam.core.iterators import DataIter, read_batches
+from hornbeam.cuda import on_host, ordinal_of
 from hornbeam.data.floats import read_marker
 from hornbeam.data.libsvm import read_libsvm
 from hornbeam.data.paged import Paged, in_memory, pages_of
@@ -107,7 +108,7 @@ class DMatrix:
         )
 
     def _fill(self, samples: Samples, weight: Any, **given: Any) -> None:
-        weights = self._early_weights if weight is None else read_vector("weight", weight)
+        weights = self._early_weights if weight is None else read_vector("weight", on_host(weight))
         no_queries = samples.targets.query_starts is given["group"] is given["qid"] is None
         early = no_queries and weights is not None and 0 < len(weights) < samples.targets.rows
         self._samples = fields.with_fields(samples, weight=[] if early else weights, **given)
@@ -165,7 +166,8 @@ class DMatrix:
     def get_quantile_cut(self) -> tuple[Array, Array]:
         """Where each column's cuts start, and the cuts, each column's led by minus infinity."""
         binning = self._samples.features.binning
-        bins = self._samples.own_bins(Params.max_bin, None) if binning is None else binning.bins
+        max_bin = self._samples.features.promised_max_bin or Params.max_bin
+        bins = self._samples.own_bins(max_bin, None) if binning is None else binning.bins
         cuts = [np.append(-np.inf, bins.cuts(column)) for column in range(bins.columns)]
         return np.cumsum([0, *map(len, cuts)]).astype(np.uint64), to_float32(np.concatenate(cuts))
 
@@ -249,10 +251,9 @@ class QuantileDMatrix(DMatrix):
         sparse_absent: str | None = None,
     ) -> None:
         params = read_params({"max_bin": max_bin, "nthread": nthread, "sparse_absent": sparse_absent})
+        copy = ref is not None or ordinal_of(data) is not None
         samples = fields.with_fields(
-            _read(
-                data, missing, feature_names, feature_types, enable_categorical, nthread, copy=ref is not None
-            ),
+            _read(data, missing, feature_names, feature_types, enable_categorical, nthread, copy=copy),
             label=label,
             weight=weight,
             base_margin=base_margin,
@@ -264,6 +265,10 @@ class QuantileDMatrix(DMatrix):
         )
         if ref is not None:
             samples_of(ref)
+        if samples.features.is_resident:  # the GPU bins them when training starts
+            samples.features.promised_max_bin = params.max_bin if ref is None else None
+            self._samples = samples
+            return
         keeps_values = ref is not None or not samples.targets.rows
         self._samples = (
             samples.with_table(in_memory(samples.table())) if keeps_values else samples.binned(params)
@@ -307,7 +312,7 @@ class ExtMemQuantileDMatrix(DMatrix):
 def _with_own_pages(samples: Samples) -> Samples:
     from hornbeam.data.value_pages import keep_values
 
-    table = samples.table()
+    table = None if samples.features.is_resident else samples.table()
     return samples.with_table(keep_values(table)) if isinstance(table, Paged) else samples
 
 
@@ -357,6 +362,10 @@ def _read(
     }
     if isinstance(data, DataIter):
         return read_batches(data, nthread, **options)
+    if (ordinal := ordinal_of(data)) is not None:
+        from hornbeam.boosting.resident import read_resident
+
+        return read_resident(data, ordinal, copy=copy, **options)
     if not isinstance(data, str | os.PathLike):
         table, schema = read_table(data, copy=copy, **options)
         return Samples(Features(table), schema, Targets(rows=table.rows))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.boosting.samples import Samples
+from hornbeam.cuda import on_host
 from hornbeam.data.targets import Targets, read_feature_weights, read_targets
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
@@ -29,7 +30,11 @@ def as_given(targets: Targets) -> dict[str, Any]:
 
 def with_fields(samples: Samples, **fields: Any) -> Samples:
     """None leaves a field as it is. An empty array, which is how an absent field reads, removes it."""
-    given = {name: None if _is_empty(value) else value for name, value in fields.items() if value is not None}
+    given = {
+        name: None if _is_empty(value) else on_host(value)
+        for name, value in fields.items()
+        if value is not None
+    }
     if "feature_weights" in given:
         weights = read_feature_weights(given.pop("feature_weights"), samples.schema.columns)
         samples = replace(samples, feature_weights=weights)

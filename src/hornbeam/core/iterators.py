@@ -12,6 +12,7 @@ from hornbeam.config import requested_threads
 from hornbeam.core import fields
 from hornbeam.core.arguments import whole_number
 from hornbeam.core.categories import Categories
+from hornbeam.cuda import on_host
 from hornbeam.data.batches import Batch, read_fields, survey
 from hornbeam.data.paged import Storage
 from hornbeam.data.reading import read_table
@@ -99,6 +100,7 @@ class _Passes:
             raise HornbeamError(
                 f"input_data takes no {name!r}.{suggestion(name, ROW_FIELDS + COLUMN_FIELDS)}"
             )
+        data, given = on_host(data), {name: on_host(value) for name, value in given.items()}
         names, types, weights = (given.pop(name, None) for name in COLUMN_FIELDS)
         labels = {"feature_names": names, "feature_types": None if isinstance(types, Categories) else types}
         table, schema = read_table(

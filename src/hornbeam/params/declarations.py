@@ -4,7 +4,19 @@ import math
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
-from hornbeam.params.kinds import Choice, Directions, Flag, Groups, Kind, Name, Names, Real, Reals, Whole
+from hornbeam.params.kinds import (
+    Choice,
+    DeviceName,
+    Directions,
+    Flag,
+    Groups,
+    Kind,
+    Name,
+    Names,
+    Real,
+    Reals,
+    Whole,
+)
 
 GROWERS = {"grow_quantile_histmaker": "hist", "grow_histmaker": "approx", "grow_colmaker": "exact"}
 MOST_OUTPUTS = 1 << 20
@@ -64,7 +76,9 @@ class Params:
     booster: str = param(
         "gbtree", Choice("gbtree", dart="gbtree"), "Both mean trees; dropout is set by its own parameters."
     )
-    device: str = param("cpu", Choice("cpu"), "Where to train and predict.")
+    device: str = param(
+        "cpu", DeviceName(), "Where to train and predict. Results are the same: see [GPUs](gpu.md)."
+    )
 
     tree_method: str = param(
         "hist",
@@ -202,7 +216,9 @@ WITHOUT_EFFECT = {
     "sketch_eps": "use max_bin",
     "num_feature": "the data sets the number of features",
     "seed_per_iteration": "draws always depend on the seed and the round alone",
-    **dict.fromkeys(("fail_on_invalid_gpu_id", "use_rmm", "deterministic_histogram"), "it concerns GPUs"),
+    **dict.fromkeys(
+        ("fail_on_invalid_gpu_id", "use_rmm", "deterministic_histogram"), "it concerns XGBoost's own GPU code"
+    ),
     **dict.fromkeys(
         (
             "sparse_threshold",

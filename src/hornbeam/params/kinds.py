@@ -6,6 +6,7 @@ cannot. Its text says what it accepts, for error messages and the reference page
 
 import ast
 import operator
+import re
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Protocol
@@ -80,6 +81,15 @@ class Name:
 
     def __str__(self) -> str:
         return "a name"
+
+
+class DeviceName:
+    def __call__(self, value: Any) -> str:
+        _require(isinstance(value, str) and re.fullmatch(r"cpu|(cuda|gpu)(:[0-9]{1,4})?", value))
+        return str(value).replace("gpu", "cuda")
+
+    def __str__(self) -> str:
+        return "'cpu', 'cuda' or 'gpu', or one of several GPUs such as 'cuda:1'"
 
 
 class Choice:

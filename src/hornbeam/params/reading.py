@@ -17,10 +17,10 @@ FIELD_OF = {name: name for name in DECLARATIONS} | {
 _DEFAULTS = {name: declaration.default for name, declaration in DECLARATIONS.items()}
 _UNSET_PAIR_COUNT = 2**32 - 1  # as XGBoost's files spell it
 
-_ADVICE_ON_NAMES = dict.fromkeys(("gpu_id", "n_gpus"), "Hornbeam runs on the CPU.")
+_ADVICE_ON_NAMES = dict.fromkeys(("gpu_id", "n_gpus"), "Choose a GPU with device='cuda:0'.")
 _ADVICE_ON_VALUES = {
+    "tree_method": "For a GPU, use 'hist' with device='cuda'.",
     "booster": "Hornbeam has only trees.",
-    "device": "Hornbeam runs on the CPU.",
     "objective": "Pass a function as train(obj=...).",
     "eval_metric": "Pass a function as train(custom_metric=...).",
 }

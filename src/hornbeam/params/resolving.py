@@ -43,6 +43,9 @@ def _check_combination(params: Params) -> None:
         "multi_strategy='multi_output_tree' needs tree_method='hist'.": (
             params.multi_strategy == "multi_output_tree" and params.tree_method != "hist"
         ),
+        "device='cuda' needs tree_method='hist' and process_type='default'.": (
+            params.device != "cpu" and (params.tree_method != "hist" or updating)
+        ),
         "process_type='update' needs updater 'refresh', 'prune' or both.": updating and not params.updater,
         "The updaters 'refresh' and 'prune' need process_type='update'.": params.updater and not updating,
         "The updater 'refresh' cannot keep monotone_constraints.": (

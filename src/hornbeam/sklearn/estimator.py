@@ -172,9 +172,11 @@ class XGBModel(Settings):
             raise NotFittedError(f"This {type(self).__name__} needs `fit` or `load_model` first.") from None
 
     def set_params(self, **params: Any) -> Self:
-        """Training parameters serve the next `fit`. `n_jobs` holds for prediction at once."""
+        """Training parameters serve the next `fit`. `n_jobs` and `device` hold for prediction at once."""
         if "n_jobs" in params and self.__sklearn_is_fitted__():
             self._Booster.set_param("nthread", params["n_jobs"] or 0)
+        if "device" in params and self.__sklearn_is_fitted__():
+            self._Booster.set_param("device", params["device"] or "cpu")
         return super().set_params(**params)
 
     def save_model(self, fname: Any) -> None:
@@ -188,7 +190,7 @@ class XGBModel(Settings):
 
         Where the file is silent, an estimator that held no model keeps its own settings.
         """
-        booster = Booster({"nthread": self.n_jobs}, model_file=fname)
+        booster = Booster({"nthread": self.n_jobs, "device": self.device}, model_file=fname)
         kind, model = _kind_of(booster), booster._model
         if None not in (kind, self._kind) and kind != self._kind:
             raise TypeError(f"The file holds a {kind}, which {type(self).__name__} cannot load.")

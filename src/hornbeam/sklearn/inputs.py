@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from hornbeam.cuda import on_host
 from hornbeam.errors import HornbeamError
 
 
@@ -17,6 +18,10 @@ class Rows:
     base_margin: Any = None
     group: Any = None
     qid: Any = None
+
+    def __post_init__(self) -> None:
+        for name in ("y", "weight", "base_margin", "group", "qid"):  # only features stay on a GPU
+            object.__setattr__(self, name, on_host(getattr(self, name)))
 
     def is_same(self, other: "Rows") -> bool:
         return all(value is getattr(other, name) for name, value in vars(self).items())

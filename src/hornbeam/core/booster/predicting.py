@@ -13,6 +13,7 @@ from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.booster.one_row import shortcut_for_one_row
 from hornbeam.core.booster.state import State
 from hornbeam.core.dmatrix import DMatrix, samples_of
+from hornbeam.cuda import beside, device_named, on_host, ordinal_of
 from hornbeam.data.paged import by_pages
 from hornbeam.data.reading import read_like
 from hornbeam.data.table import Table
@@ -23,6 +24,12 @@ from hornbeam.model.predict import Predictor, Rounds
 from hornbeam.runtime import Array
 
 EVERY_ROUND = (0, 0)
+
+
+def _on_device(predictor: Predictor) -> Any:
+    from hornbeam.cuda.predict import DevicePredictor
+
+    return DevicePredictor(predictor, device_named(predictor.model.params.device))
 
 
 class Predicting(State):
@@ -57,21 +64,32 @@ class Predicting(State):
         predictor = Predictor(as_next_round_sees(model)) if training else self._learner.predictor
         base_margin, threads = samples.targets.base_margin, requested_threads(model.params.nthread)
 
+        walker: Any = predictor
+        table: Any = None
+        if model.params.device != "cpu" and not (pred_interactions or (explained and approx_contribs)):
+            from hornbeam.boosting.resident import matrix_for
+
+            walker = _on_device(predictor)
+            table = matrix_for(samples, model.schema, walker.device, validate_features)
+
         def predict_page(rows: slice, page: Table) -> Array:
             start = None if base_margin is None else np.ascontiguousarray(base_margin[:, rows])
             if pred_leaf:
-                return self._shape_leaves(predictor.leaves(page, rounds, threads), rounds, strict_shape)
+                return self._shape_leaves(walker.leaves(page, rounds, threads), rounds, strict_shape)
             if not explained:
-                return self._finish(
-                    predictor.margins(page, rounds, start, threads), output_margin, strict_shape
-                )
-            from hornbeam.explain import shap
+                return self._finish(walker.margins(page, rounds, start, threads), output_margin, strict_shape)
+            if walker is predictor:
+                from hornbeam.explain import shap
 
-            explain = shap.interactions if pred_interactions else shap.contributions
-            values = explain(predictor, page, rounds, start, threads, approximate=approx_contribs)
+                explain = shap.interactions if pred_interactions else shap.contributions
+                values = explain(predictor, page, rounds, start, threads, approximate=approx_contribs)
+            else:
+                from hornbeam.cuda.shap import contributions
+
+                values = contributions(walker, page, rounds, start)
             return values if strict_shape or model.outputs > 1 else values[:, 0]
 
-        return by_pages(samples.table_to_score(model, validate_features), predict_page)
+        return by_pages(table or samples.table_to_score(model, validate_features), predict_page)
 
     @shortcut_for_one_row
     @keywords_by_position
@@ -90,7 +108,8 @@ class Predicting(State):
         if predict_type not in ("value", "margin"):
             raise HornbeamError(f"predict_type must be 'value' or 'margin', not {predict_type!r}.")
         margins = self._margins(data, iteration_range, missing, validate_features, base_margin)
-        return self._finish(margins, predict_type == "margin", strict_shape)
+        values = self._finish(margins, predict_type == "margin", strict_shape)
+        return values if type(data) is np.ndarray else beside(data, values)
 
     def _margins(
         self,
@@ -101,20 +120,31 @@ class Predicting(State):
         base_margin: Any,
         feature_types: Any = None,
     ) -> Array:
-        model = self._model
-        table = read_like(
-            data,
+        model, table = self._model, None
+        walker: Any = self._learner.predictor
+        if model.params.device != "cpu":
+            from hornbeam.boosting.resident import matrix_for, read_resident
+
+            walker = _on_device(walker)
+            if (ordinal := ordinal_of(data)) is not None:
+                samples = read_resident(
+                    data, ordinal, copy=False, missing=missing, feature_types=feature_types
+                )
+                table = matrix_for(samples, model.schema, walker.device, validate_features)
+        table = table or read_like(
+            on_host(data),
             model.schema,
             validate_features=validate_features,
             missing=missing,
             feature_types=feature_types,
         )
-        return self._learner.predictor.margins(
+        margins: Array = walker.margins(
             table,
             self._rounds(iteration_range),
-            None if base_margin is None else read_base_margin(base_margin, table.rows),
+            None if base_margin is None else read_base_margin(on_host(base_margin), table.rows),
             requested_threads(model.params.nthread),
         )
+        return margins
 
     def _rounds(self, iteration_range: Any) -> Rounds:
         if iteration_range is None or iteration_range is EVERY_ROUND:

@@ -1,0 +1,103 @@
+"""The cuts of a matrix on a device. It sorts and summarises; the host cuts, as from any summary."""
+
+from typing import Any
+
+import numpy as np
+
+from hornbeam.cuda.launch import Launch, Place, across_grid
+from hornbeam.cuda.memory import Program, Twins
+from hornbeam.cuda.tables import Cells, Matrix, cell_at, cells_of
+from hornbeam.data import summary as summaries
+from hornbeam.data.cuts import Cuts, cuts_by_looking, whole_weights
+from hornbeam.data.summary import WIDEST_GAP, Runs, Summary, gap_between, key_of
+from hornbeam.runtime import Array, Record, compiled, select
+
+NO_KEY = -(2**63)  # of NaN
+
+
+class Keying(Record):
+    cells: Cells
+    keys: Any  # (rows,) int64. Sorting and comparing integers is exact, whatever CuPy's flags for floats
+
+
+@compiled
+def _make_keys(job: Keying, at: Place, column: int) -> None:
+    for row in across_grid(at, len(job.keys)):
+        value = cell_at(job.cells, row, column)
+        job.keys[row] = select(value == value, key_of(value), NO_KEY)
+
+
+class Gaps(Record):
+    keys: Any  # ascending
+    gaps: Any
+
+
+@compiled
+def _measure_gaps(job: Gaps, at: Place) -> None:
+    for index in across_grid(at, len(job.keys)):
+        job.gaps[index] = gap_between(job.keys[index - 1], job.keys[index]) if index else WIDEST_GAP
+
+
+MAKE_KEYS, MEASURE_GAPS = Program((_make_keys,)), Program((_measure_gaps,))
+
+
+def _key(value: float) -> np.int64:
+    magnitude = np.abs(np.float64(value)).view(np.int64)
+    return np.int64(NO_KEY if value != value else -magnitude if value < 0 else magnitude)
+
+
+def _values(keys: Array) -> Array:
+    values: Array = np.copysign(np.abs(keys).view(np.float64), keys)
+    return values
+
+
+class _Looker:
+    def __init__(self, matrix: Matrix, weights: Array | None) -> None:
+        self._device = device = matrix.values.device
+        self._keys, self._rows = device.empty(matrix.rows, np.int64), matrix.rows
+        self._make_keys = Launch(MAKE_KEYS, Keying(cells_of(matrix), self._keys), Twins(device))
+        self._weights = None if weights is None else device.put(weights).view()
+        self._total_weight = matrix.rows if weights is None else int(weights.sum())
+
+    def look(self, ranges: Array) -> Summary:
+        return summaries.concatenate([self._summarise(ranges[i : i + 1]) for i in range(len(ranges))])
+
+    def _summarise(self, one_range: Array) -> Summary:
+        (column, above, up_to, most), blank = one_range.item(), summaries.blank(one_range)
+        self._make_keys.over(self._rows, column)
+        xp, keys, weights = self._device.xp, self._keys.view(), self._weights
+        chosen = (keys > _key(above)) & (keys <= _key(up_to)) & (keys != 0)
+        if weights is None:
+            runs, shift = self._runs(xp.sort(keys[chosen]), None, most)
+        else:
+            rows = xp.flatnonzero(chosen & (weights > 0))
+            rows = rows[xp.argsort(keys[rows])]
+            runs, shift = self._runs(keys[rows], weights[rows], most)
+        if len(blank.tallies):
+            absent = keys == np.int64(NO_KEY)
+            missing = int(xp.count_nonzero(absent))
+            weight = missing if weights is None else int((weights * absent).sum())
+            blank.tallies[0] = self._rows, missing, weight, self._total_weight - weight - runs.weights.sum()
+        return Summary(runs, np.array([0, len(runs.lows)]), np.array([shift]), blank.tallies)
+
+    def _runs(self, keys: Any, weights: Any, most: int) -> tuple[Runs, int]:
+        """The runs of ascending keys, and the least shift at which they are at most `most`."""
+        device, xp, count = self._device, self._device.xp, len(keys)
+        if count == 0:
+            return Runs(np.empty(0), np.empty(0), np.empty(0, np.int64)), 0
+        gaps = device.empty(count, np.int32)
+        Launch(MEASURE_GAPS, Gaps(device.wrap(keys), gaps), Twins(device)).over(count)
+        gap_counts = device.wrap(xp.bincount(gaps.view(), minlength=WIDEST_GAP + 1)).fetch()
+        shift = int(np.count_nonzero(gap_counts[:0:-1].cumsum() > most))
+        firsts = xp.flatnonzero(gaps.view() > shift)
+        ends = np.append(device.wrap(firsts).fetch()[1:], count)
+        lasts = device.put(ends - 1).view()
+        lows, highs = (_values(device.wrap(keys[each]).fetch()) for each in (firsts, lasts))
+        weight_to_end = ends if weights is None else device.wrap(xp.cumsum(weights)[lasts]).fetch()
+        return Runs(lows, highs, np.diff(weight_to_end, prepend=0)), shift
+
+
+def find_cuts(matrix: Matrix, categorical: list[int], weights: Array | None, max_bin: int) -> Cuts:
+    with matrix.values.device.in_use():
+        look = _Looker(matrix, whole_weights(weights)).look
+        return cuts_by_looking(look, (matrix.rows, matrix.columns), categorical, max_bin, None)

@@ -1,0 +1,72 @@
+"""Running a program, and what its threads know of their place."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from hornbeam.cuda.memory import Program, Twins
+from hornbeam.runtime import Array, Record, compiled, import_on_first_use, loader
+from hornbeam.runtime.record import RecordType
+
+if TYPE_CHECKING:
+    from hornbeam.cuda import intrinsics
+else:
+    intrinsics = import_on_first_use("hornbeam.cuda.intrinsics")
+
+LEAST_CAPABILITY = 75  # Turing; the driver translates PTX for anything later
+MOST_SHARED_WORDS = 48 * 1024 // 8  # every GPU gives a block this much unasked
+FULL_GRID = 1024  # blocks enough to fill a large GPU
+
+
+class Place(NamedTuple):
+    block: int
+    blocks: int
+    thread: int  # within the block
+    threads: int
+    shared: Array  # int64, the block's own
+
+
+@compiled
+def across_grid(at: Place, count: int) -> range:
+    """This thread's part of `range(count)`. Neighbouring threads get neighbouring items."""
+    return range(at.block * at.threads + at.thread, count, at.blocks * at.threads)
+
+
+@compiled
+def across_block(at: Place, first: int, end: int) -> range:
+    return range(first + at.thread, end, at.threads)
+
+
+@compiled
+def clear_shared(at: Place, words: int) -> None:
+    for word in across_block(at, 0, words):
+        at.shared[word] = 0
+
+
+def code_of(program: Program, record_type: RecordType, form: str) -> tuple[str, bytes]:
+    """A program's symbol, and its "ptx" or its "object_code" for the simulator."""
+    symbol = loader.symbol_for(program.phases[-1], program, record_type, form).lstrip("_")
+
+    def compile_() -> bytes:
+        make: Callable[..., bytes] = getattr(import_module("hornbeam.cuda.compiler"), form)
+        return make(program, record_type, symbol)
+
+    return symbol, loader.cached_code(symbol, compile_)
+
+
+class Launch:
+    """A program bound to the twin of a record. A call returns before the device has finished."""
+
+    def __init__(self, program: Program, record: Record, twins: Twins) -> None:
+        self._device, self._record, self._threads = twins.device, twins[record], program.threads
+        with self._device.in_use():
+            self._launch = self._device.launcher(program, self._record.detail)
+
+    def __call__(self, blocks: Any, *integers: Any) -> None:
+        if blocks:
+            with self._device.in_use():
+                self._launch(int(blocks), *self._record.slots, *map(int, integers))
+
+    def over(self, items: int, *integers: Any) -> None:
+        """For a program that goes `across_grid`."""
+        self(min(-(-items // self._threads), FULL_GRID), *integers)

@@ -1,0 +1,69 @@
+"""What a process does about CUDA: nothing unless asked, and otherwise the right thing or a clear error."""
+
+from pathlib import Path
+
+import pytest
+
+FIT = """
+import sys
+import numpy as np
+import hornbeam as xgb
+
+X = np.random.default_rng(0).normal(size=(40, 2)).astype(np.float32)
+y = X[:, 0] * X[:, 1]
+"""
+
+
+def test_the_cpu_never_touches_cuda(run_python):
+    program = """
+xgb.train({}, xgb.DMatrix(X, y), 2).inplace_predict(X.tolist())
+print([name for name in sys.modules if name.startswith(("cupy", "numba.cuda.cudadrv", "hornbeam.cuda."))])
+"""
+    assert run_python(FIT + program) == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("cupy", "message"),
+    [
+        ("None", "needs CuPy"),
+        (
+            "Mock(**{'cuda.runtime.getDeviceCount.side_effect': RuntimeError('no driver')})",
+            "no usable GPU (no driver)",
+        ),
+        ("Mock(**{'cuda.runtime.getDeviceCount.return_value': 1})", "no device 'cuda:1'"),
+    ],
+)
+def test_the_lack_of_a_gpu_is_explained(cupy, message, run_python):
+    program = f"""
+from unittest.mock import Mock
+sys.modules["cupy"] = {cupy}
+try:
+    xgb.train({{"device": "cuda:1"}}, xgb.DMatrix(X, y))
+except ValueError as error:
+    print(error)
+"""
+    assert message in run_python(FIT + program, NUMBA_ENABLE_CUDASIM="0")
+
+
+def test_a_whole_fit_in_numbas_simulator_needs_no_other_library(run_python, tmp_path):
+    """Its threads really run at once. The libraries that are hidden may be absent under `make gpu-check`."""
+    from hornbeam.runtime.loader import cache_folder
+
+    hidden = "platformdirs", "filelock", "orjson", "xxhash", "zstandard", "psutil", "duckdb", "typer"
+    program = f"""
+sys.path.append({str(Path(__file__).parent)!r})
+from devices import Elsewhere, train_on_both
+
+sys.setswitchinterval(1e-5)  # the simulator waits for its threads in a busy loop
+X = np.column_stack([X, X[:, 0] > 0])
+for params, move in (({{"num_class": 2}}, np.asarray), ({{}}, Elsewhere)):
+    data, moved = (xgb.DMatrix(each, y > 0, feature_types=["q", "q", "c"]) for each in (X, move(X)))
+    on_gpu, on_cpu = train_on_both(params | {{"max_depth": 2}}, data, 1, moved)
+for kind in ("output_margin", "pred_leaf", "pred_contribs"):
+    fresh = xgb.DMatrix(X[:5], feature_types=["q", "q", "c"])
+    assert on_gpu.predict(fresh, **{{kind: True}}).tobytes() == on_cpu.predict(fresh, **{{kind: True}}).tobytes()
+print(type(xgb.cuda.open_device(0)).__name__)
+"""
+    hide = f"import sys\nsys.modules.update(dict.fromkeys({hidden}))\n"
+    environment = {"NUMBA_ENABLE_CUDASIM": "1", "HORNBEAM_CACHE_DIR": str(cache_folder().parent)}
+    assert run_python(hide + FIT + program, **environment) == "Simulator\n"
