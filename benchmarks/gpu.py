@@ -57,7 +57,7 @@ def least_bytes(rows, columns, depth):
 
 
 def measure(library, X, y, types, params, rounds):
-    """Seconds to bin, seconds to boost, and the model. A DMatrix keeps its bins, so a second fit skips them."""
+    """Seconds to bin, seconds to boost, and the model. Only the first fit on a DMatrix bins it."""
 
     def fit(data, count):
         booster = library.train(params, data, count)

@@ -61,7 +61,8 @@ for params, move in (({{"num_class": 2}}, np.asarray), ({{}}, Elsewhere)):
     on_gpu, on_cpu = train_on_both(params | {{"max_depth": 2}}, data, 1, moved)
 for kind in ("output_margin", "pred_leaf", "pred_contribs"):
     fresh = xgb.DMatrix(X[:5], feature_types=["q", "q", "c"])
-    assert on_gpu.predict(fresh, **{{kind: True}}).tobytes() == on_cpu.predict(fresh, **{{kind: True}}).tobytes()
+    ours, theirs = (each.predict(fresh, **{{kind: True}}) for each in (on_gpu, on_cpu))
+    assert ours.tobytes() == theirs.tobytes()
 print(type(xgb.cuda.open_device(0)).__name__)
 """
     hide = f"import sys\nsys.modules.update(dict.fromkeys({hidden}))\n"

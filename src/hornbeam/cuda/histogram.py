@@ -17,7 +17,7 @@ from hornbeam.data.layout import LANES
 from hornbeam.runtime import Array, Record, compiled, select, simd
 from hornbeam.runtime.bisection import count_up_to
 from hornbeam.tree.histogram import Pool
-from hornbeam.tree.rounding import PASSES, Words, halves
+from hornbeam.tree.rounding import PASSES, Words
 from hornbeam.tree.search import NONE
 
 SHARED_CELLS, WARP = MOST_SHARED_WORDS, 32
@@ -75,7 +75,8 @@ def _add_rows(job: Summing, at: Place, jobs: int, chunk_rows: int) -> None:
     fits = job.starts[end_feature] - origin <= SHARED_CELLS
     for position in across_block(at, first, min(first + chunk_rows, this.end)):
         row, pack = order[position], 0
-        grad, hess = halves(words[row])
+        hess = words[row] << 32 >> 32
+        grad = (words[row] - hess) >> 32
         for feature in range(first_feature, end_feature):
             if feature == first_feature or feature & (packs.per_pack - 1) == 0:
                 pack = pack_of(packs, row, feature)

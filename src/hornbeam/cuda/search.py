@@ -1,4 +1,4 @@
-"""Searching a batch of nodes on a device. The host plans, with `tree/search.py`, and reads back the winners."""
+"""Searching a batch of nodes on a device. The host plans, and reads back the winners."""
 
 from dataclasses import replace
 from typing import Any

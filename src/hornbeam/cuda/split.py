@@ -33,7 +33,7 @@ def device_layout(cuts: Cuts) -> Layout:
     groups["cells"] = -(-counts // LANES) * LANES
     ends = np.cumsum(groups["cells"] + LANES)
     groups["first_cell"] = ends - groups["cells"]
-    known = {
+    known: dict[str, Any] = {
         "groups": groups,
         "group_of": np.where(counts > 1, numbers, -1),
         "first_cells": np.zeros_like(numbers),

@@ -13,7 +13,7 @@ from hornbeam.runtime.loader import FAULT
 
 class _PythonKernel(Kernel):
     def __init__(self, function: Callable[..., int], integers: int) -> None:
-        self.function = function
+        self.function: Callable[..., int] = function
         self._entry = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (2 + integers))(lambda _, *rest: function(*rest))
         self._closure = (ctypes.c_int64 * 2)(ctypes.c_int64.from_buffer(self._entry).value, 0)
 

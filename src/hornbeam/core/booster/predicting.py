@@ -120,7 +120,8 @@ class Predicting(State):
         base_margin: Any,
         feature_types: Any = None,
     ) -> Array:
-        model, table = self._model, None
+        model = self._model
+        table: Any = None
         walker: Any = self._learner.predictor
         if model.params.device != "cpu":
             from hornbeam.boosting.resident import matrix_for, read_resident
