@@ -3,15 +3,26 @@
 import sys
 from functools import partial
 from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import hornbeam
 from hornbeam.errors import HornbeamError
 
 XGBOOST_VERSION = "3.4.1"
 SUBMODULES = ("callback", "config", "core", "interpret", "objective", "plotting", "sklearn", "training")
+
+
+class _DaskOnDemand(MetaPathFinder, Loader):
+    """Dask is an extra, and slow to import."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name == "xgboost.dask" else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = import_module("hornbeam.dask")
 
 
 def install_as_xgboost() -> None:
@@ -33,4 +44,5 @@ def install_as_xgboost() -> None:
     sys.modules.update({f"xgboost.{name}": import_module(f"hornbeam.{name}") for name in SUBMODULES})
     # onnxmltools takes XGBoost for absent unless its C library has this function, which it never calls.
     vars(sys.modules["xgboost.core"])["_LIB"] = SimpleNamespace(XGBoosterDumpModelEx=None)
+    sys.meta_path.insert(0, _DaskOnDemand())
     sys.modules["xgboost"] = alias

@@ -1,13 +1,44 @@
 """Training and prediction on a Dask cluster, with the interface of `xgboost.dask`. See docs/dask.md."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 try:
-    import distributed  # noqa: F401
+    import_module("distributed")
 except ModuleNotFoundError as error:
-    error.add_note('hornbeam.dask needs the "dask" extra: pip install "hornbeam[dask]"')
+    error.add_note("hornbeam.dask needs Hornbeam's `dask` extra.")
     raise
 
 from hornbeam.dask.matrix import DaskDMatrix, DaskQuantileDMatrix
 from hornbeam.dask.prediction import inplace_predict, predict
 from hornbeam.dask.training import Config, train
 
-__all__ = ["Config", "DaskDMatrix", "DaskQuantileDMatrix", "inplace_predict", "predict", "train"]
+if TYPE_CHECKING:
+    from hornbeam.dask.estimators import (
+        DaskXGBClassifier,
+        DaskXGBRanker,
+        DaskXGBRegressor,
+        DaskXGBRFClassifier,
+        DaskXGBRFRegressor,
+    )
+
+__all__ = [
+    "Config",
+    "DaskDMatrix",
+    "DaskQuantileDMatrix",
+    "DaskXGBClassifier",
+    "DaskXGBRFClassifier",
+    "DaskXGBRFRegressor",
+    "DaskXGBRanker",
+    "DaskXGBRegressor",
+    "inplace_predict",
+    "predict",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that workers need not import scikit-learn.
+    if name not in __all__:
+        raise AttributeError(f"module 'hornbeam.dask' has no attribute {name!r}")
+    return getattr(import_module("hornbeam.dask.estimators"), name)

@@ -1,8 +1,10 @@
 """Dask arrays and frames, held on the workers partition by partition."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+from uuid import uuid4
 
 import dask
 import dask.array
@@ -60,6 +62,13 @@ def _shape(partition: list[Piece]) -> tuple[int, ...]:
     return tuple(partition[0]["data"].shape)
 
 
+class Recoded(NamedTuple):
+    """Labels that are not numbers yet, and what puts a partition's fields right."""
+
+    values: Any
+    recode: Callable[[Piece], Piece]
+
+
 class DaskDMatrix:
     """Computes Dask collections and keeps their partitions on the workers. The arguments are DMatrix's.
 
@@ -93,6 +102,7 @@ class DaskDMatrix:
             raise HornbeamError("group cannot be partitioned with the rows. Give qid instead.")
         if data.ndim != 2:
             raise HornbeamError(f"Features must have 2 dimensions, not {data.ndim}.")
+        label, recode = label if isinstance(label, Recoded) else (label, dict)
         given = {
             "data": data,
             "label": label,
@@ -107,11 +117,10 @@ class DaskDMatrix:
             for name, each in given.items()
             if each is not None
         }
+        make = dask.delayed(partial(make_partition, recode=recode), name=f"hornbeam-partition-{uuid4().hex}")
         self._partitions: list[Future] = client.compute(
             [
-                dask.delayed(make_partition)(
-                    number, **{name: parts[number] for name, parts in columns.items()}
-                )
+                make(number, **{name: parts[number] for name, parts in columns.items()})
                 for number in range(data.npartitions)
             ]
         )

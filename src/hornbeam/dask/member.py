@@ -16,7 +16,7 @@ from hornbeam.core import Booster, DMatrix
 from hornbeam.core.dmatrix import _holding, samples_of
 from hornbeam.dask.exchange import ExchangingPeers
 from hornbeam.dask.pieces import PARTITION, POSITIONS, Holding, Piece, local_matrix
-from hornbeam.dask.post import CLIENT, POSTS, Interrupted, Post
+from hornbeam.dask.post import CLIENT, Interrupted, Post, posts_of
 from hornbeam.data.gathering import Gathering
 from hornbeam.data.paged import Paged
 from hornbeam.data.schema import Schema
@@ -123,7 +123,7 @@ def _without_features(own: Samples, gathering: Gathering) -> DMatrix | None:
 def serve(attempt: str, job: Job, holdings: list[Holding]) -> None:
     """The task that each worker runs until the client closes its post."""
     worker = get_worker()
-    if (post := POSTS.get((worker.address, attempt))) is None:
+    if (post := posts_of(worker).get(attempt)) is None:
         return
     peers = ExchangingPeers(post.rank, post.size, post.send, post.receive)
     try:

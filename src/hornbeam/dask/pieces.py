@@ -24,12 +24,13 @@ Piece = dict[str, Any]
 PARTITION, POSITIONS = "partition", "positions"
 
 
-def make_partition(number: int, **given: Any) -> list[Piece]:
+def make_partition(number: int, recode: Callable[[Piece], Piece] = dict, **given: Any) -> list[Piece]:
     """Check a partition by itself, so that an error can name it."""
     data = given.pop("data")
     try:
         for name, values in given.items():
             _check_order(name, values, data)
+        given = recode(given)
         fields = read_fields(data.shape[0], **given)
         read_targets(data.shape[0], **fields | {"weight": None})  # type: ignore[arg-type]
         read_weights("weight", fields.get("weight", []))

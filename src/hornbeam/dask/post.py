@@ -5,7 +5,6 @@ Whoever stops, for any reason, closes its connections. That stops those who wait
 
 import asyncio
 from contextlib import suppress
-from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -36,10 +35,6 @@ class Post:
         self._links: dict[int, Comm] = {}
         self._replies: asyncio.Queue[bytes | None] = asyncio.Queue()
 
-    @property
-    def task_key(self) -> str:
-        return task_key(self._attempt, self.rank)
-
     def send(self, rank: int, message: bytes) -> None:
         if rank == CLIENT:
             self._loop.call_soon_threadsafe(self._replies.put_nowait, message)
@@ -54,9 +49,9 @@ class Post:
                 if (message := self._inboxes[rank].get(timeout=PATIENCE)) is None:
                     raise Interrupted
                 return message
-            task = self._worker.state.tasks.get(self.task_key)
+            task = self._worker.state.tasks.get(task_key(self._attempt, self.rank))
             if task is None or task.state == "cancelled" or self._worker.status.name.startswith("clos"):
-                POSTS.pop((self._worker.address, self._attempt), None)
+                posts_of(self._worker).pop(self._attempt, None)
                 raise Interrupted
 
     def leave(self) -> None:
@@ -101,34 +96,41 @@ class Post:
         return None if self._is_shut else await self._replies.get()
 
 
-POSTS: dict[tuple[str, str], Post] = {}  # by address and attempt: workers may share a process
+class PostOffice:
+    """A worker's posts by attempt, and its server's handlers for them."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.posts: dict[str, Post] = {}
+        worker.handlers.update({LINK: self._on_link, ORDER: self._on_order, CLOSE: self._on_close})
+
+    async def _on_link(self, comm: Comm, attempt: str, rank: int) -> None:
+        if post := self.posts.get(attempt):
+            await post.listen(comm, rank)
+        comm.abort()
+
+    async def _on_order(self, attempt: str, order: bytes) -> bytes | None:
+        post = self.posts.get(attempt)
+        return None if post is None else await post.carry_out(order)
+
+    def _on_close(self, attempt: str) -> bool:
+        """Tell whether this worker's task raised an error."""
+        if (post := self.posts.pop(attempt, None)) is None:
+            return False
+        post.shut()
+        return post.has_failed
 
 
-def task_key(attempt: str, rank: int) -> str:
-    return f"hornbeam-train-{attempt}-{rank}"
+def posts_of(dask_worker: Worker) -> dict[str, Post]:
+    if "hornbeam" not in dask_worker.extensions:
+        dask_worker.extensions["hornbeam"] = PostOffice(dask_worker)
+    office: PostOffice = dask_worker.extensions["hornbeam"]
+    return office.posts
 
 
 def open_post(attempt: str, addresses: list[str], dask_worker: Worker) -> None:
     """For `Client.run`."""
-    POSTS[dask_worker.address, attempt] = Post(dask_worker, attempt, addresses)
-    for name, handler in ((LINK, _on_link), (ORDER, _on_order), (CLOSE, _on_close)):
-        dask_worker.handlers.setdefault(name, partial(handler, address=dask_worker.address))
+    posts_of(dask_worker)[attempt] = Post(dask_worker, attempt, addresses)
 
 
-async def _on_link(comm: Comm, attempt: str, rank: int, address: str) -> None:
-    if post := POSTS.get((address, attempt)):
-        await post.listen(comm, rank)
-    comm.abort()
-
-
-async def _on_order(attempt: str, order: bytes, address: str) -> bytes | None:
-    post = POSTS.get((address, attempt))
-    return None if post is None else await post.carry_out(order)
-
-
-def _on_close(attempt: str, address: str) -> bool:
-    """Tell whether this worker's task raised an error."""
-    if (post := POSTS.pop((address, attempt), None)) is None:
-        return False
-    post.shut()
-    return post.has_failed
+def task_key(attempt: str, rank: int) -> str:
+    return f"hornbeam-train-{attempt}-{rank}"
