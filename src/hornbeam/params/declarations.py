@@ -98,6 +98,11 @@ class Params:
     max_cat_threshold: int = param(
         64, Whole(1), "One side of a categorical split has fewer levels than this."
     )
+    cat_shrinkage: float = param(
+        0.0,
+        Real(),
+        "When levels are divided, each is pulled towards its node by this much hessian times their number.",
+    )
     num_parallel_tree: int = param(
         1, Whole(1, 1 << 20), "Trees grown on the same gradients and averaged, for each output and round."
     )

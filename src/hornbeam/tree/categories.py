@@ -2,6 +2,9 @@
 
 With few levels, each is tried alone. Otherwise they are ordered by their leaf weights, and the first or last
 few are sent away from the rest, and from the missing values.
+
+Among many rare levels, some division always fits the noise. Under `cat_shrinkage`, each level's gradient is
+first pulled towards the node's, and the harder the more levels there are.
 """
 
 from typing import Any
@@ -10,7 +13,7 @@ import numpy as np
 
 from hornbeam.data.layout import LANES
 from hornbeam.params import Params
-from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, select, simd
+from hornbeam.runtime import Array, Const, Kernel, Record, aligned, compiled, select, simd
 from hornbeam.tree.candidates import beats, best_in_sequence, is_allowed, place_of
 from hornbeam.tree.gain import best_weight, clip
 from hornbeam.tree.histogram import origin_of
@@ -26,8 +29,11 @@ class LevelScan(Record):
     group_starts: Array
     fewest_partitioned: int
     most_listed: int
+    shrinkage: float
+    shrinks: Const
     # Scratch, for each thread:
     levels: Array  # (channels, codes): the histogram, not cumulative
+    shrunk: Array  # as `levels`
     sent_left: Array  # (channels, candidates)
     keys: Array  # (3, codes)
 
@@ -46,6 +52,20 @@ def _separate_levels(sums: Array, first: int, step: int, codes: int, levels: Arr
             out[0] = cumulative[0]
             for code in range(1, codes):
                 out[code] = cumulative[code * LANES] - cumulative[(code - 1) * LANES]
+
+
+@compiled
+def _shrink(job: LevelScan, totals: Array, feature: Any, levels: Array, out: Array) -> None:
+    """A level of hessian H keeps the share H / (H + pull) of its departure from the node."""
+    codes, pull = feature.has_missing + feature.bins, job.shrinkage * feature.bins
+    for channel in range(len(levels)):
+        for code in range(0, codes, LANES):
+            simd.store(out[channel], code, simd.load(levels[channel], code, LANES))
+    for channel in range(0, 2 * job.scan.rules.width, 2):
+        usual = totals[channel] / totals[channel + 1] if totals[channel + 1] > 0 else 0.0
+        for code in range(0, codes, LANES):
+            grad, hess = simd.load(levels[channel], code, LANES), simd.load(levels[channel + 1], code, LANES)
+            simd.store(out[channel], code, hess * (grad + usual * pull) / (hess + pull))
 
 
 @compiled
@@ -111,26 +131,40 @@ def _try_single_levels(job: LevelScan, node: int, group: int, column: int, threa
 
 
 @compiled
+def _send_left(levels: Array, listed: Array, totals: Array, missing_left: int, out: Array) -> None:
+    """The left child's sums if the first one, two, ... of `listed` part from the missing values."""
+    for channel in range(len(levels)):
+        listed_sum = 0.0
+        for index in range(len(listed)):
+            listed_sum += levels[channel, listed[index]]
+            out[channel, index] = select(missing_left, totals[channel] - listed_sum, listed_sum)
+
+
+@compiled
 def _try_partitions(job: LevelScan, node: int, group: int, column: int, thread: int) -> None:
     scan, levels, sent_left = job.scan, job.levels[thread], job.sent_left[thread]
     feature, totals, place = scan.features[column], scan.nodes.totals[node], place_of(scan.nodes, node)
     keys, ends, count = job.keys[thread, 0], job.keys[thread, 1], min(job.most_listed, feature.bins - 1)
-    _make_keys(scan.rules, totals, levels, feature.has_missing, feature.bins, keys)
+    judged = levels
+    if job.shrinks:
+        judged = job.shrunk[thread]
+        _shrink(job, totals, feature, levels, judged)
+    _make_keys(scan.rules, totals, judged, feature.has_missing, feature.bins, keys)
     for missing_left in range(1, -1, -1):
         least_in_order(keys[0 : feature.bins], count, job.keys[thread, 2], ends)
         for index in range(count):
             ends[index] = select(missing_left, ends[index], ~ends[index]) & LEVEL_BITS
-        for channel in range(len(levels)):
-            listed_sum = 0.0
-            for index in range(count):
-                listed_sum += levels[channel, ends[index]]
-                sent_left[channel, index] = select(missing_left, totals[channel] - listed_sum, listed_sum)
+        _send_left(judged, ends[0:count], totals, missing_left, sent_left)
         position = _offer(job, node, group, column, sent_left, count)
         if position >= 0:
             best = scan.candidates.best[place, group]
             best.missing_left, best.listed = missing_left, position + 1
             for index in range(position + 1):
                 scan.candidates.listed_codes[place, group, index] = ends[index]
+            if job.shrinks:  # the children get the true sums
+                _send_left(levels, ends[0 : position + 1], totals, missing_left, sent_left)
+                for channel in range(len(levels)):
+                    scan.candidates.left_totals[place, group, channel] = sent_left[channel, position]
         for index in range(feature.bins):
             keys[index] = ~keys[index]  # the greatest become the least
 
@@ -173,6 +207,9 @@ def make_level_scan(scan: Scan, params: Params, threads: int) -> LevelScan | Non
         np.searchsorted(group_of[columns], np.arange(len(scan.layout.groups) + 1)),
         params.max_cat_to_onehot,
         params.max_cat_threshold - 1,
+        params.cat_shrinkage,
+        params.cat_shrinkage > 0,
+        aligned((threads, channels, room), np.float64, zeroed=True),
         aligned((threads, channels, room), np.float64, zeroed=True),
         aligned((threads, channels, 2 * room), np.float64),
         aligned((threads, 3, room), np.int64),
