@@ -17,11 +17,15 @@ from hornbeam.core.dmatrix import borrowing
 from hornbeam.core.neighbours import real_xgboost, xgboost_params
 from hornbeam.data.floats import read_marker
 from hornbeam.errors import HornbeamError
+from hornbeam.params import read_params
 from hornbeam.runtime import Array
 from hornbeam.sklearn.functions import over_rows, split_metrics
 from hornbeam.sklearn.inputs import Rows, check_width, evaluation_rows
 from hornbeam.sklearn.settings import Settings, by_estimator_names, with_full_signature
+from hornbeam.training.automatic import train_automatically
+from hornbeam.training.holding_out import hold_out
 
+DEFAULT_ROUNDS = 100
 KIND_ATTRIBUTE = "scikit_learn"
 
 
@@ -59,7 +63,9 @@ class XGBModel(Settings):
         if feature_weights is not None and self.feature_weights is not None:
             raise HornbeamError("feature_weights was given both to the constructor and to fit. Give one.")
         feature_weights = self.feature_weights if feature_weights is None else feature_weights
-        start = _booster_of(xgb_model)
+        start, automatic = _booster_of(xgb_model), self.n_estimators == "auto"
+        if automatic and start is not None:
+            raise HornbeamError("n_estimators='auto' trains anew. To go on from xgb_model, give a number.")
         params = self.get_xgb_params()
         obj = over_rows(params["objective"]) if callable(params["objective"]) else None
         if obj is not None or params["objective"] is None:
@@ -68,31 +74,45 @@ class XGBModel(Settings):
         classes, rows, evals = self._prepare(params, rows, evals, start)
         dtrain = self._matrix(rows, self.feature_types, feature_weights)
         sets = [dtrain if each.is_same(rows) else self._matrix_to_score(each) for each in evals]
+        if self.early_stopping_rounds and not sets and not automatic:
+            dtrain, *sets = hold_out(dtrain, read_params(params))
         history: History = {}
+        stamp, settings = _Stamp(self._kind, classes), None
+        options: dict[str, Any] = {
+            "evals": [(data, f"validation_{index}") for index, data in enumerate(sets)],
+            "obj": obj,
+            "early_stopping_rounds": self.early_stopping_rounds,
+            "evals_result": history,
+            "verbose_eval": verbose,
+            "callbacks": [stamp, *(self.callbacks or ())],
+            "custom_metric": metric,
+        }
         try:
-            booster = self._train(
-                params,
-                dtrain,
-                self.get_num_boosting_rounds(),
-                evals=[(data, f"validation_{index}") for index, data in enumerate(sets)],
-                obj=obj,
-                early_stopping_rounds=self.early_stopping_rounds,
-                evals_result=history,
-                verbose_eval=verbose,
-                xgb_model=start,
-                callbacks=[_Stamp(self._kind, classes), *(self.callbacks or ())],
-                custom_metric=metric,
-            )
+            if automatic:
+                fit = train_automatically(params, dtrain, **options)
+                booster, settings = fit.booster, fit.settings
+            else:
+                rounds = self.get_num_boosting_rounds()
+                booster = self._train(params, dtrain, rounds, xgb_model=start, **options)
         except KeyboardInterrupt as interrupt:
             if hasattr(interrupt, "booster") and interrupt.booster.num_boosted_rounds():
-                self._hold(interrupt.booster, history)
+                self._hold(stamp.before_training(interrupt.booster), history)
             raise
-        self._hold(booster, history)
+        self._hold(booster, history, settings)
         return self
 
     def _train(self, *arguments: Any, **options: Any) -> Booster:
         # Looked up late, because experiment trackers replace this attribute.
         return hornbeam.sklearn.train(*arguments, **options)
+
+    def get_num_boosting_rounds(self) -> int:
+        """Under "auto", the rounds that `fit` chose."""
+        rounds = self.n_estimators
+        if not isinstance(rounds, str):
+            return DEFAULT_ROUNDS if rounds is None else rounds
+        if rounds != "auto":
+            raise HornbeamError(f"n_estimators must be a whole number or 'auto', not {rounds!r}.")
+        return self.get_booster().num_boosted_rounds()
 
     def _prepare(
         self, params: dict[str, Any], rows: Rows, evals: list[Rows], start: Booster | None
@@ -121,8 +141,11 @@ class XGBModel(Settings):
         # The types are by position in training, and a frame's columns may come in any order.
         return None if self.feature_types is None or hasattr(X, "columns") else self.feature_types
 
-    def _hold(self, booster: Booster, history: History) -> None:
+    def _hold(self, booster: Booster, history: History, settings: dict[str, Any] | None = None) -> None:
         self._Booster = booster
+        self.__dict__.pop("chosen_params_", None)
+        if settings is not None:
+            self.chosen_params_ = settings
         self.__dict__.pop("evals_result_", None)
         if history:
             self.evals_result_ = history
@@ -211,7 +234,8 @@ class XGBModel(Settings):
         twin.load_model(booster.save_raw())
         params = by_estimator_names(xgboost_params(self._Booster._model))
         rounds = self._Booster.num_boosted_rounds()  # exporters divide the trees by n_estimators
-        params["n_estimators"] = self.n_estimators if rounds == self.get_num_boosting_rounds() else rounds
+        as_asked = self.n_estimators != "auto" and rounds == self.get_num_boosting_rounds()
+        params["n_estimators"] = self.n_estimators if as_asked else rounds
         return twin.set_params(**params, importance_type=self.importance_type)
 
     def evals_result(self) -> History:

@@ -28,6 +28,10 @@ class _OneRound(XGBModel):
         )
 
     def get_xgb_params(self) -> dict[str, Any]:
+        if self.n_estimators == "auto":
+            raise HornbeamError(
+                "n_estimators='auto' is for boosting. A random forest needs a number of trees."
+            )
         trees = self.num_parallel_tree if self.n_estimators is None else self.n_estimators
         if self.num_parallel_tree not in (None, trees):
             raise HornbeamError(

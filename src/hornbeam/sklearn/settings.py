@@ -1,7 +1,7 @@
 """The estimators' parameters, under scikit-learn's rules."""
 
 import inspect
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -11,7 +11,6 @@ from hornbeam.params import FIELD_OF, Params, as_dict
 
 Estimator = TypeVar("Estimator", bound=type)
 
-DEFAULT_ROUNDS = 100
 _OF_THE_LABELS = ("num_class", "num_target")
 
 
@@ -26,7 +25,7 @@ class Settings(BaseEstimator):
         max_bin: int | None = None,
         grow_policy: str | None = None,
         learning_rate: float | None = None,
-        n_estimators: int | None = None,
+        n_estimators: int | Literal["auto"] | None = None,
         verbosity: int | None = None,
         objective: Any = None,
         booster: str | None = None,
@@ -131,9 +130,6 @@ class Settings(BaseEstimator):
         if isinstance(self.random_state, np.random.RandomState | np.random.Generator):
             params["random_state"] = int.from_bytes(self.random_state.bytes(4), "little")
         return params | getattr(self, "kwargs", {})
-
-    def get_num_boosting_rounds(self) -> int:
-        return DEFAULT_ROUNDS if self.n_estimators is None else self.n_estimators
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle from XGBoost or from an earlier release lacks some parameters.

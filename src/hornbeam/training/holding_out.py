@@ -39,6 +39,17 @@ def deal(targets: Targets, params: Params, hands: int) -> Array:
     return dealt
 
 
+def sampled_folds(targets: Targets, params: Params, most_rows: int) -> list[tuple[Array, Array]]:
+    """The training and held-out rows of each fold of a sample. Too few rows or queries give no folds."""
+    units = targets.rows if targets.query_starts is None else len(targets.query_starts) - 1
+    stride = max(1, min(-(-targets.rows // most_rows), units // FOLDS))
+    dealt = deal(targets, params, FOLDS * stride)
+    sampled = dealt % stride == 0
+    hands = np.unique(dealt[sampled & (dealt != NEVER)])
+    folds = [(np.flatnonzero(sampled & (dealt != hand)), np.flatnonzero(dealt == hand)) for hand in hands]
+    return folds if len(folds) > 1 else []
+
+
 def take(data: DMatrix, rows: Array) -> DMatrix:
     """The rows at ascending positions, in memory. Pages are read one at a time."""
     samples = samples_of(data)

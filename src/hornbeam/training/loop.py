@@ -8,6 +8,7 @@ from hornbeam.core import Booster, DMatrix
 from hornbeam.core.arguments import keywords_by_position, whole_number
 from hornbeam.core.dmatrix import samples_of
 from hornbeam.errors import HornbeamError
+from hornbeam.training.progress import progress
 
 
 @keywords_by_position
@@ -33,7 +34,7 @@ def train(
     `(name, score)`, and sees margins when there is an `obj`. Early stopping cuts the model at its best round.
     After Ctrl-C, the finished rounds are in the exception's `booster`.
     """
-    evals = _checked_evals(evals, dtrain)
+    evals = checked_evals(evals, dtrain)
     hooks = with_built_ins(callbacks, verbose_eval, early_stopping_rounds, maximize)
     container = CallbackContainer(hooks, metric=custom_metric, output_margin=obj is not None)
     booster = Booster(params, [dtrain, *(data for data, _ in evals)], model_file=xgb_model)
@@ -41,16 +42,20 @@ def train(
         with booster._verbosity():
             booster = run_rounds(booster, num_boost_round, container, dtrain, evals, obj)
     except KeyboardInterrupt as interrupt:
-        interrupt.booster = booster  # type: ignore[attr-defined]
-        interrupt.add_note(
-            f"The {booster.num_boosted_rounds()} finished rounds are in this exception's `booster`."
-        )
+        leave_in(interrupt, booster)
         raise
     finally:
         booster.reset()
         if evals_result is not None:
             evals_result.update(container.history)
     return booster
+
+
+def leave_in(interrupt: KeyboardInterrupt, booster: Booster) -> None:
+    interrupt.booster = booster  # type: ignore[attr-defined]
+    interrupt.add_note(
+        f"The {booster.num_boosted_rounds()} finished rounds are in this exception's `booster`."
+    )
 
 
 def run_rounds(
@@ -63,12 +68,14 @@ def run_rounds(
 ) -> Any:
     rounds = whole_number("The number of rounds", rounds, 0)
     model = container.before_training(model)
-    for epoch in range(rounds):
-        if container.before_iteration(model, epoch, dtrain, evals):
-            break
-        model.update(dtrain, epoch, obj)
-        if container.after_iteration(model, epoch, dtrain, evals):
-            break
+    with progress() as shown:
+        for epoch in range(rounds):
+            if container.before_iteration(model, epoch, dtrain, evals):
+                break
+            model.update(dtrain, epoch, obj)
+            if container.after_iteration(model, epoch, dtrain, evals):
+                break
+            shown.show("Training", epoch + 1, rounds, container.history)
     return container.after_training(model)
 
 
@@ -88,7 +95,7 @@ def with_built_ins(
     return hooks
 
 
-def _checked_evals(evals: Iterable[tuple[DMatrix, str]] | None, dtrain: DMatrix) -> list[tuple[DMatrix, str]]:
+def checked_evals(evals: Iterable[tuple[DMatrix, str]] | None, dtrain: DMatrix) -> list[tuple[DMatrix, str]]:
     pairs = list(evals or ())
     for pair in pairs:
         if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], str)):

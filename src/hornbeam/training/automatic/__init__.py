@@ -9,10 +9,15 @@ import numpy as np
 from hornbeam.callback import History, TrainingCallback
 from hornbeam.core import Booster, DMatrix
 from hornbeam.core.dmatrix import samples_of
-from hornbeam.params import FIELD_OF, read_params
+from hornbeam.errors import HornbeamError
+from hornbeam.objectives import make_objective
+from hornbeam.params import FIELD_OF, as_dict, read_params
 from hornbeam.runtime import Array
-from hornbeam.training.holding_out import deal, take
-from hornbeam.training.loop import train
+from hornbeam.training.automatic import rules
+from hornbeam.training.automatic.search import Fold, Search, Trial
+from hornbeam.training.holding_out import sampled_folds
+from hornbeam.training.loop import checked_evals, leave_in, train
+from hornbeam.training.progress import progress
 
 
 @dataclass(frozen=True)
@@ -27,34 +32,69 @@ def train_automatically(
     params: Mapping[str, Any],
     dtrain: DMatrix,
     *,
-    evals: Iterable[tuple[DMatrix, str]] = (),
+    evals: Iterable[tuple[DMatrix, str]] | None = (),
     callbacks: Sequence[TrainingCallback] | None = None,
+    early_stopping_rounds: int | None = None,
     evals_result: History | None = None,
     verbose_eval: bool | int | None = False,
     obj: Callable[..., Any] | None = None,
     custom_metric: Callable[..., Any] | None = None,
 ) -> AutomaticFit:
-    """Choose what `params` leaves unset on held-out rows, then `train` on all rows."""
-    given = {FIELD_OF.get(name) for name, value in params.items() if value is not None}
-    usual = {"learning_rate": 0.1, "subsample": 0.8, "colsample_bynode": 0.5}
-    settings = {name: value for name, value in usual.items() if name not in given}
-    params, targets = {**params, **settings}, samples_of(dtrain).targets
-    dealt = deal(targets, read_params(params), 5 * -(-targets.rows // 200_000))
-    held, rounds, predictions = np.flatnonzero(dealt == 0), 100, np.empty(0)
-    if len(held):
-        rest, valid = take(dtrain, np.flatnonzero((dealt != 0) & (dealt < 5))), take(dtrain, held)
-        watched = [(valid, "held-out")]
-        pilot = train(params, rest, 1000, evals=watched, obj=obj, early_stopping_rounds=20, verbose_eval=0)
-        rounds, predictions = pilot.num_boosted_rounds(), pilot.predict(valid)
-    booster = train(
-        params,
-        dtrain,
-        rounds,
-        evals=evals,
-        obj=obj,
-        evals_result=evals_result,
-        verbose_eval=verbose_eval,
-        callbacks=callbacks,
-        custom_metric=custom_metric,
-    )
-    return AutomaticFit(booster, settings | {"n_estimators": rounds}, held, predictions)
+    """Choose what `params` leaves unset on held-out rows, then `train` on all rows.
+
+    The keywords are those of `train`, and serve that last training. After Ctrl-C, the exception's `booster`
+    holds its finished rounds, or if it had not begun, the best trial so far.
+    """
+    known, samples, evals = read_params(params), samples_of(dtrain), checked_evals(evals, dtrain)
+    if known.process_type == "update":
+        raise HornbeamError("Automatic settings are for a new model, not for process_type='update'.")
+    if obj is None:
+        make_objective(known, samples.targets)  # so that a bad label is reported by its own row number
+    given = {FIELD_OF[name] for name, value in params.items() if name in FIELD_OF and value is not None}
+    own_rate = known.learning_rate if "learning_rate" in given else None
+    start = rules.starting_settings(known, samples)
+    matters = [
+        [[rules.left_open(change, given) for change in ladder] for ladder in ladders]
+        for ladders in rules.changes_to_try(start, samples)
+    ]
+    settings = rules.left_open(start, given)
+    with Booster(as_dict(known))._verbosity(), progress() as shown:
+        plan = rules.plan_search(dtrain, known)
+        search = Search(known, [], plan, shown, obj, custom_metric)
+        try:
+            divisions = sampled_folds(samples.targets, known, plan.rows)[: plan.folds]
+            search.folds = [Fold.of(dtrain, known, *rows) for rows in divisions]
+            best = search.run(settings, matters, own_rate or 0) if divisions else None
+            rows, predictions = _held_out(best, search.folds)
+        except KeyboardInterrupt as interrupt:
+            trial = search.best or next(iter(search.trials), None)
+            leave_in(interrupt, trial.boosters[0] if trial else Booster(params, [dtrain]))
+            raise
+        if best is None:
+            settings |= rules.schedule(rules.UNTESTED_DISTANCE, 1.0, plan.rounds, own_rate)
+        else:
+            growth = samples.targets.rows / search.folds[0].train.num_row()
+            settings = best.settings | rules.schedule(best.rate * best.rounds, growth, plan.rounds, own_rate)
+        del search, best  # the folds are copies
+        booster = train(
+            {**params, **{name: value for name, value in settings.items() if name != "n_estimators"}},
+            dtrain,
+            settings["n_estimators"],
+            evals=evals,
+            obj=obj,
+            early_stopping_rounds=early_stopping_rounds if evals else None,
+            evals_result=evals_result,
+            verbose_eval=verbose_eval,
+            callbacks=callbacks,
+            custom_metric=custom_metric,
+        )
+    return AutomaticFit(booster, settings | {"n_estimators": booster.num_boosted_rounds()}, rows, predictions)
+
+
+def _held_out(best: Trial | None, folds: list[Fold]) -> tuple[Array, Array]:
+    if best is None:
+        return np.empty(0, np.intp), np.empty(0, np.float32)
+    rows = np.concatenate([fold.held_out_rows for fold in folds])
+    parts = [booster.predict(fold.held_out) for booster, fold in zip(best.boosters, folds, strict=True)]
+    order = np.argsort(rows)
+    return rows[order], np.concatenate(parts)[order]

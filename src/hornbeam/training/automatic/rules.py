@@ -1,0 +1,131 @@
+"""The settings that the search starts from, and the changes that it tries."""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from hornbeam.boosting.samples import Samples
+from hornbeam.core import DMatrix
+from hornbeam.core.dmatrix import samples_of
+from hornbeam.params import Params
+from hornbeam.runtime import sums
+from hornbeam.training.holding_out import FOLDS
+
+Settings: TypeAlias = dict[str, Any]
+Ladder: TypeAlias = list[Settings]  # ever larger changes in one direction
+
+# Whoever sets one of these has decided the matter.
+TOGETHER = (
+    {"colsample_bytree", "colsample_bylevel", "colsample_bynode"},
+    {"reg_lambda", "reg_alpha"},
+    {"min_child_weight", "min_child_samples"},
+)
+
+
+MOST_TRIAL_ROWS, MOST_TRIAL_CELLS = 60_000, 20_000_000
+LEAST_RATE, MOST_RATE = 0.015, 0.2
+MOST_ROUNDS = 20_000  # under a learning rate of the user's
+UNTESTED_DISTANCE = 3.0  # rounds times rate, where nothing can be held out
+DOUBT = 0.4  # for one held-out row
+
+
+class Plan(NamedTuple):
+    rows: int  # the most that the trials use
+    folds: int
+    budget: int  # rounds over all trials and folds
+    doubt: float  # the share of the held-out loss that a change must save
+    rounds: int  # that the last training aims at
+
+
+def plan_search(data: DMatrix, params: Params) -> Plan:
+    rows, worth = data.num_row(), _worth_of_a_row(samples_of(data))
+    most_rows = round(MOST_TRIAL_ROWS / max(worth, 0.1))
+    if min(rows, most_rows) * data.num_col() > MOST_TRIAL_CELLS:
+        most_rows = min(most_rows, max(5000, MOST_TRIAL_CELLS * rows // max(1, data.num_nonmissing())))
+    telling = worth * min(rows, most_rows)
+    folds = 5 if telling < 600 else 3 if telling < 2000 else 2 if telling < 5000 else 1
+    budget, rounds = 600 + 200 * folds, 800 if rows < 20_000 else 1200
+    thrift = 2 if params.num_class > 2 else 1  # a round has a tree for each class
+    doubt = DOUBT / max(1.0, telling * folds / FOLDS) ** 0.5
+    return Plan(most_rows, folds, budget // thrift, doubt, rounds // thrift)
+
+
+def schedule(distance: float, growth: float, rounds: int, own_rate: float | None) -> Settings:
+    """The rounds and rate for `growth` times the rows of a trial whose rounds times rate were `distance`."""
+    distance *= 1.2 * growth**0.5  # shorter steps and more rows both put off overfitting
+    if own_rate is not None:
+        return {"n_estimators": math.ceil(distance / max(own_rate, distance / MOST_ROUNDS))}
+    rate = rounded(min(max(distance / rounds, LEAST_RATE), MOST_RATE))
+    return {"learning_rate": rate, "n_estimators": min(math.ceil(distance / rate), rounds)}
+
+
+def starting_settings(params: Params, samples: Samples) -> Settings:
+    rows, columns, weight = samples.targets.rows, samples.schema.columns, _typical_weight(samples)
+    classifies = params.objective.startswith(("binary:", "multi:"))  # where hessians are small
+    settings: Settings = {
+        "max_depth": 4 if rows < 300 else 5 if rows < 5000 else 6,
+        "subsample": 0.4 if rows >= 50 else 1.0,
+        "sampling_method": "gradient_based",
+        "colsample_bylevel": 1.0 if columns < 4 else 0.5 if columns < 50 else 0.3,
+        "reg_lambda": rounded((1.5 if classifies else 5) * weight),
+        "min_child_weight": rounded(0.1 * weight),
+    }
+    if params.tree_method == "exact":
+        settings |= {"subsample": 0.7, "sampling_method": "uniform"}
+    if samples.schema.categorical:
+        settings["cat_shrinkage"] = rounded(0.3 * weight)
+    if samples.only_bins is not None:
+        settings["max_bin"] = samples.only_bins.max_bin
+    return settings
+
+
+def changes_to_try(start: Settings, samples: Samples) -> list[list[Ladder]]:
+    """For each matter, the most telling first, the directions in which it may be changed."""
+    depth, share, weight = start["max_depth"], start["colsample_bylevel"], _typical_weight(samples)
+    deeper = [{"max_depth": depth + 2}, {"max_depth": depth + 4}]
+    shallower = [{"max_depth": each} for each in (depth - 2, depth - 3) if each > 1]
+    matters = [[deeper, shallower] if samples.targets.rows >= 5000 else [shallower, deeper]]
+    if _most_levels(samples) >= 10:
+        wary = [{"cat_shrinkage": rounded(3 * weight)}]
+        trusting = [{"cat_shrinkage": rounded(0.03 * weight), "max_cat_threshold": 256}]
+        matters.append([trusting, wary])
+    fewer = [{"colsample_bylevel": rounded(share / 3)}] if samples.schema.columns >= 20 else []
+    more = [{"colsample_bylevel": 2 * share}] if share < 1 else []
+    matters.append([fewer, more])
+    matters.append([[{"reg_lambda": rounded(8 * start["reg_lambda"])}]])
+    return matters
+
+
+def left_open(settings: Settings, given: set[str]) -> Settings:
+    """The settings that do not trespass on the `given` parameters."""
+    taken = given.union(*(names for names in TOGETHER if names & given))
+    if "subsample" in given:  # it was meant for uniform sampling
+        taken.add("sampling_method")
+    return {name: value for name, value in settings.items() if name not in taken}
+
+
+def rounded(value: float) -> float:
+    return float(f"{value:.2g}")
+
+
+def _worth_of_a_row(samples: Samples) -> float:
+    """Where nearly all rows have one label, it is the others that tell: each counts for ten."""
+    labels = samples.targets.labels
+    if labels is None or not labels.size:
+        return 1.0
+    others = int((labels.T != np.median(labels, axis=1)).any(axis=1).sum())
+    return min(1.0, 10 * others / samples.targets.rows)
+
+
+def _typical_weight(samples: Samples) -> float:
+    """Penalties are in units of hessian, which weights multiply."""
+    weights = samples.targets.row_weights()
+    return 1.0 if weights is None else sums.total(weights) / int((weights > 0).sum())
+
+
+def _most_levels(samples: Samples) -> float:
+    """Columns of bare codes may have any number."""
+    schema = samples.schema
+    counts = (len(schema.levels[each]) if each in schema.levels else math.inf for each in schema.categorical)
+    return max(counts, default=0)

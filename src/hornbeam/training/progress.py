@@ -1,0 +1,118 @@
+"""A progress bar for long fits. Rich is imported only once there is a bar to draw."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any
+
+from hornbeam.callback import History
+from hornbeam.config import get_config
+
+QUIET_SECONDS = 2.0
+REDRAW_SECONDS = 0.2
+_BLANK = {"text/plain": ""}
+
+
+class Progress:
+    """The state of one fit, which may have several stages."""
+
+    def __init__(self, wanted: bool) -> None:
+        self._due = monotonic() + QUIET_SECONDS if wanted else float("inf")
+        self._bar: _Bar | None = None
+        self.note = ""  # shown where there is no score
+
+    def show(self, stage: str, done: int, total: int, history: History) -> None:
+        if (now := monotonic()) < self._due:
+            return
+        self._bar = self._bar or _open_bar()
+        self._due = now + REDRAW_SECONDS if self._bar else float("inf")
+        if self._bar:
+            self._bar.draw(stage, done, total, last_score(history) or self.note)
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.close()
+
+
+_ongoing = threading.local()
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    """A fit that runs inside another draws on the same bar."""
+    if (outer := getattr(_ongoing, "progress", None)) is not None:
+        yield outer
+        return
+    own = _ongoing.progress = Progress(get_config()["verbosity"] > 0)
+    try:
+        yield own
+    finally:
+        _ongoing.progress = None
+        own.close()
+
+
+def last_score(history: History) -> str:
+    """The score that early stopping would watch."""
+    for data, metrics in reversed(history.items()):
+        for metric, scores in reversed(metrics.items()):
+            return f"{data}-{metric} {scores[-1][0] if isinstance(scores[-1], tuple) else scores[-1]:.5g}"
+    return ""
+
+
+def _open_bar() -> "_Bar | None":
+    import multiprocessing
+
+    # The workers of a grid search would draw over each other.
+    if multiprocessing.parent_process() or threading.current_thread() is not threading.main_thread():
+        return None
+    if not _is_terminal(sys.stderr) and "ipykernel" not in sys.modules:
+        return None
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    return _Bar(console) if console.is_jupyter or console.is_interactive else None
+
+
+def _is_terminal(stream: Any) -> bool:
+    return hasattr(stream, "isatty") and stream.isatty()
+
+
+class _Bar:
+    def __init__(self, console: Any) -> None:
+        from rich import progress
+
+        self._bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("{task.fields[score]}", markup=False),
+            console=console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=_is_terminal(sys.stdout),  # lines that are bound for a file must reach it
+        )
+        self._task = self._bar.add_task("", score="", visible=False)
+        self._stage = ""
+        self._cell: Any = None
+        if console.is_jupyter:  # where Rich's own live display would need ipywidgets
+            self._cell = sys.modules["IPython.display"].display(_BLANK, raw=True, display_id=True)
+        else:
+            self._bar.start()
+
+    def draw(self, stage: str, done: int, total: int, score: str) -> None:
+        set_task = self._bar.update if stage == self._stage else self._bar.reset
+        set_task(self._task, description=stage, completed=done, total=total, visible=True, score=score)
+        self._stage = stage
+        if self._cell is None:
+            self._bar.refresh()
+        else:
+            self._cell.update(self._bar.make_tasks_table(self._bar.tasks))
+
+    def close(self) -> None:
+        if self._cell is None:
+            self._bar.stop()
+        else:
+            self._cell.update(_BLANK, raw=True)
