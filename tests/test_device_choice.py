@@ -1,7 +1,10 @@
 """What a process does about CUDA: nothing unless asked, and otherwise the right thing or a clear error."""
 
+import sys
 from pathlib import Path
+from unittest.mock import MagicMock
 
+import numpy as np
 import pytest
 
 FIT = """
@@ -43,6 +46,26 @@ except ValueError as error:
     print(error)
 """
     assert message in run_python(FIT + program, NUMBA_ENABLE_CUDASIM="0")
+
+
+def test_hardware_hands_cupy_the_ptx_and_explains_a_lack_of_memory(monkeypatch):
+    from hornbeam.cuda.cuts import MEASURE_GAPS, Gaps
+    from hornbeam.cuda.hardware import Hardware
+    from hornbeam.cuda.launch import Launch
+    from hornbeam.cuda.memory import Twins
+
+    cupy = MagicMock(**{"cuda.runtime.getDeviceCount.return_value": 1, "empty.return_value.data.ptr": 4096})
+    cupy.cuda.Device.return_value.compute_capability, cupy.cuda.memory.OutOfMemoryError = "90", MemoryError
+    find = cupy.RawModule.return_value.get_function
+    find.return_value.max_threads_per_block = 128
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    device = Hardware(0)
+    Launch(MEASURE_GAPS, Gaps(device.empty(9, np.int64), device.empty(9, np.int32)), Twins(device))(3)
+    assert f".entry {find.call_args.args[0]}(" in Path(cupy.RawModule.call_args.kwargs["path"]).read_text()
+    find.return_value.assert_called_once_with((3,), (128,), (np.int64(4096),))
+    cupy.empty.side_effect = MemoryError("Out of memory allocating 8 bytes.")
+    with pytest.raises(ValueError, match="too little free memory"):
+        device.empty(8, np.uint8)
 
 
 def test_a_whole_fit_in_numbas_simulator_needs_no_other_library(run_python, tmp_path):
