@@ -1,6 +1,7 @@
 """`python -m benchmarks.command_line`: from a CSV file to a saved model, as whole processes."""
 
 import argparse
+import os
 import resource
 import subprocess
 import sys
@@ -22,7 +23,8 @@ X = pandas.read_csv(data)
 y = X.pop("label")
 X = X.astype({name: "category" for name in X.select_dtypes(exclude="number")})
 matrix = xgboost.QuantileDMatrix(X, y, enable_categorical=True, nthread=int(threads))
-xgboost.train({"objective": "binary:logistic", "nthread": int(threads)}, matrix, int(rounds)).save_model(model)
+params = {"objective": "binary:logistic", "nthread": int(threads)}
+xgboost.train(params, matrix, int(rounds)).save_model(model)
 """
 TABLES = {"28 numbers": (28, 0), "12 numbers, 6 categories": (12, 6)}
 
@@ -51,7 +53,10 @@ def commands(data, folder, threads):
 def seconds(arguments):
     """On the clock, and of the processors."""
     start = np.array([time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])])
-    subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # an installed package has its bytecode
+    subprocess.run(
+        [sys.executable, *map(str, arguments)], env=environment, check=True, stdout=subprocess.DEVNULL
+    )
     return [time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])] - start
 
 

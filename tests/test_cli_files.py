@@ -39,12 +39,12 @@ HEADER, BODY = CLEAN.split("\n", 1)
 LATE = 2 * SAMPLE_ROWS
 
 
-def read(path, content=None, categorical=None, **options):
+def read(path, content=None, categorical=(), **options):
     reading = Reading(nthread=1, **options)
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode(reading.encoding))
     with tempfile.TemporaryDirectory() as scratch:
-        data = read_training_data(path, Roles("churn"), Features(None, categorical), reading, Path(scratch))
+        data = read_training_data(path, Roles("churn"), Features((), categorical), reading, Path(scratch))
         samples = samples_of(Examples(data.spool, {}).in_memory())
     return samples.table(), samples.schema
 

@@ -72,7 +72,7 @@ def test_a_whole_fit_in_numbas_simulator_needs_no_other_library(run_python, tmp_
     """Its threads really run at once. The libraries that are hidden may be absent under `make gpu-check`."""
     from hornbeam.runtime.loader import cache_folder
 
-    hidden = "platformdirs", "filelock", "orjson", "xxhash", "zstandard", "psutil", "duckdb", "typer"
+    hidden = "platformdirs", "filelock", "orjson", "xxhash", "zstandard", "psutil", "duckdb", "click"
     program = f"""
 sys.path.append({str(Path(__file__).parent)!r})
 from devices import Elsewhere, train_on_both

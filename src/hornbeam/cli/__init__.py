@@ -6,12 +6,30 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import click
 import duckdb
-import typer
 
-from hornbeam.cli.commands import app
+import hornbeam
 from hornbeam.cli.database import summary
+from hornbeam.cli.model_commands import evaluate, explain, inspect, predict
+from hornbeam.cli.train_commands import cv, train
+from hornbeam.cli.warmup import warmup
 from hornbeam.errors import HornbeamError
+
+INTERRUPTED = 130
+
+
+@click.group(
+    commands=[train, cv, predict, evaluate, explain, inspect, warmup],
+    context_settings={
+        "help_option_names": ["--help", "-h"],
+        "max_content_width": 120,
+        "token_normalize_func": lambda name: name.replace("_", "-"),
+    },
+)
+@click.version_option(hornbeam.__version__)
+def commands() -> None:
+    """Train gradient-boosted trees on a table, and predict with them."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,17 +40,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
         warnings.simplefilter("default", UserWarning)
         warnings.showwarning = _show_warning
         try:
-            return app(arguments, prog_name="hornbeam", standalone_mode=False) or 0
-        except typer.TyperException as error:
+            return commands.main(arguments, "hornbeam", standalone_mode=False) or 0
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            return 2
+        except click.ClickException as error:
             return _fail(f"{error.format_message()} See --help.", 2)
-        except KeyboardInterrupt:
-            return 130
+        except click.Abort:
+            return INTERRUPTED
         except (HornbeamError, OSError) as error:
             return _fail(str(error), 1)
         except duckdb.Error as error:
             return _fail(summary(error), 1)
         except MemoryError:
-            return _fail("There is not enough memory.", 1)
+            return _fail("There is not enough memory. A lower --memory keeps more of the data on disk.", 1)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

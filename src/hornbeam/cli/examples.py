@@ -10,8 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hornbeam.boosting.samples import Samples
 from hornbeam.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix
+from hornbeam.core.dmatrix import _holding
 from hornbeam.data.columns import Column, factorise
+from hornbeam.data.dataset import Dataset
+from hornbeam.data.encoding import code_table
+from hornbeam.data.reading import _describe
+from hornbeam.data.schema import Schema
+from hornbeam.data.table import Dense, Table
 from hornbeam.data.targets import Targets, read_targets
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
@@ -63,7 +70,7 @@ class Spool:
 @dataclass(frozen=True)
 class Examples:
     spool: Spool
-    fields: dict[str, Array]  # DMatrix's arguments, for the rows that are kept
+    fields: dict[str, Any]  # DMatrix's arguments, for the rows that are kept
     kept: Array | None = None  # a mask over the spool's rows
 
     @property
@@ -81,7 +88,7 @@ class Examples:
             kept[self.kept] = chosen
         return replace(self, fields={name: values[chosen] for name, values in self.fields.items()}, kept=kept)
 
-    def sample(self, most: int) -> "Examples":
+    def sample(self, most: int = 100_000) -> "Examples":
         """About `most` rows, the same each time. Queries stay whole."""
         if len(self) <= most:
             return self
@@ -96,7 +103,7 @@ class Examples:
         """To train on, with these parameters."""
         if self.spool.file is None:
             return self.in_memory()
-        binning = {name: params.get(name) for name in ("max_bin", "sparse_absent", "nthread")}
+        binning: Any = {name: params.get(name) for name in ("max_bin", "sparse_absent", "nthread")}
         return ExtMemQuantileDMatrix(_Passes(self), **binning)
 
     def to_score(self) -> DMatrix:
@@ -105,12 +112,10 @@ class Examples:
     def in_memory(self) -> DMatrix:
         batches = list(self.features())
         if isinstance(batches[0], dict):
-            features = {name: join([batch[name] for batch in batches]) for name in batches[0]}
-        else:
-            from scipy.sparse import vstack
+            return _holding(Samples.of(Dataset(*_as_table(batches), self.targets)))
+        from scipy.sparse import vstack
 
-            features = vstack(batches)
-        return DMatrix(features, **self.fields)
+        return DMatrix(vstack(batches), **self.fields)
 
     def features(self) -> Iterator[Any]:
         end = 0
@@ -163,6 +168,24 @@ def join(columns: Sequence[Column]) -> Column:
     starts = np.cumsum([0, *(len(column.levels) for column in columns)])
     recoded = [codes[start:][column.values] for start, column in zip(starts, columns, strict=False)]
     return Column("c", np.concatenate(recoded), levels)
+
+
+def _as_table(batches: list[dict[str, Column]]) -> tuple[Table, Schema]:
+    """What `read_table` makes of the joined columns, with one copy of the numbers and not two."""
+    names = tuple(batches[0])
+    texts = {name: join([batch[name] for batch in batches]) for name in names if batches[0][name].kind == "c"}
+    schema = _describe(names, [texts.get(name, column) for name, column in batches[0].items()], np.nan)
+    dtypes = {column.values.dtype for batch in batches for column in batch.values() if column.kind != "c"}
+    dtype = np.result_type(np.float32, *dtypes)
+    cells = np.empty((len(names), sum(map(rows_of, batches))), dtype)
+    for index, name in enumerate(names):
+        if name in texts:
+            np.array(code_table(texts[name].levels, schema, index), dtype).take(
+                texts[name].values, out=cells[index], mode="wrap"
+            )
+        else:
+            np.concatenate([batch[name].values for batch in batches], out=cells[index])
+    return Dense.of(cells.T), schema
 
 
 def rows_of(features: Any) -> int:

@@ -30,11 +30,11 @@ class Fit(NamedTuple):
 
 def given_params(parameters: Any, nthread: int | None) -> dict[str, Any]:
     """Only what the user set, checked and with its proper types."""
-    texts = asdict(parameters) | {
-        "nthread": nthread,
-        "eval_metric": ",".join(parameters.eval_metric or ()) or None,
+    texts = {
+        name: ",".join(value) if isinstance(value, tuple) else value
+        for name, value in asdict(parameters).items()
     }
-    given = {name: value for name, value in texts.items() if value is not None}
+    given = {name: value for name, value in (texts | {"nthread": nthread}).items() if value not in (None, "")}
     read_params(given)
     return {name: DECLARATIONS[name].kind(value) for name, value in given.items()}
 
@@ -43,13 +43,11 @@ def given_params(parameters: Any, nthread: int | None) -> dict[str, Any]:
 class Trainer:
     params: Mapping[str, Any]
     training: Training
-    finished: list[Booster] = field(default_factory=list)  # what there is to keep after Ctrl-C
+    finished: list[Booster] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.training.n_estimators is None and self.training.early_stopping_rounds:
-            raise HornbeamError(
-                "--early-stopping-rounds needs --n-estimators. Otherwise stopping is automatic."
-            )
+            raise HornbeamError("--early-stopping-rounds needs --rounds. Otherwise stopping is automatic.")
 
     def fit(self, examples: Examples, matrix: DMatrix, validation: Examples | None, holdout: bool) -> Fit:
         """`matrix` holds the examples. With `holdout`, given rounds are first tried on most of them."""
@@ -75,6 +73,11 @@ class Trainer:
         except KeyboardInterrupt as interrupt:
             self.finished += [interrupt.booster] if hasattr(interrupt, "booster") else []
             raise
+
+    def furthest(self) -> Booster | None:
+        """After Ctrl-C, the model with most rounds, which may be that of a first fit on part of the rows."""
+        grown = [booster for booster in reversed(self.finished) if booster.num_boosted_rounds()]
+        return max(grown, key=Booster.num_boosted_rounds, default=None)
 
     def cross_validate(self, examples: Examples, folds: int) -> Iterator[dict[str, Score]]:
         """Each fold's scores. Whatever is chosen is chosen without the fold's rows."""

@@ -30,7 +30,7 @@ def read_training_data(
     path: Path, roles: Roles, features: Features, reading: Reading, scratch: Path
 ) -> TrainingData:
     parts = find_parts(path, scratch)
-    named = [*roles.by_field().values(), *(features.ignore or ()), *(features.categorical or ())]
+    named = [*roles.by_field().values(), *features.ignore, *features.categorical]
     if is_libsvm(parts[0]):
         refuse_names_for_libsvm(path, named)
         spool = Spool(reading.memory_bytes, scratch)
@@ -76,9 +76,7 @@ def tidied(level: str) -> str | None:
 
 
 def _wanted(table: Table, fields: Mapping[str, str], features: Features) -> dict[str, str | None]:
-    ignored, as_text = (
-        set(map(table.name_of, names or ())) for names in (features.ignore, features.categorical)
-    )
+    ignored, as_text = (set(map(table.name_of, names)) for names in (features.ignore, features.categorical))
     for name, count in Counter([*fields.values(), *ignored]).items():
         if count > 1:
             raise HornbeamError(

@@ -1,30 +1,32 @@
 """Options that several commands share, those of the training parameters, and their TOML file."""
 
 import codecs
-import inspect
 import re
 import tomllib
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, is_dataclass, make_dataclass
+from dataclasses import dataclass, field, fields, make_dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from tempfile import TemporaryDirectory
+from typing import Any
 
-import typer
-from typer import Option
+import click
+from click import Choice, IntRange
 
 from hornbeam.errors import HornbeamError, suggestion
 from hornbeam.params import DECLARATIONS, FIELD_OF
+from hornbeam.params.kinds import Names
 from hornbeam.runtime.memory import available_memory
 
 MOST_BATCH_CELLS = 2**21
 BYTES_A_BATCH_CELL = 64  # its text, its number, and their copies
-OTHER_NAMES = FIELD_OF | {"rounds": "n_estimators", "num_boost_round": "n_estimators"}
+OTHER_NAMES = FIELD_OF | {"rounds": "n_estimators", "json": "as_json"}
+PATH = click.Path(path_type=Path, readable=False)
 
 
 def _size(text: str) -> int:
-    if not (match := re.fullmatch(r"(\d+\.?\d*) ?([KMGT])I?B?", str(text).upper())):
-        raise typer.BadParameter(f"{text!r} is not a size such as 500MB or 4GB.")
+    if not (match := re.fullmatch(r"(\d+\.?\d*) ?([KMGT])I?B?", text.upper())):
+        raise ValueError(f"{text!r} is not a size such as 500MB or 4GB.")
     return int(float(match[1]) * 1024 ** " KMGT".index(match[2]))
 
 
@@ -32,20 +34,24 @@ def _encoding(name: str) -> str:
     try:
         "a".encode(name)
     except LookupError:
-        raise typer.BadParameter(f"{name!r} is not an encoding, such as cp1252 or utf-16.") from None
+        raise ValueError(f"{name!r} is not an encoding, such as cp1252 or utf-16.") from None
     return codecs.lookup(name).name
 
 
-def _rounds(text: Any) -> int | None:
-    if text != "auto" and not str(text).isdecimal():
-        raise typer.BadParameter(f"{text!r} is neither auto nor a whole number.")
+def _separator(text: str) -> str:
+    return "\t" if text in ("tab", r"\t") else text
+
+
+def _rounds(text: str) -> int | None:
+    if text != "auto" and not text.isdecimal():
+        raise ValueError(f"{text!r} is neither auto nor a whole number.")
     return None if text == "auto" else int(text)
 
 
-def _read_config(context: typer.Context, path: Path | None) -> None:
+def _read_config(context: click.Context, _: click.Parameter, path: Path | None) -> Path | None:
     """Make the file's values the defaults of the options that its keys name."""
     if path is None:
-        return
+        return None
     try:
         document = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
@@ -58,35 +64,35 @@ def _read_config(context: typer.Context, path: Path | None) -> None:
             raise HornbeamError(f"{path} has the unknown key {key!r}.{suggestion(name, options)}")
         if name in context.default_map:
             raise HornbeamError(f"{path} sets {name} twice.")
-        if options[name].multiple:
-            context.default_map[name] = list(map(str, value if isinstance(value, list) else [value]))
-        else:
-            context.default_map[name] = ",".join(map(str, value)) if name == "updater" else str(value)
+        listed = list(map(str, value if isinstance(value, list) else [value]))
+        context.default_map[name] = listed if options[name].multiple else str(value)
+    return path
 
 
-def column(text: str, *flags: str) -> Any:
-    return Option(*flags, metavar="COLUMN", help=text)
+config_option = click.option(
+    "--config",
+    type=PATH,
+    metavar="FILE",
+    is_eager=True,
+    callback=_read_config,
+    help="A TOML file whose keys are options. The command line overrules it.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not text.")
 
 
-Config = Annotated[
-    Path | None,
-    Option(
-        metavar="FILE",
-        is_eager=True,
-        callback=_read_config,
-        help="A TOML file whose keys are options. Those on the command line overrule it.",
-    ),
-]
-AsJson = Annotated[bool, Option("--json", help="Print one JSON object in place of the text.")]
+def _option(text: str, metavar: str | None = None, *aliases: str, default: Any = None, **more: Any) -> Any:
+    """A field of a group, which is an option of the same name."""
+    keywords = {"help": text, "metavar": metavar, "default": default, **more}
+    return field(default=default, metadata={"aliases": aliases, "keywords": keywords})
 
 
 @dataclass(frozen=True)
 class Roles:
     """The columns that are not features."""
 
-    target: Annotated[str | None, column("What to predict. A LIBSVM file needs none.")] = None
-    weight: Annotated[str | None, column("Each row's weight.")] = None
-    query: Annotated[str | None, column("The query within which each row is ranked.")] = None
+    target: str | None = _option("What to predict. A LIBSVM file needs none.", "COLUMN")
+    weight: str | None = _option("Each row's weight.", "COLUMN")
+    query: str | None = _option("The query within which each row is ranked.", "COLUMN")
 
     def by_field(self) -> dict[str, str]:
         """Those that are given, under the names of DMatrix's arguments."""
@@ -96,26 +102,21 @@ class Roles:
 
 @dataclass(frozen=True)
 class Features:
-    ignore: Annotated[list[str] | None, column("Leave this column out. May repeat.")] = None
-    categorical: Annotated[list[str] | None, column("Read this column as categories. May repeat.")] = None
+    ignore: tuple[str, ...] = _option("Leave it out. May repeat.", "COLUMN", default=(), multiple=True)
+    categorical: tuple[str, ...] = _option(
+        "Read as categories. May repeat.", "COLUMN", default=(), multiple=True
+    )
 
 
 @dataclass(frozen=True)
 class Reading:
-    decimal: Annotated[Literal[".", ","] | None, Option(help="The decimal mark.")] = None
-    date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, Option(help="The order within dates.")] = None
-    separator: Annotated[str | None, Option(metavar="TEXT", help="What separates the fields.")] = None
-    skip: Annotated[int | None, Option(min=0, metavar="LINES", help="The lines above the header.")] = None
-    encoding: Annotated[str, Option(parser=_encoding, metavar="NAME", help="That of a text file.")] = "utf-8"
-    memory: Annotated[
-        int | None,
-        Option(
-            parser=_size, metavar="SIZE", help="Keep data on disk if it needs more; by default, what is free."
-        ),
-    ] = None
-    nthread: Annotated[
-        int | None, Option("--nthread", "--n-jobs", metavar="N", help=DECLARATIONS["nthread"].doc)
-    ] = None
+    decimal: str | None = _option("The decimal mark.", type=Choice([".", ","]))
+    date_order: str | None = _option("The order within dates.", type=Choice(["dmy", "mdy", "ymd"]))
+    separator: str | None = _option("What separates the fields.", "TEXT", type=_separator)
+    skip: int | None = _option("The lines above the header.", "N", type=IntRange(0))
+    encoding: str = _option("That of a text file.", "NAME", default="utf-8", type=_encoding)
+    memory: int | None = _option("Keep data on disk if it needs more than this.", "SIZE", type=_size)
+    nthread: int | None = _option(DECLARATIONS["nthread"].doc, "N", "n_jobs", type=int)
 
     @property
     def memory_bytes(self) -> int:
@@ -128,58 +129,50 @@ class Reading:
 
 @dataclass(frozen=True)
 class Training:
-    task: Annotated[
-        Literal["classification", "regression", "ranking"] | None, Option(help="Inferred by default.")
-    ] = None
-    n_estimators: Annotated[
-        int | None,
-        Option(
-            "--n-estimators",
-            "--rounds",
-            parser=_rounds,
-            metavar="N",
-            help="Train N rounds with XGBoost's defaults. By default, auto: the settings are chosen.",
-        ),
-    ] = None
-    early_stopping_rounds: Annotated[
-        int | None, Option(min=1, metavar="N", help="Stop after N rounds without a better held-out score.")
-    ] = None
+    task: str | None = _option(
+        "Inferred by default.", type=Choice(["classification", "regression", "ranking"])
+    )
+    n_estimators: int | None = _option(
+        "Train N rounds with XGBoost's defaults. Otherwise the settings are chosen.",
+        "N",
+        "rounds",
+        type=_rounds,
+    )
+    early_stopping_rounds: int | None = _option(
+        "Stop after N rounds with no better score.", "N", type=IntRange(1)
+    )
 
 
-def _parameter(name: str) -> tuple[str, Any, Any]:
-    declaration = DECLARATIONS[name]
-    flags = [f"--{each.replace('_', '-')}" for each in (name, declaration.alias) if each]
-    option = Option(*flags, metavar="VALUE", help=declaration.doc.replace("`", ""))
-    text: Any = list[str] if name == "eval_metric" else str
-    return name, Annotated[text | None, option], field(default=None)
+def _parameter(name: str) -> Any:
+    """Its value stays text, for the declaration to read."""
+    _, kind, doc, alias, _ = DECLARATIONS[name]
+    repeats = {"multiple": True, "default": ()} if isinstance(kind, Names) else {}
+    return _option(doc.replace("`", ""), "VALUE", *filter(None, [alias]), **repeats)
 
 
-# Values stay text, which the declarations read and check.
-Parameters: Any = make_dataclass(
-    "Parameters", [_parameter(name) for name in DECLARATIONS if name != "nthread"]
+Parameters = make_dataclass(
+    "Parameters", [(name, Any, _parameter(name)) for name in DECLARATIONS if name != "nthread"]
 )
 
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer each field of an argument that is a dataclass as an option of its own."""
-    arguments = inspect.signature(command).parameters
-    groups: dict[str, Any] = {
-        name: each.annotation for name, each in arguments.items() if is_dataclass(each.annotation)
-    }
-    spread = [
-        each.replace(kind=each.KEYWORD_ONLY)
-        for name, argument in arguments.items()
-        for each in (inspect.signature(groups[name]).parameters.values() if name in groups else [argument])
-    ]
+def groups(**classes: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command an option for each field of each class, and pass it the instances."""
 
-    @wraps(command)
-    def run(**given: Any) -> None:
-        gathered = {
-            name: group(**{each.name: given.pop(each.name) for each in fields(group)})
-            for name, group in groups.items()
-        }
-        command(**given, **gathered)
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            for argument, group in classes.items():
+                given[argument] = group(**{each.name: given.pop(each.name) for each in fields(group)})
+            command(**given)
 
-    run.__signature__ = inspect.Signature(spread)  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in spread}
-    return run
+        for each in reversed([each for group in classes.values() for each in fields(group)]):
+            flags = [f"--{name.replace('_', '-')}" for name in (each.name, *each.metadata["aliases"])]
+            click.option(*flags, each.name, **each.metadata["keywords"])(run)
+        return run
+
+    return decorate
+
+
+def scratch_folder() -> Path:
+    """It lasts as long as the command."""
+    return Path(click.get_current_context().with_resource(TemporaryDirectory(prefix="hornbeam-")))

@@ -1,6 +1,6 @@
 """A saved model's predictions and contributions, as columns to write."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ def classes_of(model: Model) -> Array | None:
     return np.arange(max(model.outputs, 2)) if model.classes is None else model.classes
 
 
-def predictions(booster: Booster, batch: Batch, ids: list[str]) -> Columns:
+def predictions(booster: Booster, batch: Batch, ids: Sequence[str]) -> Columns:
     margins, classes = margins_of(booster, batch.features), classes_of(booster._model)
     columns: Columns = list(zip(ids, batch.carried, strict=True))
     if classes is None:
@@ -51,7 +51,7 @@ def predictions(booster: Booster, batch: Batch, ids: list[str]) -> Columns:
     ]
 
 
-def contributions(booster: Booster, batch: Batch, ids: list[str]) -> Iterator[Columns]:
+def contributions(booster: Booster, batch: Batch, ids: Sequence[str]) -> Iterator[Columns]:
     """SHAP values, which with the `base` sum to the margin. Each of several outputs has its own row."""
     model, classes = booster._model, classes_of(booster._model)
     names = [f"contribution_{name}" for name in feature_names(model)] + ["base"]

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -30,7 +31,8 @@ class Summary:
             # Names come from files, and must not steer the terminal.
             print("".join(each if each.isprintable() else repr(each)[1:-1] for each in line), flush=True)
 
-    def finish(self) -> None:
+    def finish(self, *lines: str, **facts: Any) -> None:
+        self.add(*lines, **facts)
         if self.as_json:
             print(orjson.dumps(self.facts, default=str, option=orjson.OPT_SERIALIZE_NUMPY).decode())
 
@@ -90,6 +92,13 @@ class Summary:
             *_aligned(top),
             importance=shares,
         )
+
+    def add_saved(self, path: Path, booster: Booster, interrupted: bool) -> None:
+        """The last word of `train`."""
+        rounds = booster.num_boosted_rounds()
+        line = f"Saved {path} with {rounds:,} rounds"
+        line = f"Interrupted. {line}" if interrupted else f"{line}, trained on all rows"
+        self.finish(line, model=path, rounds=rounds, interrupted=interrupted)
 
     def add_model(self, booster: Booster) -> None:
         model = booster._model

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,12 @@ class Task:
     params: dict[str, Any]  # those that it settles
     classes: Array | None = None
 
-    def stamp(self, booster: Booster, roles: Roles) -> None:
-        """Give the model what an estimator would, and the columns that `evaluate` will look for."""
+    def save(self, booster: Booster, roles: Roles, path: Path) -> None:
+        """With what an estimator would give the model, and the columns that `evaluate` will look for."""
         booster._model.classes = self.classes
         kind = json.dumps({"_estimator_type": ESTIMATORS[self.name]})
         booster.set_attr(scikit_learn=kind, target_column=roles.target, query_column=roles.query)
+        booster.save_model(path)
 
 
 def task_of(objective: str) -> str:
@@ -85,7 +87,7 @@ def choose_task(fields: Mapping[str, Column], name: str | None, params: Mapping[
     return Task(name, {"objective": objective, **counted}, classes)
 
 
-def as_numbers(fields: Mapping[str, Column], classes: Array | None) -> dict[str, Array]:
+def as_numbers(fields: Mapping[str, Column], classes: Array | None) -> dict[str, Any]:
     """DMatrix's arguments. A label becomes its position in `classes`, if there are any."""
     for name, column in fields.items():
         _refuse_gaps(name, column)

@@ -1,14 +1,18 @@
 """Compiling ahead of time, by running a small job of each common kind."""
 
+import time
 from collections.abc import Callable, Iterator
 from itertools import product
+from tempfile import TemporaryFile
 from typing import Any, TypeAlias
 
+import click
 import numpy as np
-import scipy.sparse
 
 from hornbeam.core import Booster, DMatrix
+from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
+from hornbeam.runtime.loader import cache_folder
 from hornbeam.training import train
 
 FLOAT_TYPES = (np.float32, np.float64)
@@ -37,8 +41,10 @@ def features(form: str, dtype: type, rows: int) -> Any:
     X[:, 1:4] = rng.integers(LEVELS, size=(rows, 3))
     X[rng.random(rows) < 0.1, 4] = np.nan
     if form == "sparse":
+        from scipy.sparse import csr_array
+
         X[rng.random(X.shape) < 0.95] = 0
-        return scipy.sparse.csr_array(X)
+        return csr_array(X)
     return X
 
 
@@ -96,3 +102,22 @@ STAGES: dict[str, Callable[[], None]] = {
     "prediction": warm_prediction,
     "explanation": warm_explanation,
 }
+
+
+@click.command()
+@click.argument("stages", nargs=-1, metavar="[STAGE]...")
+def warmup(stages: tuple[str, ...]) -> None:
+    """Compile ahead of time, so that later processes start at once.
+
+    The stages are training, prediction and explanation; by default, all three.
+    """
+    for stage in set(stages) - STAGES.keys():
+        raise HornbeamError(f"There is no stage {stage!r}. The stages are {', '.join(STAGES)}.")
+    folder = cache_folder()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    TemporaryFile(dir=folder).close()  # other commands go on without a cache, but this one would be in vain
+    for stage in stages or STAGES:
+        start = time.perf_counter()
+        STAGES[stage]()
+        print(f"Ready for {stage} after {time.perf_counter() - start:.1f} s", flush=True)
+    print(f"The machine code is in {folder}")

@@ -1,0 +1,138 @@
+"""`train` and `cv`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hornbeam.cli.examples import Examples, Spool, gather
+from hornbeam.cli.fitting import Fit, Trainer, given_params
+from hornbeam.cli.inputs import read_training_data
+from hornbeam.cli.matching import MatchedData
+from hornbeam.cli.options import (
+    PATH,
+    Features,
+    Parameters,
+    Reading,
+    Roles,
+    Training,
+    config_option,
+    groups,
+    json_option,
+    scratch_folder,
+)
+from hornbeam.cli.output import check_destination
+from hornbeam.cli.scoring import check_metrics, score
+from hornbeam.cli.summary import Summary
+from hornbeam.cli.tasks import Task, as_numbers, choose_task
+from hornbeam.core.dmatrix import samples_of
+from hornbeam.errors import HornbeamError
+from hornbeam.params import read_params
+
+MOST_ROWS_FITTED_TWICE = 100_000
+
+training_options = groups(
+    roles=Roles, features=Features, training=Training, reading=Reading, parameters=Parameters
+)
+
+
+@click.command()
+@click.argument("data", type=PATH)
+@click.option("--model", type=PATH, metavar="FILE", required=True, help="Where to save: .json or .ubj.")
+@click.option("--validation", type=PATH, metavar="DATA", help="Other rows to score the model on.")
+@click.option(
+    "--holdout/--no-holdout",
+    default=None,
+    help="With --rounds, first score a fit on four fifths. On by default up to 100,000 rows.",
+)
+@config_option
+@json_option
+@training_options
+def train(
+    data: Path,
+    model: Path,
+    validation: Path | None,
+    holdout: bool | None,
+    config: Path | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Train a model, print its scores and save it.
+
+    DATA is a CSV, TSV, Parquet or LIBSVM file, or a folder of them. Name its --target.
+    """
+    check_destination(model, data, validation, config)
+    if holdout is not None and (given["training"].n_estimators is None or validation is not None):
+        raise HornbeamError("--holdout and --no-holdout are for --rounds without --validation.")
+    summary, roles, reading = Summary(as_json), given["roles"], given["reading"]
+    task, examples, trainer = _prepare(data, summary, **given)
+    matrix, others = examples.matrix(trainer.params), None
+    if validation is not None:
+        spool = Spool(reading.memory_bytes, scratch_folder())
+        source = MatchedData(validation, samples_of(matrix).schema, reading, spool.scratch)
+        fields = gather(source.batches(roles, task.classes), spool.append, validation)
+        others = Examples(spool, as_numbers(fields, task.classes))
+    holdout = len(examples) <= MOST_ROWS_FITTED_TWICE if holdout is None else holdout
+    try:
+        fit = trainer.fit(examples, matrix, others, holdout)
+    except KeyboardInterrupt:
+        if (booster := trainer.furthest()) is not None:
+            task.save(booster, roles, model)
+            summary.add_saved(model, booster, interrupted=True)
+        raise
+    task.save(fit.booster, roles, model)
+    summary.add_settings("Chose", fit.settings)
+    _add_scores(summary, fit, examples, others)
+    summary.add_importance(fit.booster)
+    summary.add_saved(model, fit.booster, interrupted=False)
+
+
+@click.command()
+@click.argument("data", type=PATH)
+@click.option("--folds", type=click.IntRange(2), default=5, metavar="N", help="By default, 5.")
+@config_option
+@json_option
+@training_options
+def cv(data: Path, folds: int, config: Path | None, as_json: bool, **given: Any) -> None:
+    """Cross-validate what train would do."""
+    summary = Summary(as_json)
+    _, examples, trainer = _prepare(data, summary, **given)
+    summary.add_folds(list(trainer.cross_validate(examples, folds)))
+    summary.finish()
+
+
+def _prepare(
+    data: Path,
+    summary: Summary,
+    roles: Roles,
+    features: Features,
+    training: Training,
+    reading: Reading,
+    parameters: Any,
+) -> tuple[Task, Examples, Trainer]:
+    """Read the data, and say what it is."""
+    params = given_params(parameters, reading.nthread)
+    spool, fields, columns = read_training_data(data, roles, features, reading, scratch_folder())
+    task = choose_task(fields, training.task, params)
+    examples, trainer = (
+        Examples(spool, as_numbers(fields, task.classes)),
+        Trainer(params | task.params, training),
+    )
+    if "eval_metric" in params:
+        check_metrics(read_params(trainer.params), examples.targets)
+    summary.add_task(task, roles.target)
+    summary.add_data(len(examples), spool.width, columns, spool.file is not None)
+    return task, examples, trainer
+
+
+def _add_scores(summary: Summary, fit: Fit, examples: Examples, validation: Examples | None) -> None:
+    if validation is not None:
+        name, scored, margins = "validation", validation, validation.margins(fit.booster)
+    elif fit.held_out is not None and fit.margins is not None:
+        name, scored, margins = "held-out", fit.held_out, fit.margins
+    else:
+        name, scored = "training", examples.sample()
+        margins = scored.margins(fit.booster)
+    heading = f"Scores on {len(scored):,} {name} rows{', so too hopeful' if name == 'training' else ''}"
+    scores = score(fit.booster._model, margins, scored.targets)
+    summary.add_scores(heading, scores, scored_on=name, scored_rows=len(scored))
