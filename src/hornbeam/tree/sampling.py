@@ -14,7 +14,7 @@ from hornbeam.tree.weights import RowWeights, copies_of, scale_of
 
 ROW_DRAWS = -1  # beside the draws of features
 HESS_SHARE = 0.1  # of the squared hessian in a row's importance
-IMPORTANCE_UNITS = 2.0**30
+IMPORTANCE_BITS = 30  # fewer if there are too many rows for their sum
 KEY, OUTPUT = 0, 1
 PEAK, CERTAIN = 0, 1  # the greatest importance, and that from which a row is always kept
 COUNT, TOTAL = 0, 1
@@ -25,6 +25,7 @@ class Sampling(Record):
     given: RowWeights
     drawn: RowWeights
     rate: float
+    units: float  # in the greatest importance
     width: int
     state: Array
     limits: Array
@@ -68,7 +69,7 @@ def _tally_importance(job: Sampling, shard: int, thread: int) -> None:
     first, end = share(len(job.drawn.copies), shard, len(job.tallies))
     certain, scale, count, total = (
         job.limits[CERTAIN],
-        IMPORTANCE_UNITS / min(job.limits[PEAK], job.limits[CERTAIN]),
+        job.units / min(job.limits[PEAK], job.limits[CERTAIN]),
         0,
         0,
     )
@@ -114,7 +115,7 @@ def _find_certain_importance(steps: SamplingSteps) -> None:
             count, total = count + job.tallies[shard, COUNT], total + job.tallies[shard, TOTAL]
         if count <= last_count or count >= wanted or total == 0:
             break
-        unit = min(job.limits[PEAK], job.limits[CERTAIN]) / IMPORTANCE_UNITS
+        unit = min(job.limits[PEAK], job.limits[CERTAIN]) / job.units
         job.limits[CERTAIN], last_count = total * unit / (wanted - count), count
 
 
@@ -151,7 +152,8 @@ def sampling_step(
     tallies, lead = aligned((company.team.size, 8), np.int64, zeroed=True), company.team.lead
     scratch = np.zeros(2, np.int64), np.zeros(2), tallies
     ids = (np.empty(0, np.int64), False) if row_ids is None else (row_ids, True)
-    job = Sampling(gradients, given, drawn, params.subsample, width, *scratch, *ids)
+    units = 2.0 ** min(IMPORTANCE_BITS, 62 - drawn.total_copies.bit_length())
+    job = Sampling(gradients, given, drawn, params.subsample, units, width, *scratch, *ids)
     if not by_importance:
         steps = SamplingSteps(job, lead, Kernel(_draw_uniformly, job), None, None, None, None)
         return Kernel(_sample_uniformly, steps), drawn

@@ -9,6 +9,7 @@ from hornbeam.runtime.peers import ALONE, Peers
 
 # Past these limits, whole weights would force histograms to be emptied too often, and are used as scales.
 MOST_COPIES, MOST_MEAN_COPIES, FEW_ROWS = 2**12, 16, 2**16
+MOST_ROWS = 2**34 - 1  # and copies, with the peers': with more, histograms would round
 
 
 class RowWeights(Record):
@@ -30,7 +31,7 @@ class RowWeights(Record):
         if most <= MOST_COPIES:
             copies = weights.astype(np.uint16)
             total, fractions = peers.total([copies.sum(dtype=np.int64), np.count_nonzero(copies != weights)])
-            if not fractions and total <= max(FEW_ROWS, MOST_MEAN_COPIES * used):
+            if not fractions and total <= min(max(FEW_ROWS, MOST_MEAN_COPIES * used), MOST_ROWS):
                 return cls(no_scales, copies, False, True, int(total), int(most))
         copies = no_copies if used == rows else (weights > 0).astype(np.uint16)
         return cls(weights, copies, True, used < rows, used, 1)
