@@ -29,20 +29,21 @@ BINARY = {"objective": "binary:logistic", "eval_metric": ["auc", "logloss"], "su
 
 
 def start(workers, **options):
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None} | options
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"} | options
     return LocalCluster(n_workers=workers, scheduler_kwargs={"dashboard": False}, silence_logs=50, **options)
 
 
 @pytest.fixture(scope="module")
 def _client():
-    with start(3) as cluster, Client(cluster, set_as_default=False) as client:
+    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"})  # for slow restarts
+    with patient, start(3) as cluster, Client(cluster, set_as_default=False) as client:
         yield client
 
 
 @pytest.fixture
 def client(_client):
     _client.wait_for_workers(3, 120)
-    with _client.as_current(), dask.config.set(scheduler=_client):
+    with _client.as_current():
         yield _client
     assert not any(_client.run(posts_of).values())
 
@@ -327,9 +328,9 @@ def killing(client, matrix, share):
 
 def test_the_first_worker_is_killed_between_rounds(client, table):
     sets = matrices(client, table)
-    hook = After(4, killing(client, sets[0][0], 0))
+    hook = After(6, killing(client, sets[0][0], 0))
     booster = assert_same_training(client, sets, BINARY | {"eta": 1}, 99, [hook], early_stopping_rounds=6)
-    assert booster.best_iteration < 4 < hook.epochs[-1]  # so the count of idle rounds spans the loss
+    assert booster.best_iteration < 6 < hook.epochs[-1]  # so the count of idle rounds spans the loss
     assert hook.epochs == list(range(len(hook.epochs)))
 
 
@@ -368,7 +369,7 @@ def test_scattered_data_is_lost_but_the_rounds_are_kept(client, table):
 
 
 def test_a_cluster_that_loses_every_worker_times_out(table):
-    with start(2, processes=False, protocol="inproc", host=None) as cluster, Client(cluster) as client:
+    with start(2, processes=False, protocol="tcp") as cluster, Client(cluster) as client:
         matrix = dxgb.DaskDMatrix(client, over_all_workers(client, table[0]), chunked(table[1]))
         hook = After(1, lambda: cluster.sync(lambda: close_all(cluster)))
         with pytest.raises(xgb.HornbeamError, match="none came back in 1 seconds") as caught:

@@ -28,7 +28,9 @@ def locate(client: Client, shares: list[Future], timeout: float) -> dict[Any, st
     """A worker that holds each share. Dask may be computing some again, with `timeout` for each."""
     most_held, deadline = -1, 0.0
     while True:
-        holders = client.who_has(shares)
+        holders = {}
+        with suppress(futures.CancelledError):  # reported below
+            holders = client.who_has(shares)
         held = sum(bool(holders.get(share.key)) for share in shares)
         if held == len(shares):
             break

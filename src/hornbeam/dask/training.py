@@ -23,6 +23,7 @@ from hornbeam.model.model import STOPPING_ATTRIBUTES, Model
 from hornbeam.objective import TreeObjective
 from hornbeam.params import Params
 from hornbeam.training.loop import run_rounds, with_built_ins
+from hornbeam.tree.weights import MOST_ROWS
 
 
 @dataclass(frozen=True)
@@ -191,6 +192,8 @@ def _checked_evals(evals: Iterable[tuple[DaskDMatrix, str]] | None) -> _Evals:
 def _check_task(dtrain: DaskDMatrix, params: Params, obj: Any) -> None:
     if not isinstance(dtrain, DaskDMatrix):
         raise TypeError(f"dtrain must be a DaskDMatrix, not a {type(dtrain).__name__}.")
+    if dtrain.num_row() > MOST_ROWS:
+        raise HornbeamError(f"The data has {dtrain.num_row():,} rows; the limit is {MOST_ROWS:,}.")
     if dtrain.max_bin not in (None, params.max_bin):
         raise HornbeamError(
             f"The DaskQuantileDMatrix has max_bin={dtrain.max_bin}, but training has {params.max_bin}."
