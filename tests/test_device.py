@@ -79,8 +79,8 @@ def test_settings_give_the_same_model(table, params):
 @pytest.mark.parametrize("kind", ["whole", "fractions", "heavy"])
 def test_weights_give_the_same_model(table, rng, kind):
     weights = rng.integers(0, 4, ROWS) * (rng.random(ROWS) if kind == "fractions" else 1.0)
-    if kind == "heavy":  # with the labels, these wrap the 32-bit cells of a block around
-        weights[np.argsort(table[1])[-25:]] = 4000
+    if kind == "heavy":  # three of these in one cell wrap its 32 bits around
+        weights[:12] = 4000
     on_device = matrix(to_device(table[0]), to_device(table[1]), weight=to_device(weights))
     train_on_both({}, matrix(*table, weight=weights), device_data=on_device)
 
