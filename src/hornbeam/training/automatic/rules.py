@@ -114,7 +114,7 @@ def _worth_of_a_row(samples: Samples) -> float:
     labels = samples.targets.labels
     if labels is None or not labels.size:
         return 1.0
-    others = int((labels.T != np.median(labels, axis=1)).any(axis=1).sum())
+    others = int((np.median(labels, axis=1) != labels.T).any(axis=1).sum())
     return min(1.0, 10 * others / samples.targets.rows)
 
 
