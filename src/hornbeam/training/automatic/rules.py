@@ -67,7 +67,7 @@ def starting_settings(params: Params, samples: Samples) -> Settings:
         "max_depth": 4 if rows < 300 else 5 if rows < 5000 else 6,
         "subsample": 0.4 if rows >= 50 else 1.0,
         "sampling_method": "gradient_based",
-        "colsample_bylevel": 1.0 if columns < 4 else 0.5 if columns < 50 else 0.3,
+        "colsample_bylevel": 1.0 if columns < 4 else 0.5 if columns < 50 else 0.3 if columns < 300 else 0.1,
         "reg_lambda": rounded((1.5 if classifies else 5) * weight),
         "min_child_weight": rounded(0.1 * weight),
     }
