@@ -14,6 +14,7 @@ from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
 from hornbeam.runtime.loader import cache_folder
 from hornbeam.training import train
+from hornbeam.training.automatic import train_automatically
 
 FLOAT_TYPES = (np.float32, np.float64)
 FORMS = ("dense", "categories", "sparse")
@@ -65,6 +66,7 @@ def warm_training() -> None:
         classes = task.get("num_class", 2)
         data, held_out = (matrix(form, dtype, rows, classes) for _ in range(2))
         fit(task, data, 2, data, held_out)
+        train_automatically({**task, "nthread": THREADS, "learning_rate": 1}, data)
     for task, form, weights in product(TASKS, FORMS, (None, np.linspace(0.5, 2, MEDIUM))):
         data = matrix(form, np.float32, MEDIUM, task.get("num_class", 2), weight=weights)
         for sampling, penalties, growth in product(SAMPLING, PENALTIES, GROWTH):

@@ -47,13 +47,15 @@ class _OnCluster(XGBModel):
     def __dir__(self) -> list[str]:
         return [name for name in super().__dir__() if name != "client"]  # looking needs a cluster
 
-    def _fit(self, *arguments: Any) -> Self:
+    def _fit(self, rows: Rows, evals: list[Rows], *arguments: Any) -> Self:
+        if self.early_stopping_rounds and not evals:
+            raise HornbeamError("On Dask, early_stopping_rounds needs an eval_set.")
         if isinstance(self.n_estimators, str):
             raise HornbeamError(
                 f"On Dask, n_estimators must be a number, not {self.n_estimators!r}. "
                 "To choose it from the data, give eval_set and early_stopping_rounds."
             )
-        return super()._fit(*arguments)
+        return super()._fit(rows, evals, *arguments)
 
     def _matrix(self, rows: Rows, feature_types: Any, feature_weights: Any) -> Any:
         return DaskDMatrix(
