@@ -272,6 +272,7 @@ def test_refusals(client, table):
         "no features": lambda: dxgb.train(
             client, {}, matrix, evals=[(matrix, "a")], custom_metric=lambda _, data: data.get_data()
         ),
+        "needs an eval_set": lambda: dxgb.DaskXGBRegressor(early_stopping_rounds=2).fit(X, y),
         "n_estimators must be a number": lambda: dxgb.DaskXGBRegressor(n_estimators="auto").fit(X, y),
     }.items():
         with pytest.raises((xgb.HornbeamError, TypeError), match=message):

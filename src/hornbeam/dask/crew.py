@@ -118,7 +118,8 @@ class Crew:
         call = self._client.scheduler.broadcast(
             msg=message | {"attempt": self._attempt}, workers=addresses, on_error="ignore"
         )
-        return asyncio.run_coroutine_threadsafe(call, self._client.loop.asyncio_loop)
+        loop: Any = self._client.loop
+        return asyncio.run_coroutine_threadsafe(call, loop.asyncio_loop)
 
 
 class _Call:

@@ -157,7 +157,8 @@ def _matrix(worker: Worker, holding: Holding, peers: Peers) -> DMatrix:
     def pieces() -> Iterator[Piece]:
         # Fetched anew for each pass, so that Dask is free to spill them in between.
         for key in holding.keys:
-            if (share := worker.data.get(key)) is None:
+            share: Any = worker.data.get(key)
+            if share is None:
                 raise Interrupted
             yield from map(partial(_of_known_size, holding.recipe.starts), share)
 

@@ -46,7 +46,9 @@ def _of_queries(partition: list[Piece], ids: Array, invert: bool) -> list[Piece]
     in_one_run = positions[-1] - positions[0] < len(positions)
     rows: Any = slice(positions[0], positions[-1] + 1) if in_one_run else positions  # a slice copies nothing
     names = piece.keys() - {PARTITION, POSITIONS}
-    taken = {name: getattr(piece[name], "iloc", piece[name])[rows] for name in names}
+    taken = {
+        name: (piece[name].iloc if hasattr(piece[name], "iloc") else piece[name])[rows] for name in names
+    }
     return [piece | taken | {POSITIONS: positions}]
 
 
