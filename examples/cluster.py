@@ -45,10 +45,11 @@ def main():
             verbose_eval=5,
             callbacks=[KillAWorker(client)],
         )
-        accuracy = ((dxgb.predict(client, result, dtest) > 0.5) == y[100_000:]).mean().compute()
-        alone = xgb.train(PARAMS, xgb.DMatrix(*da.compute(X[:100_000], y[:100_000])), ROUNDS)
+        chances = dxgb.predict(client, result, dtest).compute()
 
-    print(f"Test accuracy: {accuracy:.3f}")
+    X, y = da.compute(X, y)
+    alone = xgb.train(PARAMS, xgb.DMatrix(X[:100_000], y[:100_000]), ROUNDS)
+    print(f"Test accuracy: {((chances > 0.5) == y[100_000:]).mean():.3f}")
     print("The same bits as in one process:", result["booster"].save_raw() == alone.save_raw())
 
 
