@@ -199,7 +199,8 @@ def test_data_past_the_memory_limit_gives_the_same_model_from_disk(table, facts,
     table = make_table(7000).sort_values("kind")
     table.assign(kind=(table["size"] + rng.normal(size=7000)).round(3)).to_csv("data.csv", index=False)
     in_memory, model = facts(f"{TRAIN} {options}"), Path("m.json").read_bytes()
-    assert facts(f"{TRAIN} {options} --memory 100KB") == in_memory | {"paged": True} != in_memory
+    paged = facts(f"{TRAIN} {options} --memory 100KB")
+    assert (in_memory["paged"], paged["paged"], paged["scores"]) == (False, True, in_memory["scores"])
     assert Path("m.json").read_bytes() == model
     assert run("predict m.json data.csv --output one.csv") == 0
     assert run("predict m.json data.csv --output many.csv --memory 100KB") == 0

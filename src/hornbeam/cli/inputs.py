@@ -118,6 +118,6 @@ def _warn_of_levels(name: str, levels: Collection[str], rows: int) -> None:
     else:
         seen: dict[str, str] = {}
         for level in sorted(levels):
-            if seen.setdefault(folded(level), level) != level:
-                warn(f"Column {name!r} has both {seen[folded(level)]!r} and {level!r}, as two levels.")
+            if (other := seen.setdefault(folded(level).rstrip("."), level)) != level:
+                warn(f"Column {name!r} has both {other!r} and {level!r}, as two levels.")
                 return

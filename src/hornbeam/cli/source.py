@@ -11,6 +11,7 @@ import tempfile
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -52,10 +53,17 @@ class Source:
     kinds: list[str | None]  # None for text that may yet spell other values
     separator: str | None = None  # None unless the file is text
 
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, name in self.names.items():
+            positions.setdefault(folded(name), []).append(position)
+        return positions
+
     def find(self, name: str) -> int:
         """The column of that name, or failing that, the one whose name differs only in case or spacing."""
-        for same in (str, folded):
-            matches = [position for position, other in self.names.items() if same(other) == same(name)]
+        alike = self._by_folded_name.get(folded(name), [])
+        for matches in ([position for position in alike if self.names[position] == name], alike):
             if len(matches) > 1:
                 raise HornbeamError(f"{self.path} has more than one column called {name!r}.")
             if matches:

@@ -9,7 +9,10 @@ from itertools import product
 
 GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
 GAPS_AMONG_VALUES = (*GAPS, "none", "nat", "?", "-", ".", "–")  # these could be the names of levels
-IS_GAP = f"(cell IS NULL OR lower(trim(cell)) IN {GAPS_AMONG_VALUES})"
+# One pattern, because a wide file's query is slow to prepare with a list of constants for each column.
+IS_GAP = (
+    f"(cell IS NULL OR regexp_full_match(cell, '(?i) *({'|'.join(map(re.escape, GAPS_AMONG_VALUES))}) *'))"
+)
 
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 NAMED_MONTHS = ("%d/%b/%y", "%d/%b/%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y")

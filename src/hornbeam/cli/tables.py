@@ -186,12 +186,10 @@ def _selected(source: Source, name: str, plan: Plan) -> str:
     if source.types[position] != "VARCHAR" and (stored == kind or {stored, kind} <= NUMERIC):
         return f"coalesce({AS_STORED[stored].replace('cell', f'c{position}')}::{width}, 'nan'::{width})"
     # A model does not tell numbers from booleans that had gaps.
-    spellings = [
-        SPELLINGS[each][plan.conventions.get(each)]
-        for each in (sorted(NUMERIC, reverse=True) if kind in NUMERIC else [kind])
-    ]
-    sql = f"coalesce({', '.join(spellings)}, CASE WHEN {IS_GAP} THEN 'nan'::DOUBLE END)"
-    return sql.replace("cell", f"c{position}::VARCHAR")
+    kinds = ("number", "boolean") if kind in NUMERIC and not kind == stored == "number" else (kind,)
+    spellings = ", ".join(SPELLINGS[each][plan.conventions.get(each)] for each in kinds)
+    cell = f"c{position}" if source.types[position] == "VARCHAR" else f"c{position}::VARCHAR"
+    return f"coalesce({spellings}, CASE WHEN {IS_GAP} THEN 'nan'::DOUBLE END)".replace("cell", cell)
 
 
 def _column(array: Any, kind: str) -> Column:

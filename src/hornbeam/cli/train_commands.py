@@ -28,6 +28,7 @@ from hornbeam.cli.tasks import Task, as_numbers, choose_task
 from hornbeam.core.dmatrix import samples_of
 from hornbeam.errors import HornbeamError
 from hornbeam.params import read_params
+from hornbeam.training.progress import progress
 
 MOST_ROWS_FITTED_TWICE = 100_000
 
@@ -74,7 +75,8 @@ def train(
         others = Examples(spool, as_numbers(fields, task.classes))
     holdout = len(examples) <= MOST_ROWS_FITTED_TWICE if holdout is None else holdout
     try:
-        fit = trainer.fit(examples, matrix, others, holdout)
+        with progress():
+            fit = trainer.fit(examples, matrix, others, holdout)
     except KeyboardInterrupt:
         if (booster := trainer.furthest()) is not None:
             task.save(booster, roles, model)
@@ -97,7 +99,9 @@ def cv(data: Path, folds: int, config: Path | None, as_json: bool, **given: Any)
     """Cross-validate what train would do."""
     summary = Summary(as_json)
     _, examples, trainer = _prepare(data, summary, **given)
-    summary.add_folds(list(trainer.cross_validate(examples, folds)))
+    with progress():
+        scores = list(trainer.cross_validate(examples, folds))
+    summary.add_folds(scores)
     summary.finish()
 
 

@@ -71,6 +71,10 @@ def warm_training() -> None:
         data = matrix(form, np.float32, MEDIUM, task.get("num_class", 2), weight=weights)
         for sampling, penalties, growth in product(SAMPLING, PENALTIES, GROWTH):
             fit({**task, **sampling, **penalties, **growth}, data, 2, data)
+    for task, form, rows in product(TASKS, FORMS, (SMALL, LARGE)):
+        train_automatically(
+            {"nthread": THREADS, **task}, matrix(form, np.float64, rows, task.get("num_class", 2))
+        )
 
 
 def served_models() -> Iterator[tuple[Booster, Any]]:
