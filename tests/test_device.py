@@ -67,6 +67,7 @@ def assert_same_bits(ours, theirs):
         {"min_child_samples": 200, "max_cat_threshold": 5},
         {"interaction_constraints": [[0, 1], [2, 5]], "colsample_bytree": 0.9, "colsample_bynode": 0.7},
         {"subsample": 0.6, "num_parallel_tree": 2},
+        {"random_thresholds": True, "colsample_bynode": 0.7},
         {"subsample": 0.3, "sampling_method": "gradient_based"},
         {"rate_drop": 0.5, "one_drop": True, "max_depth": 3},
     ],

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.stats
 from tables import mixed_table, trees_of
 
 import hornbeam
@@ -255,3 +256,19 @@ def test_exact_needs_memory_only_for_the_stored_cells_of_a_wide_table():
     wide = fit(X, y, 2, **params).inplace_predict(X)
     narrow = X[:, np.unique(X.indices)]
     assert np.array_equal(wide, fit(narrow, y, 2, **params).inplace_predict(narrow))
+
+
+def test_random_thresholds_are_even_over_a_nodes_values_and_always_divide_it():
+    X = np.arange(40.0)[:, None]
+    params = {"random_thresholds": True, "lambda": 0, "max_depth": 40, "num_parallel_tree": 390, "eta": 1}
+    model = fit(X, np.cumsum(X[:, 0] ** 1.5), 1, **params)
+    roots = np.bincount([int(tree["split_conditions"][0]) for tree in trees_of(model)])
+    assert (len(roots), roots[0]) == (40, 0)
+    assert scipy.stats.chisquare(roots[1:]).pvalue > 0.001
+    assert {len(tree["left_children"]) for tree in trees_of(model)} == {79}
+
+
+def test_random_thresholds_still_find_that_missing_values_matter(rng):
+    X = np.where(rng.random((500, 1)) < 0.3, np.nan, rng.normal(size=(500, 1)))
+    model = fit(X, np.isnan(X[:, 0]), 1, random_thresholds=True, max_depth=1, eta=1, reg_lambda=0)
+    assert model.inplace_predict(X) == pytest.approx(1.0 * np.isnan(X[:, 0]), abs=1e-6)

@@ -84,6 +84,8 @@ def trained(data, rounds=4, **params):
         (dense, {"subsample": 0.5, "sampling_method": "gradient_based", "nthread": 1}),
         (dense, {"grow_policy": "lossguide", "max_leaves": 40, "max_depth": 0}),
         (dense, {"max_depth": 10, "rate_drop": 0.5}),
+        (dense, {"random_thresholds": True}),
+        (sparse, {"random_thresholds": True}),
         (sparse, {}),
         (frame, {}),
         (weighted, {}),

@@ -11,6 +11,7 @@ from hornbeam.cuda.launch import FULL_GRID, Launch
 from hornbeam.cuda.memory import DeviceArray, Twins
 from hornbeam.cuda.split import (
     CHOOSE_FEATURES,
+    DRAW_THRESHOLDS,
     PLACE,
     SCAN_LEVELS,
     SCAN_THRESHOLDS,
@@ -121,7 +122,8 @@ class DeviceSearch:
         self._batch = self._batch_of(nodes, batch)
         scan = make_scan(cuts, layout, rules, self._batch, self._by_feature(winners), pool)
         scanning = Scanning(scan, listing.searched, winners)
-        self._scan_thresholds = Launch(SCAN_THRESHOLDS, scanning, twins)
+        self._draws = params.random_thresholds
+        self._scan_thresholds = Launch(DRAW_THRESHOLDS if self._draws else SCAN_THRESHOLDS, scanning, twins)
         self._choose_features = Launch(CHOOSE_FEATURES, scanning, twins)
         categorical = code_counts(cuts)[cuts.features["categorical"] == 1]
         self._level_blocks = max(
@@ -135,6 +137,7 @@ class DeviceSearch:
         kept = {
             "totals": np.zeros((batch, nodes.totals.shape[1])),
             "bounds": np.zeros((batch, nodes.bounds.shape[1])),
+            "keys": np.zeros(batch, np.int64),
         }
         unread: dict[str, Any] = dict.fromkeys(nodes.__dataclass_fields__)
         return replace(nodes, **unread | kept | {"batch": np.zeros(2, np.int64)})
@@ -163,6 +166,8 @@ class DeviceSearch:
             twins.send(self._words.state)  # rounding counts its last pass only afterwards
         twins[self._batch.totals].send(self._nodes.totals[first:end])
         twins[self._batch.bounds].send(self._nodes.bounds[first:end])
+        if self._draws:
+            twins[self._batch.keys].send(self._nodes.keys[first:end])
         twins.send(winners.best, winners.allowed, length=end - first)
         for first_job in range(0, jobs, room):
             self._search_jobs(first_job, min(room, jobs - first_job))
@@ -176,7 +181,10 @@ class DeviceSearch:
         blocks = listing.first_chunks[jobs] * self._words.state[PASSES] * self._groups
         self._sum_rows(blocks, jobs, listing.chunk_rows[0])
         self._cumulate(jobs * self._columns * self._channels)
-        self._scan_thresholds(searched * self._columns)
+        if self._draws:
+            self._scan_thresholds.over(searched * self._columns, searched)
+        else:
+            self._scan_thresholds(searched * self._columns)
         if self._scan_levels:
             self._scan_levels(min(self._level_blocks, searched * self._columns), searched)
         self._choose_features(searched)

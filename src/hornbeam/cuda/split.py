@@ -12,7 +12,7 @@ import numpy as np
 
 from hornbeam.cuda.bins import code_counts
 from hornbeam.cuda.histogram import WARP
-from hornbeam.cuda.launch import Place, across_block
+from hornbeam.cuda.launch import Place, across_block, across_grid
 from hornbeam.cuda.memory import Program
 from hornbeam.data.cuts import Cuts
 from hornbeam.data.layout import GROUP, LANES, Layout
@@ -20,6 +20,7 @@ from hornbeam.runtime import Array, Record, compiled, select, simd
 from hornbeam.runtime.elementary import from_bits, to_bits
 from hornbeam.tree.candidates import Candidates, beats, best_in_lanes, is_allowed
 from hornbeam.tree.categories import LevelScan, scan_levels
+from hornbeam.tree.drawn_split import try_drawn_threshold
 from hornbeam.tree.split import Scan, record_threshold
 
 PLACE, SLOT = 0, 1
@@ -118,6 +119,20 @@ def _choose_threshold(job: Scanning, at: Place) -> None:
 
 
 SCAN_THRESHOLDS = Program((_score_thresholds, _choose_threshold), WARP, 2 * WARP)
+
+
+@compiled
+def _draw_thresholds(job: Scanning, at: Place, count: int) -> None:
+    scan = job.scan
+    for task in across_grid(at, count * len(scan.features)):
+        index, column = divmod(task, len(scan.features))
+        place, sums = job.searched[index, PLACE], scan.pool.sums[job.searched[index, SLOT]]
+        best = scan.candidates.best[place, column]
+        best.score, best.feature = job.winners.best[place, 0].score, -1
+        try_drawn_threshold(scan, place, column, column, sums, scan.layout.groups[column].first_cell)
+
+
+DRAW_THRESHOLDS = Program((_draw_thresholds,), WARP)
 
 
 class LevelScanning(Record):

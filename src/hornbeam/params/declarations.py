@@ -103,6 +103,11 @@ class Params:
         Real(),
         "When levels are divided, each is pulled towards its node by this much hessian times their number.",
     )
+    random_thresholds: bool = param(
+        False,
+        FLAG,
+        "Each node tries one random threshold of each numeric column, for a smoother model.",
+    )
     num_parallel_tree: int = param(
         1, Whole(1, 1 << 20), "Trees grown on the same gradients and averaged, for each output and round."
     )

@@ -39,6 +39,7 @@ def _check_combination(params: Params) -> None:
         "sampling_method='gradient_based' needs tree_method 'hist' or 'approx'.": (
             exact and params.sampling_method == "gradient_based"
         ),
+        "random_thresholds needs tree_method 'hist' or 'approx'.": exact and params.random_thresholds,
         "default_direction needs tree_method='exact'.": not exact and params.default_direction != "learn",
         "multi_strategy='multi_output_tree' needs tree_method='hist'.": (
             params.multi_strategy == "multi_output_tree" and params.tree_method != "hist"

@@ -14,6 +14,7 @@ from hornbeam.tree.nodes import END, FIRST, Nodes
 from hornbeam.tree.queue import drop_first, put
 
 NOISE = 2.0**-48  # of a node's score: a gain this small is rounding
+NODE_DRAWS = -2  # and below, beside the draws of rows and features
 
 
 class Growth(Record):
@@ -106,6 +107,7 @@ def _search(growth: Growth, first: int, end: int, key: int, is_last: bool) -> No
     """Give new nodes their rows and find their best splits."""
     growth.nodes.batch[FIRST], growth.nodes.batch[END] = first, end
     for node in range(first, end):
+        growth.nodes.keys[node] = substream(key, NODE_DRAWS - node)
         _open(growth, node, is_last)
     parallel(growth.team, growth.partition if first else growth.plant, len(growth.nodes.ranges))
     if growth.choose_features:

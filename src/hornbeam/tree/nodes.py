@@ -40,6 +40,7 @@ class Nodes(Record):
     totals: Array  # (nodes, channels)
     left_totals: Array  # the part of `totals` that the best split sends left
     bounds: Array  # (nodes, 2 * width): each output's least and greatest weight
+    keys: Array  # of each node's random draws
     listed_codes: (
         Array  # (nodes, most): the levels that a categorical split sends away from its missing values
     )
@@ -58,6 +59,7 @@ class Nodes(Record):
             np.zeros((capacity, channels)),
             np.zeros((capacity, channels)),
             np.empty((capacity, 2 * width)),
+            np.empty(capacity, np.int64),
             np.empty((capacity, listed), np.int32),
             aligned((2 if shards else 0, rows), np.int32),
             np.empty(rows, np.uint8 if capacity <= 256 else np.int32),

@@ -19,6 +19,7 @@ from hornbeam.runtime.team import Team
 from hornbeam.tree import exact
 from hornbeam.tree.candidates import Candidates, Rules
 from hornbeam.tree.categories import category_step, most_listed_levels
+from hornbeam.tree.drawn_split import drawn_threshold_step
 from hornbeam.tree.features import FeatureStep, feature_step
 from hornbeam.tree.gain import least_split_gain
 from hornbeam.tree.grow import Growth, grow
@@ -191,7 +192,8 @@ class Blueprint:
             plant, partition, gather = step(rows.plant), step(rows.partition), step(rows.gather)
             finish = step(partial(rows.finish, finish))
         scan = make_scan(bins.boundaries, layout, self.rules, nodes, candidates, pool)
-        scans = threshold_step(scan), category_step(scan, self.params, team.size)
+        thresholds = drawn_threshold_step(scan) if self.params.random_thresholds else threshold_step(scan)
+        scans = thresholds, category_step(scan, self.params, team.size)
         steps = HistogramSteps(fill, narrowing_step(summing, features.tree_features), *scans, gather)
         search = search_step(layout, nodes, pool, self.batch, self.max_depth, team, steps)
         return Steps(candidates, plant, partition, search, finish)

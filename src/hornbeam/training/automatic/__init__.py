@@ -55,7 +55,7 @@ def train_automatically(
     start = rules.starting_settings(known, samples)
     matters = [
         [[rules.left_open(change, given) for change in ladder] for ladder in ladders]
-        for ladders in rules.changes_to_try(start, samples)
+        for ladders in rules.changes_to_try(known, start, samples)
     ]
     settings = rules.left_open(start, given)
     with Booster(as_dict(known))._verbosity(), progress() as shown:

@@ -45,7 +45,7 @@ def plan_search(data: DMatrix, params: Params) -> Plan:
         most_rows = min(most_rows, max(5000, MOST_TRIAL_CELLS * rows // max(1, data.num_nonmissing())))
     telling = worth * min(rows, most_rows)
     folds = 5 if telling < 600 else 3 if telling < 2000 else 2 if telling < 5000 else 1
-    budget, rounds = 600 + 200 * folds, 800 if rows < 20_000 else 1200
+    budget, rounds = 900 + 300 * folds, 800 if rows < 20_000 else 1200
     thrift = 2 if params.num_class > 2 else 1  # a round has a tree for each class
     doubt = DOUBT / max(1.0, telling * folds / FOLDS) ** 0.5
     return Plan(most_rows, folds, budget // thrift, doubt, rounds // thrift)
@@ -80,12 +80,15 @@ def starting_settings(params: Params, samples: Samples) -> Settings:
     return settings
 
 
-def changes_to_try(start: Settings, samples: Samples) -> list[list[Ladder]]:
+def changes_to_try(params: Params, start: Settings, samples: Samples) -> list[list[Ladder]]:
     """For each matter, the most telling first, the directions in which it may be changed."""
     depth, share, weight = start["max_depth"], start["colsample_bylevel"], _typical_weight(samples)
     deeper = [{"max_depth": depth + 2}, {"max_depth": depth + 4}]
     shallower = [{"max_depth": each} for each in (depth - 2, depth - 3) if each > 1]
     matters = [[deeper, shallower] if samples.targets.rows >= 5000 else [shallower, deeper]]
+    if params.tree_method != "exact":
+        smoother = {"random_thresholds": True, "colsample_bylevel": rounded(min(1.0, 1.5 * share))}
+        matters.insert(0, [[smoother]])
     if _most_levels(samples) >= 10:
         wary = [{"cat_shrinkage": rounded(3 * weight)}]
         trusting = [{"cat_shrinkage": rounded(0.03 * weight), "max_cat_threshold": 256}]
