@@ -364,3 +364,45 @@ def test_after_warmup_a_new_process_serves_without_numba(tmp_path, X, y, run_pyt
         print("numba" in sys.modules)
     """
     assert run_python(program).strip() == "False"
+
+
+def test_a_first_row_is_not_lost_as_a_header(table, capsys, facts):
+    cells = np.random.default_rng(0).normal(size=(20, 3))
+    hornbeam.XGBRegressor(n_estimators=2).fit(cells, cells[:, 0]).save_model("m.json")
+    np.savetxt("bare.csv", cells, delimiter=",")
+    assert run("predict m.json bare.csv") == 1
+    assert "Add a header" in capsys.readouterr().err
+    pd.DataFrame(cells).to_csv("counted.csv", index=False)
+    assert facts("predict m.json counted.csv --output out.csv")["rows"] == 20
+
+
+def test_classes_keep_their_leading_zeros(table, facts):
+    table["kind"] = table["kind"].map({"spy": "007", "big": "010", "small": "120"})
+    table.to_csv("data.csv", index=False)
+    assert facts(f"{TRAIN} --rounds 5")["classes"] == ["007", "010", "120"]
+    facts("predict m.json data.csv --output out.csv")
+    assert_array_equal(pd.read_csv("out.csv", dtype=str)["prediction"], table["kind"])
+    assert facts("evaluate m.json data.csv")["scores"]["accuracy"]["model"] == 1
+    assert facts(f"{TRAIN} --rounds 2 --task regression")["task"] == "regression"
+
+
+def test_one_config_serves_train_and_cv(table, facts):
+    Path("c.toml").write_text('target = "kind"\nmodel = "m.json"\nrounds = 2\nholdout = false\nfolds = 2\n')
+    assert facts("train data.csv --config c.toml")["rounds"] == 2
+    assert facts("cv data.csv --config c.toml")["folds"] == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("train data.csv --target kind --model", "test.csv"),
+        ("predict m.json data.csv --output", "book.xlsx"),
+        ("predict m.json data.csv --output", "other_model.json"),
+        ("explain m.json data.csv --output", "out.parquet.gz"),
+    ],
+)
+def test_a_file_of_another_format_is_not_replaced(table, facts, line, name):
+    facts(f"{TRAIN} --rounds 1")
+    Path(name).write_text("precious")
+    assert run(f"{line} {name}") == 1
+    assert Path(name).read_text() == "precious"

@@ -228,3 +228,15 @@ def test_duckdb_fetches_no_extensions(tmp_path):
         "SELECT current_setting('autoinstall_known_extensions'), current_setting('autoload_known_extensions')"
     )
     assert connect(tmp_path).execute(query).fetchall() == [(False, False)]
+
+
+@pytest.mark.parametrize(
+    ("content", "option"),
+    [
+        ("price, EUR;churn\n1,5;yes\n2,25;no\n", "--separator"),
+        ("version,churn\n1.2.10,yes\n1.3.11,no\n", "--categorical"),
+    ],
+)
+def test_a_wrong_guess_names_the_option_that_settles_it(tmp_path, content, option):
+    with pytest.raises(HornbeamError, match=option):
+        read(tmp_path / "data.csv", content)

@@ -24,6 +24,7 @@ class TrainingData(NamedTuple):
     spool: Spool
     fields: dict[str, Column]
     columns: list[dict[str, Any]]  # each feature's name, type and any number of levels; none for LIBSVM
+    padded_labels: bool = False  # the target was read as numbers, and lost leading zeros
 
 
 def read_training_data(
@@ -61,7 +62,8 @@ def read_training_data(
         for name, kind in plan.kinds.items()
         if name not in fields.values()
     ]
-    return TrainingData(spool, found, columns)
+    padded = found["label"].kind != "c" and table.has_leading_zeros(fields["label"])
+    return TrainingData(spool, found, columns, padded)
 
 
 def refuse_names_for_libsvm(path: Path, named: Collection[str]) -> None:

@@ -16,6 +16,7 @@ from hornbeam.cli.libsvm import is_libsvm, libsvm_batches
 from hornbeam.cli.options import Reading, Roles
 from hornbeam.cli.parts import find_parts
 from hornbeam.cli.source import folded
+from hornbeam.cli.spellings import GAPS_AMONG_VALUES, NUMBER
 from hornbeam.cli.tables import Table
 from hornbeam.data.columns import Column, categorical
 from hornbeam.data.schema import TIMES, Schema
@@ -116,6 +117,10 @@ class _Levels:
 def _feature_columns(table: Table, schema: Schema, others: Collection[str]) -> list[str]:
     if schema.names is None:
         names = [name for name in table.names if name not in others]
+        if table.first.separator and _are_values(names):
+            raise HornbeamError(
+                f"{table.first.path} starts with a row of numbers. Add a header above it, with any names."
+            )
         if len(names) != schema.columns:
             raise HornbeamError(
                 f"The model has no column names, so {table.first.path} must have just its {schema.columns} "
@@ -129,6 +134,12 @@ def _feature_columns(table: Table, schema: Schema, others: Collection[str]) -> l
                 f"Column {name!r} matches two features whose names differ only in case or spacing."
             )
     return names
+
+
+def _are_values(names: list[str]) -> bool:
+    """Whether a header is really the first row. pandas numbers its unnamed columns from 0."""
+    counted = names == list(map(str, range(len(names))))
+    return not counted and all(NUMBER.fullmatch(name) or name.lower() in GAPS_AMONG_VALUES for name in names)
 
 
 def _kind(schema: Schema, index: int) -> str:

@@ -21,6 +21,7 @@ from hornbeam.runtime.memory import available_memory
 MOST_BATCH_CELLS = 2**21
 BYTES_A_BATCH_CELL = 64  # its text, its number, and their copies
 OTHER_NAMES = FIELD_OF | {"rounds": "n_estimators", "json": "as_json"}
+UNSHARED = {"model", "validation", "holdout", "folds"}  # of `train` or `cv` alone; one file serves both
 PATH = click.Path(path_type=Path, readable=False)
 
 
@@ -61,6 +62,8 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
     for key, value in document.items():
         name = OTHER_NAMES.get(spelt := key.replace("-", "_"), spelt)
         if name not in options:
+            if name in UNSHARED:
+                continue
             raise HornbeamError(f"{path} has the unknown key {key!r}.{suggestion(name, options)}")
         if name in context.default_map:
             raise HornbeamError(f"{path} sets {name} twice.")

@@ -15,6 +15,20 @@ from hornbeam.errors import HornbeamError
 from hornbeam.model.files import open_atomically
 
 FORMULA = re.compile(r"\s*([=@]|[+-](?![\d.,]*([eE][+-]?\d+)?$))|[\t\r]")
+TABLES = {".csv", ".tsv", ".parquet", ".pq"}
+OTHER_FORMATS = {
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".json",
+    ".jsonl",
+    ".ubj",
+    ".feather",
+    ".arrow",
+    ".zip",
+    ".pdf",
+    ".html",
+}
 Columns = list[tuple[str, Any]]  # each a NumPy or an Arrow array
 
 
@@ -35,9 +49,19 @@ def check_destination(destination: Path | None, *inputs: Path | None) -> None:
             )
 
 
+def check_model_name(destination: Path) -> None:
+    """A slip such as `--model test.csv` would replace data with a model."""
+    if destination.suffix.lower() in TABLES:
+        raise HornbeamError(f"{destination} is named as a table. Give the model a name that ends in .json.")
+
+
 def write_table(destination: Path | None, batches: Iterable[Columns]) -> int:
     """Write Parquet, TSV or CSV, by the extension, or without a destination, print CSV. Count the rows."""
     suffixes = [suffix.lower() for suffix in destination.suffixes] if destination else []
+    if OTHER_FORMATS.intersection(suffixes[-1:]) or (
+        suffixes[-2:-1] == [".parquet"] and suffixes[-1] in OPENERS
+    ):
+        raise HornbeamError(f"A table cannot be written as {destination}. Use .csv, .tsv or .parquet.")
     parquet, rows, writer = suffixes[-1:] in ([".parquet"], [".pq"]), 0, None
     with _opened(destination) as file, ExitStack() as stack:
         for columns in batches:

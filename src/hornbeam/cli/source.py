@@ -70,7 +70,10 @@ class Source:
                 return matches[0]
         shown = ", ".join(repr(other[:40]) for other in islice(self.names.values(), 10))
         advice = suggestion(name, self.names.values()) or f" Its first columns are {shown}."
-        advice += f" {SPLITTING_ADVICE}" if self.separator and len(self.types) == 1 else ""
+        if self.separator and len(self.types) == 1:
+            advice += f" {SPLITTING_ADVICE}"
+        elif self.separator and any(re.search("[;|\t]", other) for other in self.names.values()):
+            advice += f" It was split at {self.separator!r}. If that is wrong, give --separator."
         raise HornbeamError(f"{self.path} has no column {name!r}.{advice}")
 
 

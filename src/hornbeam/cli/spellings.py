@@ -16,6 +16,7 @@ IS_GAP = (
 
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 NAMED_MONTHS = ("%d/%b/%y", "%d/%b/%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y")
+NUMBER = re.compile(r"[+-]?([\d.,]+([eE][+-]?\d+)?|inf)")
 # Such as $12, (5), 3.5 kg or 31/02/2024, but not such as 382-4657 or 12A.
 VALUE = re.compile(
     r"\W*([A-Z]{3} )?\d[\d.,'’\s]*(\W*\s\w{1,3}|[a-z]{1,3}|\W*)|\d{1,4}([./-])\w{1,3}\3\d\d?\b.*"

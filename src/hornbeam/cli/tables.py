@@ -73,6 +73,15 @@ class Table:
             for name in (name for name in source.names.values() if folded(name) not in known):
                 raise HornbeamError(f"{source.path} has the column {name!r}, which {first.path} lacks.")
 
+    def has_leading_zeros(self, name: str) -> bool:
+        """Whether the column's first rows hold text such as 007."""
+        position = self.first.find(name)
+        if self.first.kinds[position] not in (None, "text"):
+            return False
+        self._gather([name])
+        query = r"FROM cells WHERE regexp_full_match(cell, '0\d+') LIMIT 1"
+        return bool(self._connection.execute(query).fetchall())
+
     def reconsider(self, columns: Collection[str]) -> bool:
         """From now on, judge these columns by all their cells. False if that was done already."""
         fresh = not self._doubted.issuperset(columns)
@@ -105,6 +114,8 @@ class Table:
                 except Doubt as doubt:
                     if self.reconsider(doubt.columns):
                         return self.plan(wanted)
+                    if inferred.issuperset(doubt.columns):
+                        raise Doubt(f"{doubt} If it is a code, use --categorical.", doubt.columns) from None
                     raise
         return Plan(kinds, dict(conventions), inferred)
 

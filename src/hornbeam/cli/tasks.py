@@ -68,7 +68,9 @@ def choose_task(fields: Mapping[str, Column], name: str | None, params: Mapping[
             name, {"objective": objective or ("rank:ndcg" if name == "ranking" else "reg:squarederror")}
         )
     if labels.kind != "c" and not whole:
-        raise HornbeamError("The target's numbers are not whole. To take them as labels, add --categorical.")
+        raise HornbeamError(
+            "The target's numbers are not whole. To take them as labels, name it with --categorical too."
+        )
     if not 2 <= len(values) <= MOST_CLASSES:
         raise HornbeamError(
             f"There may be 2 to {MOST_CLASSES:,} classes, but the target has {len(values):,}."
@@ -119,7 +121,9 @@ def _refuse_gaps(field: str, column: Column) -> None:
         gaps = ~np.isfinite(column.values)
     if gaps.any():
         role = {"label": "target", "qid": "query"}.get(field, field)
-        advice = " If NA is a label, add --categorical." if field == "label" and column.kind == "c" else ""
+        advice = " Fill in or remove such rows."
+        if field == "label" and column.kind == "c":
+            advice += " If NA is a label, name the target with --categorical too."
         raise HornbeamError(
             f"The {role} is missing or infinite in row {gaps.argmax() + 1} ({gaps.sum():,} in all).{advice}"
         )

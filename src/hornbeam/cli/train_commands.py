@@ -1,5 +1,6 @@
 """`train` and `cv`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from hornbeam.cli.options import (
     json_option,
     scratch_folder,
 )
-from hornbeam.cli.output import check_destination
+from hornbeam.cli.output import check_destination, check_model_name
 from hornbeam.cli.scoring import check_metrics, score
 from hornbeam.cli.summary import Summary
 from hornbeam.cli.tasks import Task, as_numbers, choose_task
@@ -63,6 +64,7 @@ def train(
     DATA is a CSV, TSV, Parquet or LIBSVM file, or a folder of them. Name its --target.
     """
     check_destination(model, data, validation, config)
+    check_model_name(model)
     if holdout is not None and (given["training"].n_estimators is None or validation is not None):
         raise HornbeamError("--holdout and --no-holdout are for --rounds without --validation.")
     summary, roles, reading = Summary(as_json), given["roles"], given["reading"]
@@ -116,8 +118,12 @@ def _prepare(
 ) -> tuple[Task, Examples, Trainer]:
     """Read the data, and say what it is."""
     params = given_params(parameters, reading.nthread)
-    spool, fields, columns = read_training_data(data, roles, features, reading, scratch_folder())
+    spool, fields, columns, padded = read_training_data(data, roles, features, reading, scratch_folder())
     task = choose_task(fields, training.task, params)
+    if padded and roles.target and task.classes is not None:  # the class 007 is not to come back as 7
+        del spool, fields
+        features = replace(features, categorical=(*features.categorical, roles.target))
+        return _prepare(data, summary, roles, features, training, reading, parameters)
     examples, trainer = (
         Examples(spool, as_numbers(fields, task.classes)),
         Trainer(params | task.params, training),
