@@ -240,3 +240,17 @@ def test_duckdb_fetches_no_extensions(tmp_path):
 def test_a_wrong_guess_names_the_option_that_settles_it(tmp_path, content, option):
     with pytest.raises(HornbeamError, match=option):
         read(tmp_path / "data.csv", content)
+
+
+@pytest.mark.parametrize("title", ["", "Churn\n"])
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("price;churn", "1,5;2,25"),
+        ("tags,churn", "a|b|c|d|e,churn"),
+        ("note,churn", '"late, rude, dear, cold",yes'),
+    ],
+)
+def test_separators_within_cells_do_not_hide_the_header(tmp_path, title, header, row):
+    _, schema = read(tmp_path / "data.csv", f"{title}{header}\n" + f"{row}\n" * 5)
+    assert len(schema.names) == 1 and header.startswith(schema.names[0])

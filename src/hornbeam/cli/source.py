@@ -179,7 +179,13 @@ def _header_line(top: list[str], expected: Collection[str]) -> int:
     wanted = {piece for name in expected for piece in pieces(name)}
     lines = [pieces(line) for line in top]
     usual = statistics.median(len(line) for line in lines if line)
-    scores = [(2 * len(line) > usual, len(wanted.intersection(line))) for line in lines]
+    full = [2 * len(line) > usual for line in lines]
+    for separator in ",;|\t":  # decimal commas and free text make rows seem longer than their header
+        rows = [re.sub('"[^"]*"', "quoted", line).split(separator) for line in top]
+        width = statistics.median(len(row) for row, line in zip(rows, lines, strict=True) if line)
+        for at, row in enumerate(rows):
+            full[at] |= 1 < len(row) == width < 2 * sum(bool(cell.strip()) for cell in row)
+    scores = [(fits, len(wanted.intersection(line))) for fits, line in zip(full, lines, strict=True)]
     return scores.index(max(scores))
 
 

@@ -168,7 +168,7 @@ class Table:
                         yield dict(zip(plan.kinds, columns, strict=True)), arrays[len(plan.kinds) : -1]
                 refuse_rejected_lines(self._connection, source)
         if empty:
-            warn(f"Skipped {empty:,} empty rows.")
+            warn(f"Skipped {empty:,} empty row{'s' * (empty > 1)}.")
 
     def _stray(self, source: Source, name: str, row: int, plan: Plan) -> Doubt:
         query = f"SELECT c{source.find(name)}::VARCHAR FROM {source.scan} LIMIT 1 OFFSET {row}"
