@@ -186,6 +186,22 @@ def test_a_model_with_other_cuts_goes_on_exactly(rng):
     )
 
 
+def test_rows_of_no_weight_are_predicted_from_their_values():
+    codes = np.arange(ROWS) % 6
+    fields = {"data": codes[:, None] * 1.0, "label": codes % 2, "weight": (codes < 4) * 1.0}
+
+    class Coded(Batches):
+        def batch(self):
+            return super().batch() | {"feature_types": ["c"]}
+
+    pages, whole = (
+        xgb.ExtMemQuantileDMatrix(Coded(BOUNDS, fields)),
+        xgb.DMatrix(**fields, feature_types=["c"]),
+    )
+    booster = xgb.train({}, pages, 2)
+    assert np.array_equal(booster.predict(pages), booster.predict(whole))
+
+
 def test_pages_need_no_iterator_once_they_are_made(rng):
     batches = Batches(BOUNDS, dense(rng))
     pages = xgb.ExtMemQuantileDMatrix(batches)

@@ -158,8 +158,13 @@ class Samples:
 
     def table_to_score(self, model: "Model", validate_features: bool = True) -> Table | Paged:
         """Bins stand in for values under trees that split between them, or for want of a source."""
-        bins = self.only_bins if self.features.source else None
-        if bins is not None and self._reads_as(model.schema) and _splits_between(model, bins):
+        binning = self.features.binning if self.features.source else None
+        if (
+            binning is not None
+            and (binning.weights is None or binning.weights.all())  # a row of no weight may fit no bin
+            and self._reads_as(model.schema)
+            and _splits_between(model, binning.bins)
+        ):
             return self.table_for(model.schema, validate_features)
         return self.truest_table(model.schema, validate_features)
 
