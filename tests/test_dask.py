@@ -201,6 +201,19 @@ def test_frames_with_strings_unknown_categories_and_empty_partitions(client, fra
     assert np.array_equal(shares, expected.predict(xgb.DMatrix(columns), pred_contribs=True))
 
 
+def test_columns_of_parquet_files_stay_partitioned_alike(client, table, tmp_path):
+    whole = pd.DataFrame(table[0], columns=list("abcde")).assign(y=table[1])
+    for number in range(6):
+        whole[500 * number : 500 * (number + 1)].to_parquet(tmp_path / f"{number}.parquet")
+    spread = dd.read_parquet(tmp_path)
+    for names in (list("abcde"), list("ab")):
+        expected = xgb.train({}, xgb.DMatrix(whole[names], whole["y"]), 2)
+        result = dxgb.train(client, {}, dxgb.DaskDMatrix(client, spread[names], spread["y"]), 2)
+        assert result["booster"].save_raw() == expected.save_raw()
+        shifted = dxgb.inplace_predict(client, result, spread[names], base_margin=spread["y"]).compute()
+        assert np.array_equal(shifted, expected.inplace_predict(whole[names], base_margin=whole["y"]))
+
+
 def assert_same_estimator(spread, whole):
     assert spread.get_booster().save_raw() == whole.get_booster().save_raw()
     assert spread.evals_result() == whole.evals_result()
@@ -384,7 +397,7 @@ async def close_all(cluster):
 
 
 def test_eight_workers(table):
-    with start(8) as cluster, Client(cluster) as client:
+    with start(8, processes=False, protocol="tcp") as cluster, Client(cluster) as client:
         X, y = table
         parts = zip(np.array_split(X, 8), client.nthreads(), strict=True)
         blocks = [client.persist(da.from_array(part), workers=[address]) for part, address in parts]

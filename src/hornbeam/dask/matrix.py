@@ -48,14 +48,16 @@ def in_whole_rows(name: str, collection: Any, data: Any = None) -> Any:
     if data is not None and collection.npartitions != data.npartitions:
         raise HornbeamError(
             f"{name} has {collection.npartitions} partitions and the data has {data.npartitions}. "
-            "Partition them alike."
+            "Partition them alike. If both come from one frame, persist it first."
         )
     return collection
 
 
 def partitions_of(collection: Any) -> list[Any]:
-    parts = collection.to_delayed()
-    return list(parts.ravel() if isinstance(parts, np.ndarray) else parts)
+    if isinstance(collection, dask.array.Array):
+        return list(collection.to_delayed().ravel())
+    # Dask's full optimiser joins more Parquet files the fewer columns are read, so X and y would not match.
+    return list(collection.simplify().to_delayed(optimize_graph=False))
 
 
 def _shape(partition: list[Piece]) -> tuple[int, ...]:
