@@ -163,6 +163,15 @@ def test_sparse_partitions(client, table):
     assert np.array_equal(dxgb.predict(client, booster, spread).compute(), booster.inplace_predict(X))
 
 
+def test_attributes_may_be_set_after_construction(client, table):
+    X, y = np.nan_to_num(table[0], nan=-9), table[1]
+    matrix = dxgb.DaskDMatrix(client, chunked(X), chunked(y))
+    assert matrix.feature_names is None
+    matrix.feature_names, matrix.missing = list("abcde"), -9
+    expected = xgb.train({}, xgb.DMatrix(X, y, missing=-9, feature_names=list("abcde")), 2)
+    assert dxgb.train(client, {}, matrix, 2)["booster"].save_raw() == expected.save_raw()
+
+
 def test_prediction(client, table):
     X, y = table
     margin = np.linspace(-1, 1, ROWS)

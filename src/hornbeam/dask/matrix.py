@@ -129,18 +129,25 @@ class DaskDMatrix:
         shapes = client.gather(client.map(_shape, self._partitions))
         self._columns = int(shapes[0][1])
         self._shares = self._partitions if qid is None else with_whole_queries(client, self._partitions)
-        options = {
-            "missing": missing,
-            "feature_names": feature_names,
-            "feature_types": None if isinstance(feature_types, Categories) else feature_types,
-            "enable_categorical": enable_categorical,
-        }
-        starts = np.cumsum([0, *(shape[0] for shape in shapes)])
-        self._recipe = Recipe(starts, options, dask.compute(feature_weights)[0], cache_prefix)
+        self.missing, self.enable_categorical = missing, enable_categorical
+        self.feature_names, self.feature_types = feature_names, feature_types
+        self._starts = np.cumsum([0, *(shape[0] for shape in shapes)])
+        self._feature_weights, self._cache_prefix = dask.compute(feature_weights)[0], cache_prefix
         self._sample = sample_of(data)
 
+    @property
+    def _recipe(self) -> Recipe:
+        """Made when it is needed, since the public attributes may be set until then."""
+        options = {
+            "missing": self.missing,
+            "feature_names": self.feature_names,
+            "feature_types": None if isinstance(self.feature_types, Categories) else self.feature_types,
+            "enable_categorical": self.enable_categorical,
+        }
+        return Recipe(self._starts, options, self._feature_weights, self._cache_prefix)
+
     def num_row(self) -> int:
-        return int(self._recipe.starts[-1])
+        return int(self._starts[-1])
 
     def num_col(self) -> int:
         return self._columns
