@@ -385,7 +385,7 @@ def test_libsvm_files(tmp_path):
         ("empty", b"", "no rows"),
         ("table", b"a,b\n1,2\n", "not a LIBSVM file"),
         ("wide", b"1 99999999999:1\n", "not a LIBSVM file"),
-        ("cut.gz", gzip.compress(b"1 1:1\n" * 99)[:-12], "not a LIBSVM file"),
+        ("cut.gz", gzip.compress(b"1 1:1\n" * 99, mtime=0)[:-12], "not a LIBSVM file"),
         ("mixed", b"1 qid:1 1:1\n1 1:1\n", "only 1 of 2 rows"),
         ("absent", None, "Cannot read"),
     ],
