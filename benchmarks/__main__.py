@@ -15,7 +15,7 @@ parser.add_argument(
 parser.add_argument("--peers", nargs="*", default=list(TRAINERS), choices=list(TRAINERS))
 parser.add_argument("--threads", nargs="+", type=int, default=[2])
 parser.add_argument(
-    "--seconds", type=float, default=10, help="start no further split of a workload after this long"
+    "--seconds", type=float, default=10, help="after this long, a workload gets no more than three splits"
 )
 options = parser.parse_args()
 

@@ -11,6 +11,7 @@ from benchmarks.peers import TRAINERS
 from benchmarks.timing import trial
 
 FEWEST_SPLITS, MOST_SPLITS = 3, 15
+PATIENCE = 15  # times the seconds allowed: past this, even the fewest splits are cut short
 WORST_LOSS = 1.1  # times XGBoost's: a peer with more has not done the same job
 OUT_OF_THE_RACE = 1.4  # times the fastest peer's seconds
 
@@ -42,8 +43,8 @@ def measure(make_job, libraries, threads, seconds):
                 if library == "hornbeam":
                     raise
                 print(f"{library} fails on this job: {refusal}", file=sys.stderr)
-        if time.perf_counter() - started > seconds:
-            if seed + 1 >= FEWEST_SPLITS:
+        if (spent := time.perf_counter() - started) > seconds:
+            if seed + 1 >= FEWEST_SPLITS or spent > PATIENCE * seconds:
                 break
             fair = _fair({library: (min(times[library]), losses[library][0]) for library in times})
             limit = OUT_OF_THE_RACE * min(fair.values())[0]

@@ -408,9 +408,17 @@ async def close_all(cluster):
 def test_eight_workers(table):
     with start(8, processes=False, protocol="tcp") as cluster, Client(cluster) as client:
         X, y = table
-        parts = zip(np.array_split(X, 8), client.nthreads(), strict=True)
-        blocks = [client.persist(da.from_array(part), workers=[address]) for part, address in parts]
-        matrix = dxgb.DaskDMatrix(client, da.concatenate(blocks), da.from_array(y))
+
+        def one_part_each(values):
+            parts = zip(np.array_split(values, 8), client.nthreads(), strict=True)
+            return da.concatenate(
+                [
+                    da.from_delayed(client.scatter(part, workers=[at]), part.shape, part.dtype)
+                    for part, at in parts
+                ]
+            )
+
+        matrix = dxgb.DaskDMatrix(client, one_part_each(X), one_part_each(y))
         whole = xgb.DMatrix(X, y)
         assert_same_training(client, [(matrix, matrix), (whole, whole)], BINARY, 4)
         assert len({holders[0] for holders in client.who_has(matrix._shares).values()}) == 8

@@ -152,3 +152,15 @@ def test_a_libsvm_path_gives_features_and_labels(tmp_path):
         [1, 0],
         [[1.5, 0, 3], [0, 2, 0]],
     )
+
+
+def test_bins_never_stand_in_for_values_that_a_model_tells_apart(rng):
+    X, other = rng.normal(size=(2, 2000, 3))
+    model = xgb.train({}, xgb.QuantileDMatrix(X, X.sum(axis=1)), 5)
+    labels, exact = np.zeros(len(X)), model.inplace_predict(other)
+    with pytest.raises(xgb.HornbeamError, match="splits inside them"):
+        model.predict(xgb.QuantileDMatrix(other, labels))
+    assert np.array_equal(model.predict(xgb.QuantileDMatrix(other)), exact)
+    assert np.array_equal(model.predict(xgb.QuantileDMatrix(other, labels, weight=other[:, 0] > 0)), exact)
+    few = other.round(1)
+    assert np.array_equal(model.predict(xgb.QuantileDMatrix(few, labels)), model.inplace_predict(few))

@@ -85,7 +85,7 @@ def bins_for(samples: Samples, schema: Schema, max_bin: int, device: Device, tea
         unchanged = isinstance(features, ResidentFeatures) and matrix is features.matrix
         holder: Any = features if unchanged else ResidentFeatures(matrix)
         return holder.device_bins(schema.categorical, weights, max_bin)
-    in_pages = samples.targets.peers.size > 1 or isinstance(features.source or features.table, Paged)
+    in_pages = samples.targets.peers.size > 1 or samples.is_on_disk or isinstance(features.table, Paged)
     if in_pages or not isinstance(bins := samples.bins_for(schema, max_bin, team), Bins):
         raise HornbeamError(
             "device='cuda' needs all the rows in one memory, not in pages or with several workers. "

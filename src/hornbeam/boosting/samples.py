@@ -9,11 +9,13 @@ import numpy as np
 from hornbeam.config import requested_threads
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.matching import column_order, conform, stored_values
-from hornbeam.data.paged import Paged, in_memory, pages_of
+from hornbeam.data.paged import Paged, copied, in_memory, pages_of
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Dense, Table
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
+from hornbeam.model.batches import joined
+from hornbeam.model.forest import NODE
 from hornbeam.params import Params
 from hornbeam.runtime import Array
 from hornbeam.runtime.cpus import thread_count
@@ -43,7 +45,7 @@ class Features:
 
     def __init__(self, table: Table | Paged) -> None:
         self.table: Table | Paged | None = table
-        self.source: Paged | None = None  # a slow way to get the values again, once `table` is let go
+        self.source: Table | Paged | None = None  # a way to get the values again, once `table` is let go
         self.binning: Binning | None = None
 
     def bins(
@@ -74,22 +76,6 @@ def same_weights(first: Array | None, second: Array | None) -> bool:
     return first is second or (first is not None and second is not None and np.array_equal(first, second))
 
 
-def _splits_between(model: "Model", bins: "Bins | BinPages") -> bool:
-    """Whether every threshold of the model is an edge of its column's bins."""
-    if not model.forest.trees:
-        return True
-    nodes, features = np.concatenate([tree.nodes for tree in model.forest.trees]), bins.boundaries.features
-    splits = nodes[(nodes["left"] > 0) & (features["categorical"][nodes["feature"]] == 0)]
-    edges = set(
-        zip(
-            np.arange(len(features)).repeat(features["bins"] + 1).tolist(),
-            bins.boundaries.edges.tolist(),
-            strict=True,
-        )
-    )
-    return edges.issuperset(zip(splits["feature"].tolist(), splits["threshold"].tolist(), strict=True))
-
-
 @dataclass(frozen=True, eq=False)
 class Samples:
     """Never changed, so whatever is derived from one stays true for as long as it lives."""
@@ -114,17 +100,29 @@ class Samples:
         binning = self.features.binning
         return binning.bins if binning is not None and self.features.table is None else None
 
+    @property
+    def is_on_disk(self) -> bool:
+        return getattr(self.only_bins, "files", None) is not None
+
     def with_table(self, table: Table | Paged) -> Self:
         return replace(self, features=Features(table))
 
     def binned(self, params: Params, *, in_pages: bool = False) -> Self:
-        """The same set, with bins in place of its values. Bins `in_pages` remember where those came from."""
+        """The same set, with bins in place of its values.
+
+        It keeps a source of those if that costs little, or if its rows are there only to be predicted.
+        """
         schema = replace(self.weighed_schema(), sparse_absent=params.sparse_absent)
         table = self.table_for(schema)
         binned = replace(self, features=Features(table), schema=schema)
         binned.own_bins(params.max_bin, params.nthread, as_one=not in_pages)
         binned.features.table = None
-        binned.features.source = table if in_pages and isinstance(table, Paged) else None
+        weights, has_labels = (
+            self.targets.weights,
+            not (self.targets.labels is self.targets.lower_bound is None),
+        )
+        if in_pages or not has_labels or (weights is not None and not weights.all()):
+            binned.features.source = table if isinstance(table, Paged) else copied(table)
         return binned
 
     def own_bins(self, max_bin: int, nthread: int | None, as_one: bool = False) -> "Bins | BinPages":
@@ -156,17 +154,29 @@ class Samples:
     def truest_table(self, schema: Schema, validate_features: bool = True) -> Table | Paged:
         return self._conformed(self.features.source or self.table(), schema, validate_features)
 
+    def _bins_suit(self, model: "Model", validate_features: bool) -> bool:
+        """Whether the model sends the same way all the values that share a bin."""
+        binning = self.features.binning
+        if binning is None or (binning.weights is not None and not binning.weights.all()):
+            return False  # a row of no weight may fit no bin
+        order = column_order(self.schema.names, self.schema.columns, model.schema, validate_features)
+        nodes = joined([tree.nodes for tree in model.forest.trees], NODE)
+        splits = nodes[nodes["left"] > 0]
+        return binning.bins.can_split_at(np.asarray(order)[splits["feature"]], splits["threshold"])
+
     def table_to_score(self, model: "Model", validate_features: bool = True) -> Table | Paged:
-        """Bins stand in for values under trees that split between them, or for want of a source."""
-        binning = self.features.binning if self.features.source else None
-        if (
-            binning is not None
-            and (binning.weights is None or binning.weights.all())  # a row of no weight may fit no bin
-            and self._reads_as(model.schema)
-            and _splits_between(model, binning.bins)
-        ):
+        """Bins stand in for values where they suit the model, or for want of a source."""
+        is_slow = isinstance(self.features.source, Paged)
+        if is_slow and self._reads_as(model.schema) and self._bins_suit(model, validate_features):
             return self.table_for(model.schema, validate_features)
         return self.truest_table(model.schema, validate_features)
+
+    def check_predictable(self, model: "Model", validate_features: bool) -> None:
+        if self.only_bins and self.features.source is None and not self._bins_suit(model, validate_features):
+            raise HornbeamError(
+                "This QuantileDMatrix keeps only bins, and the model splits inside them, so predictions "
+                "would be off. Make it with ref=dtrain, or use a DMatrix or inplace_predict."
+            )
 
     def values_for(self, schema: Schema, tree_method: str) -> Table | Paged:
         """The values, for a tree method that reads them again and again."""
@@ -174,9 +184,9 @@ class Samples:
 
         if self.only_bins is None:
             return self.table_for(schema)
-        if self.features.source is None:
-            raise HornbeamError(f"tree_method={tree_method!r} needs a DMatrix, not a QuantileDMatrix.")
         source = self.features.source
+        if not (self.is_on_disk and isinstance(source, Paged)):
+            raise HornbeamError(f"tree_method={tree_method!r} needs a DMatrix, not a QuantileDMatrix.")
         return self._conformed(keep_values(source) if tree_method == "approx" else source, schema)
 
     def _reads_as(self, schema: Schema) -> bool:
@@ -189,7 +199,7 @@ class Samples:
             self._check_fixed_bins(bins, schema, max_bin)
             if self._reads_as(schema):
                 return bins
-        own = self.features.source or self.table()
+        own = self.features.source if self.is_on_disk and self.features.source else self.table()
         table = self._conformed(own, schema)
         if isinstance(table, Paged) or isinstance(own, Paged):
             unchanged = self._reads_as(schema)

@@ -32,6 +32,15 @@ class Binned:
         edges: Array = self.boundaries.edges[feature["first_edge"] + 1 :][: feature["bins"]]
         return np.where(np.isnan(edges), np.inf, edges)
 
+    def can_split_at(self, columns: Array, thresholds: Array) -> bool:
+        """Whether none of these splits falls inside a bin that holds several values."""
+        features, edges = self.boundaries.features, self.boundaries.edges
+        for column in np.unique(columns[features["merges_values"][columns] == 1]).tolist():
+            own = edges[features["first_edge"][column] :][: features["bins"][column] + 1]
+            if not np.isin(thresholds[columns == column], own).all():
+                return False
+        return True
+
     def _values(self, column: int, codes: Array, dtype: np.dtype) -> Array:
         feature = self.boundaries.features[column]
         least = self.boundaries.least_values[feature["first_edge"] :][: feature["bins"]]

@@ -54,9 +54,6 @@ class PageFiles:
         # From the system's cache, plain pages come several times faster than any can be unpacked.
         self._compress = expected_bytes > available_memory() if storage.compress is None else storage.compress
 
-    def __reduce__(self) -> str:
-        raise TypeError("Pages on disk belong to the process that wrote them, and cannot be pickled.")
-
     def _path(self, page: int) -> str:
         return os.path.join(self._folders[page % len(self._folders)], f"{page}.page")
 

@@ -36,6 +36,11 @@ class Paged:
             yield slice(first, first + page.rows), page
             first += page.rows
 
+    def __reduce__(self) -> str:
+        raise TypeError(
+            "A matrix that reads pages belongs to the process that made it, and cannot be pickled."
+        )
+
     def map(self, change: Callable[[Table], Table]) -> Self:
         """The table with `change` made to each page as it is read. A mismatch is an error at once."""
         sample, read = change(self.without_rows()), self.read

@@ -97,6 +97,7 @@ def read_subject(given: Any, X: Any, **fields: Any) -> Subject:
         if any(value is not None for value in fields.values()):
             raise HornbeamError("A DMatrix brings its own labels, weights, margins and queries.")
         samples = samples_of(X)
+        samples.check_predictable(model, True)
         table, targets = in_memory(samples.truest_table(model.schema)), samples.targets
     else:
         table, targets = _read(model, estimator, X, fields)

@@ -75,7 +75,7 @@ class XGBModel(Settings):
         dtrain = self._matrix(rows, self.feature_types, feature_weights)
         sets = [dtrain if each.is_same(rows) else self._matrix_to_score(each) for each in evals]
         if self.early_stopping_rounds and not sets and not automatic:
-            dtrain, *sets = hold_out(dtrain, read_params(params))
+            (dtrain, *sets), verbose = hold_out(dtrain, read_params(params)), False
         history: History = {}
         stamp, settings = _Stamp(self._kind, classes), None
         options: dict[str, Any] = {

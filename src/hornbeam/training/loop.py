@@ -100,11 +100,7 @@ def checked_evals(evals: Iterable[tuple[DMatrix, str]] | None, dtrain: DMatrix) 
     for pair in pairs:
         if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], str)):
             raise TypeError(f"evals must hold (DMatrix, name) pairs, not {pair!r}.")
-        if (
-            pair[0] is not dtrain
-            and samples_of(pair[0]).only_bins
-            and not samples_of(pair[0]).features.source
-        ):
+        if pair[0] is not dtrain and samples_of(pair[0]).only_bins and not samples_of(pair[0]).is_on_disk:
             raise HornbeamError(f"To be scored exactly, the QuantileDMatrix {pair[1]!r} needs ref=dtrain.")
     names = [name for _, name in pairs]
     if len(set(names)) < len(names):

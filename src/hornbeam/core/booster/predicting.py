@@ -61,6 +61,7 @@ class Predicting(State):
             margins = self._learner.known_margins(samples)
             if margins is not None:
                 return self._finish(margins, output_margin, strict_shape)
+        samples.check_predictable(model, validate_features)
         predictor = Predictor(as_next_round_sees(model)) if training else self._learner.predictor
         base_margin, threads = samples.targets.base_margin, requested_threads(model.params.nthread)
 
