@@ -17,6 +17,7 @@ def connect(scratch: Path, threads: int | None = None) -> duckdb.DuckDBPyConnect
     connection.execute(
         "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET python_enable_replacements = false"
     )
+    connection.execute("SET streaming_buffer_size = '32MB'")  # with less, its threads wait for the reader
     # These make a join of each IN list, and take time quadratic in the number of columns.
     connection.execute("SET disabled_optimizers = 'in_clause,common_subexpressions'")
     return connection
