@@ -4,7 +4,9 @@ import sys
 import time
 import warnings
 from collections import defaultdict
-from statistics import geometric_mean, mean, median
+from statistics import geometric_mean, median
+
+import numpy as np
 
 from benchmarks.losses import held_out_loss
 from benchmarks.peers import TRAINERS
@@ -50,7 +52,8 @@ def measure(make_job, libraries, threads, seconds):
             limit = OUT_OF_THE_RACE * min(fair.values())[0]
             libraries = ["hornbeam", *(peer for peer in fair if peer == "xgboost" or fair[peer][0] <= limit)]
     finishers = [library for library in times if len(times[library]) == len(times["hornbeam"])]
-    return {library: (median(times[library]), mean(losses[library]), seed + 1) for library in finishers}
+    sound = np.isfinite(losses["xgboost"])  # its Cox loss diverges on some splits
+    return {each: (median(times[each]), np.mean(losses[each], where=sound), seed + 1) for each in finishers}
 
 
 def report(title, workloads, libraries, threads, seconds):
