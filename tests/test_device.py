@@ -300,7 +300,7 @@ def test_too_little_memory_is_explained(device):
 def test_every_kernel_compiles_to_ptx_that_cannot_be_fused(table, device, tmp_path):
     """It also takes the variants that the tests before it have used."""
     X, y = table[0][:300], table[1][:300]
-    booster = xgb.train({"device": "cuda", "num_class": 2}, matrix(X, y > 0), 1)
+    booster = xgb.train({"device": "cuda", "num_class": 2, "random_thresholds": True}, matrix(X, y > 0), 1)
     booster = xgb.train({"device": "cuda", "objective": "binary:logistic"}, matrix(to_device(X), y > 0), 1)
     for kind in ("output_margin", "pred_leaf", "pred_contribs"):
         booster.predict(matrix(X), **{kind: True})
