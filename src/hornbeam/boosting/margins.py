@@ -1,7 +1,6 @@
 """The margins of one set of rows, kept up with a growing model."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from hornbeam.model.forest import Forest, Tree
 from hornbeam.model.model import Model
 from hornbeam.model.predict import TreeAdder
 from hornbeam.runtime import Array, aligned
+from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team
 
 
@@ -31,12 +31,12 @@ class RunningMargins:
         self._edition: object = None
         self._added = 0
 
-    @cached_property
+    @once
     def _table(self) -> Table | Paged:
         # Made late: a new model's training set never needs one, since the grower adds its own leaves.
         return self._samples.table_for(self._model.schema)
 
-    @cached_property
+    @once
     def _adder(self) -> TreeAdder:
         assert not isinstance(self._table, Paged)
         return TreeAdder(self._table, self.values, self._team)

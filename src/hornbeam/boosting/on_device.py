@@ -1,7 +1,6 @@
 """Margins and training sessions that stay on a GPU between rounds."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from hornbeam.model.forest import Tree
 from hornbeam.model.model import Model
 from hornbeam.objectives import Objective
 from hornbeam.runtime import Array
+from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team
 from hornbeam.tree.grower import Grower
 
@@ -31,7 +31,7 @@ class DeviceMargins(RunningMargins):
         super().__init__(model, samples, team)
         self.on_device = device_named(model.params.device).empty(self.values.shape, np.float64)
 
-    @cached_property
+    @once
     def _device_adder(self) -> DeviceTreeAdder | None:
         matrix = resident.matrix_for(self._samples, self._model.schema, self.on_device.device)
         table = matrix or self._table
@@ -60,7 +60,7 @@ class DeviceSession(Session):
     _margins: DeviceMargins
     _filled_on_host = True
 
-    @cached_property
+    @once
     def _twins(self) -> Twins:
         twins = Twins(self._margins.on_device.device)
         twins[self._margins.values] = self._margins.on_device

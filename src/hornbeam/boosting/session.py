@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from hornbeam.model.predict import Predictor
 from hornbeam.objectives import Objective
 from hornbeam.params import Params, for_columns
 from hornbeam.runtime import aligned
+from hornbeam.runtime.once import once
 from hornbeam.runtime.peers import Company
 from hornbeam.runtime.team import Team
 from hornbeam.tree.grower import Grower
@@ -132,11 +132,11 @@ class Session:
             for tree, reached, span in zip(trees, leaves, spans, strict=True)
         ]
 
-    @cached_property
+    @once
     def _table(self) -> Table | Paged:
         return self._samples.truest_table(self._model.schema)
 
-    @cached_property
+    @once
     def _grower(self) -> Grower:
         return self._make_grower(self._gradients)
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,7 @@ from hornbeam.data.columns import Column, categorical
 from hornbeam.data.schema import TIMES, Schema
 from hornbeam.errors import HornbeamError, warn
 from hornbeam.runtime import Array
+from hornbeam.runtime.once import once
 
 
 class MatchedData:
@@ -89,7 +89,7 @@ class _Levels:
     feature: str | None  # to name in a warning, which is given once
     known: Collection[Any]
 
-    @cached_property
+    @once
     def _by_folded(self) -> dict[str, Any]:
         alike = Counter(folded(str(level)) for level in self.known)
         return {folded(str(level)): level for level in self.known if alike[folded(str(level))] == 1}

@@ -11,7 +11,6 @@ import tempfile
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -24,6 +23,7 @@ from hornbeam.cli.parts import SPLITTING_ADVICE, Part, naming_faults
 from hornbeam.cli.spellings import GAPS_AMONG_VALUES
 from hornbeam.data.times import TICKS_A_SECOND
 from hornbeam.errors import HornbeamError, suggestion, warn
+from hornbeam.runtime.once import once
 
 SAMPLE_ROWS = 2048
 TOP_LINES = 50
@@ -53,7 +53,7 @@ class Source:
     kinds: list[str | None]  # None for text that may yet spell other values
     separator: str | None = None  # None unless the file is text
 
-    @cached_property
+    @once
     def _by_folded_name(self) -> dict[str, list[int]]:
         positions: dict[str, list[int]] = {}
         for position, name in self.names.items():

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from hornbeam.data.paged import Paged
 from hornbeam.data.stored import StoredColumns
 from hornbeam.data.table import Table
 from hornbeam.runtime import Array, aligned
+from hornbeam.runtime.once import once
 from hornbeam.runtime.record import CACHE_LINE
 from hornbeam.runtime.team import Team
 
@@ -68,7 +68,7 @@ class BinPages(Binned):
     def rows(self) -> int:
         return self.table.rows
 
-    @cached_property
+    @once
     def blank(self) -> Codes:
         """Codes of no rows."""
         starts = np.zeros(self.columns + 1, np.int64)

@@ -4,13 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
+from hornbeam.runtime.once import once
 
 TYPES = ("float", "int", "i", "q", "c")
 TIMES = ("datetime", "duration", "time")
@@ -30,12 +30,12 @@ class Schema:
     declared: dict[int, Any] = field(default_factory=dict)  # column -> its `Column.declared`; never saved
     open_ended: bool = False  # a LIBSVM file does not show the empty columns after its last entry
 
-    @cached_property
+    @once
     def categorical(self) -> list[int]:
         """The categorical columns. One without `levels` holds codes as the user gave them."""
         return [column for column, kind in enumerate(self.types or ()) if kind == "c"]
 
-    @cached_property
+    @once
     def codes(self) -> dict[int, dict[Any, int]]:
         """For each column with levels, the code of each level."""
         return {
@@ -43,7 +43,7 @@ class Schema:
             for column, levels in self.levels.items()
         }
 
-    @cached_property
+    @once
     def is_plain(self) -> bool:
         """Whether any matrix of floats of the right width can be used as it is."""
         return not self.categorical and not self.times and math.isnan(self.missing)

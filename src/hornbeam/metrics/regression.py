@@ -1,7 +1,6 @@
 """Errors of predicted amounts."""
 
 import math
-from functools import cached_property
 from typing import Any
 
 from hornbeam.errors import HornbeamError
@@ -11,6 +10,7 @@ from hornbeam.objectives.labels import ABOVE_MINUS_ONE, NOT_NEGATIVE, NOT_ZERO, 
 from hornbeam.objectives.quantiles import asymmetry, levels_of
 from hornbeam.runtime import compiled, sums
 from hornbeam.runtime.elementary import exp, expm1, log, log1p, log_gamma, sqrt
+from hornbeam.runtime.once import once
 
 
 class RootMeanSquare(Pointwise):
@@ -95,7 +95,7 @@ class Poisson(Pointwise):
     def term(margin: Any, label: Any, settings: Any) -> Any:
         return exp(margin) - label * margin
 
-    @cached_property
+    @once
     def _log_factorial(self) -> float:
         weights, peers = self.request.weights, self.request.targets.peers
         means = [sums.mean(log_gamma(labels + 1), weights, peers) for labels in self.labels]

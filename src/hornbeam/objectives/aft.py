@@ -1,7 +1,6 @@
 """Accelerated failure time: log(time) = margin + scale · noise, with the time known to an interval."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +17,7 @@ from hornbeam.objectives.rows import LANES, load, part_count, runner, store32
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Record, compiled, select, simd, sums
 from hornbeam.runtime.elementary import TINY, clamp, expm1, log
+from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team, share
 
 OPEN = 1e100  # the logarithm of a bound that is infinite, or minus that of a bound of 0
@@ -123,7 +123,7 @@ class FailureTime(Objective):
         super().__init__(params, targets)
         self.times = Lifetimes.of(params, targets, self.name)
 
-    @cached_property
+    @once
     def _typical_log_times(self) -> tuple[Array, Array]:
         """The middle of each interval or its one closed end, and weights that leave out rows with neither."""
         lower, upper = self.times.lower, self.times.upper
@@ -137,7 +137,7 @@ class FailureTime(Objective):
     def least_gain(self) -> float:
         return LEAST_GAIN * min(1.0, variance(*self._typical_log_times, self.peers) or 1.0)
 
-    @cached_property
+    @once
     def guarded(self) -> bool:
         """Whether the times are so far from the start that plain Newton steps would diverge or crawl."""
         middles, weights = self._typical_log_times

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from hornbeam.objectives.rows import LANES, RowMeans, load, narrow, part_count, 
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Record, compiled
 from hornbeam.runtime.elementary import sqrt
+from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team, share
 
 LARGEST_ROOT_GAIN = 1e19  # gains are float32, and reach the total weight times the square of a label
@@ -99,13 +99,13 @@ class Pointwise(Objective):
                 self.labels, self.name, self.targets
             )
 
-    @cached_property
+    @once
     def label_means(self) -> Array:
         if self._cell_weights is None:
             return self.means(self.labels)
         return self.means(self.labels * self._cell_weights) / self.means(self._cell_weights)
 
-    @cached_property
+    @once
     def label_variances(self) -> Array:
         return self.variances(self.labels)
 

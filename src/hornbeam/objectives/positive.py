@@ -1,6 +1,5 @@
 """Likelihoods of counts and amounts, whose margin is the logarithm of the mean μ."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from hornbeam.objectives.pointwise import Pointwise, restoring_factor
 from hornbeam.params import Params
 from hornbeam.runtime import Array, compiled
 from hornbeam.runtime.elementary import exp, log
+from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team
 
 MEAN_OF_ZEROS = 1e-6  # where the model starts if every label is 0
@@ -22,11 +22,11 @@ class LogMean(Pointwise):
     domain = NOT_NEGATIVE
     power: float
 
-    @cached_property
+    @once
     def means_above_zero(self) -> Array:
         return np.where(self.label_means > 0, self.label_means, MEAN_OF_ZEROS)
 
-    @cached_property
+    @once
     def factor(self) -> Array:
         # Σy²/Σy is at least 1 for counts, however rare, so it is small only when the labels' unit is.
         means = self.means_above_zero

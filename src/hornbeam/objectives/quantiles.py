@@ -1,7 +1,6 @@
 """Quantiles and expectiles: an output for each level α, all of one label."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from hornbeam.objectives.rows import LANES, load, narrow, part_count, runner, st
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Record, aligned, compiled, select, simd
 from hornbeam.runtime.elementary import sigmoid, softplus, tanh32
+from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team, share
 
 WIDTH = 0.04  # the pinball's corner is rounded off within this share of the typical residual
@@ -113,7 +113,7 @@ class Expectile(Pointwise):
         self.levels = levels_of(params, "expectile_alpha", self.name)
         self.outputs = len(self.levels)
 
-    @cached_property
+    @once
     def _first_margins(self) -> Array:
         """One Newton step from the mean for each level."""
         residuals = self.label_means - self.labels[0]

@@ -1,7 +1,5 @@
 """What ranking losses and metrics know of each query before there are any scores."""
 
-from functools import cached_property
-
 import numpy as np
 
 from hornbeam.data.targets import Targets
@@ -11,6 +9,7 @@ from hornbeam.objectives.rows import part_count
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Record, aligned
 from hornbeam.runtime.elementary import LN2, expm1, log
+from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team
 
 DEFAULT_CUT_OFF = 32
@@ -56,31 +55,31 @@ class Queries:
         """`values` over their queries' `totals`, or 0 where that is 0."""
         return np.asarray(values / np.where(totals > 0, totals, np.inf)[self.query_of])
 
-    @cached_property
+    @once
     def by_label(self) -> Array:
         """The positions of each query from the highest label down, ties in their order."""
         levels = np.unique(self.labels)
         return np.argsort(self.query_of * len(levels) - np.searchsorted(levels, self.labels), kind="stable")
 
-    @cached_property
+    @once
     def grade_starts(self) -> Array:
         """Where each run of one label in one query starts in `by_label`, and where the last ends."""
         ordered = self.labels[self.by_label]
         return np.flatnonzero(np.append((self.place == 0) | (ordered != np.roll(ordered, 1)), True))
 
-    @cached_property
+    @once
     def grades(self) -> Array:
         """The number of each position's run in `grade_starts`."""
         grades = np.empty_like(self.by_label)
         grades[self.by_label] = np.repeat(np.arange(len(self.grade_starts) - 1), np.diff(self.grade_starts))
         return grades
 
-    @cached_property
+    @once
     def higher_grades(self) -> Array:
         """How many different labels in each position's query are above its own."""
         return np.asarray(self.grades - self.grades[self.by_label[self.starts[self.query_of]]])
 
-    @cached_property
+    @once
     def discounts(self) -> Array:
         return LN2 / mapped(log, np.arange(2.0, self.longest + 2))
 

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from hornbeam.params import Params
 from hornbeam.runtime import Array, aligned, sums
 from hornbeam.runtime.draws import stream
 from hornbeam.runtime.elementary import exp, log
+from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team
 
 LONGEST_QUERY = 2**24  # ranks are held in float32
@@ -125,7 +125,7 @@ class LambdaMart(Objective):
             known = self.state[name][: len(factors)]
             factors[: len(known)] = known
 
-    @cached_property
+    @once
     def _by_place(self) -> tuple[Array, list[int]]:
         """The positions at each tracked place in turn, and where each place's start."""
         order = np.argsort(self.queries.place, kind="stable")

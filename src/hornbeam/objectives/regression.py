@@ -1,7 +1,6 @@
 """Losses on the difference between a margin and its label."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from hornbeam.objectives.pointwise import Cells, FollowsResiduals, Pointwise, re
 from hornbeam.objectives.rows import LANES
 from hornbeam.runtime import Array, compiled, simd
 from hornbeam.runtime.elementary import exp, expm1, log1p, sqrt
+from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team
 
 HUBER_INTERCEPT_STEPS = 4
@@ -67,13 +67,13 @@ class PseudoHuber(FollowsResiduals):
         weight = shrink * max(1.0, settings[0] * per_slope)
         return residual * weight, weight * max(shrink * shrink, settings[2])
 
-    @cached_property
+    @once
     def _step_from_zero(self) -> Array:
         shrink = 1 / np.sqrt(1 + np.square(self.labels / self.params.huber_slope))
         hess = self.means(shrink * shrink * shrink)
         return np.asarray(self.means(self.labels * shrink) / np.maximum(hess, 1e-100))
 
-    @cached_property
+    @once
     def guarded(self) -> bool:
         """Whether most rows start far off on one side, or a typical row further still on either."""
         residuals = (self.first_margins(self._step_from_zero) - self.labels) / self.params.huber_slope
@@ -136,24 +136,24 @@ class SquaredLogError(Pointwise):
         least = self.peers.combine(labels.min(axis=1, initial=np.inf), np.minimum)
         return (least - 1) / 2, self._factor, 0.5, 0.0
 
-    @cached_property
+    @once
     def _logs(self) -> LogLabels:
         logs = mapped(log1p, self.labels)
         means, variances = self.means(logs), self.variances(logs)
         return LogLabels(means, variances, means + sqrt(variances), self.means(np.maximum(1 + logs, EPSILON)))
 
-    @cached_property
+    @once
     def _step_from_zero(self) -> Array:
         return np.asarray(self._logs.means / self._logs.hess_at_zero)
 
-    @cached_property
+    @once
     def guarded(self) -> bool:
         """Whether labels are large, or 1% of the rows start where a step could pass −1."""
         start = 1 + self.first_margins(self._step_from_zero)
         astray = self.means((start > 2 * (1 + self.labels)) | (start < 0.25))
         return bool(self._logs.large.max() > LARGE_LOG_LABEL or astray.max() > 0.01)
 
-    @cached_property
+    @once
     def _factor(self) -> Array:
         return restoring_factor(exp(-2 * self._logs.large)) if self.guarded else np.ones(1)
 

@@ -1,7 +1,6 @@
 """What a report is about: a model, and some data read as that model reads it."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from hornbeam.errors import HornbeamError
 from hornbeam.model.features import features_of
 from hornbeam.model.model import Model
 from hornbeam.runtime import Array
+from hornbeam.runtime.once import once
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Subject:
     targets: Targets
     class_weight: Any = None  # an estimator's, which weighed training but not evaluation
 
-    @cached_property
+    @once
     def predicting(self) -> Model:
         return self.model.take(range(self.rounds))
 

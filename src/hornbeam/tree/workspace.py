@@ -1,7 +1,7 @@
 """Putting the steps of growth together, with the memory that one tree needs."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from hornbeam.data.ranks import Ranks
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Kernel
 from hornbeam.runtime.draws import stream
+from hornbeam.runtime.once import once
 from hornbeam.runtime.peers import Company
 from hornbeam.runtime.team import Team
 from hornbeam.tree import exact
@@ -66,7 +67,7 @@ class Blueprint:
     def cuts(self) -> Cuts:
         return self.source.cuts if isinstance(self.source, Ranks) else self.source.boundaries
 
-    @cached_property
+    @once
     def rules(self) -> Rules:
         return Rules.of(self.params, len(self.cuts.features), self.width)
 
@@ -74,7 +75,7 @@ class Blueprint:
     def max_depth(self) -> int:
         return self.params.max_depth or UNLIMITED
 
-    @cached_property
+    @once
     def most_leaves(self) -> int:
         rows = (
             self.source.table.all_rows if isinstance(self.source, BinPages) else self.gradients.grad.shape[1]
@@ -92,7 +93,7 @@ class Blueprint:
         limited = self.params.grow_policy == "lossguide" and self.params.max_leaves
         return min(2 * self.most_leaves, BEST_FIRST_BATCH_NODES if limited else MOST_BATCH_NODES)
 
-    @cached_property
+    @once
     def listed(self) -> int:
         return most_listed_levels(self.cuts.features, self.params)
 
