@@ -11,7 +11,7 @@ import numpy as np
 
 from hornbeam.core import Booster, DMatrix
 from hornbeam.errors import HornbeamError
-from hornbeam.runtime import Array
+from hornbeam.runtime import Array, disk_cache
 from hornbeam.runtime.loader import cache_folder
 from hornbeam.training import train
 from hornbeam.training.automatic import train_automatically
@@ -120,7 +120,11 @@ def warmup(stages: tuple[str, ...]) -> None:
     for stage in set(stages) - STAGES.keys():
         raise HornbeamError(f"There is no stage {stage!r}. The stages are {', '.join(STAGES)}.")
     folder = cache_folder()
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder is None:
+        raise HornbeamError("This user has no home folder to keep machine code in. Set HORNBEAM_CACHE_DIR.")
+    disk_cache.make(folder)
+    if exposed := disk_cache.exposed_part(folder):
+        raise HornbeamError(f"Another user owns or can write to {exposed}, so its code would not be loaded.")
     TemporaryFile(dir=folder).close()  # other commands go on without a cache, but this one would be in vain
     for stage in stages or STAGES:
         start = time.perf_counter()

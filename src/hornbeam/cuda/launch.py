@@ -1,11 +1,13 @@
 """Running a program, and what its threads know of their place."""
 
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hornbeam.cuda.memory import Program, Twins
 from hornbeam.runtime import Array, Record, compiled, import_on_first_use, loader
+from hornbeam.runtime.fingerprint import source_digest
 from hornbeam.runtime.record import RecordType
 
 if TYPE_CHECKING:
@@ -43,9 +45,15 @@ def clear_shared(at: Place, words: int) -> None:
         at.shared[word] = 0
 
 
+@cache
+def _compiler_digest() -> str:
+    """A digest of what device code depends on besides its phases and the compiler that the CPU shares."""
+    return source_digest("hornbeam.cuda", ("compiler", "intrinsics", "launch"))
+
+
 def code_of(program: Program, record_type: RecordType, form: str) -> tuple[str, bytes]:
     """A program's symbol, and its "ptx" or its "object_code" for the simulator."""
-    symbol = loader.symbol_for(program.phases[-1], program, record_type, form).lstrip("_")
+    symbol = loader.symbol_for(program.phases[-1], program, record_type, form, _compiler_digest()).lstrip("_")
 
     def compile_() -> bytes:
         make: Callable[..., bytes] = getattr(import_module("hornbeam.cuda.compiler"), form)

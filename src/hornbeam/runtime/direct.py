@@ -6,7 +6,8 @@ from functools import cache
 from typing import Any
 
 from hornbeam.runtime.kernel import Kernel
-from hornbeam.runtime.loader import BOUNDS_CHECKED, assembled
+from hornbeam.runtime.loader import assembled
+from hornbeam.runtime.target import BOUNDS_CHECKED
 
 METH_FASTCALL = 0x80
 NANOSECONDS_WORTH_THE_GIL = 15_000  # handing it to another thread and getting it back takes about as long

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hornbeam.runtime.loader import FAULT, machine_code
+from hornbeam.runtime.fingerprint import COMPILED_FUNCTIONS
+from hornbeam.runtime.loader import machine_code
 from hornbeam.runtime.record import Record
+from hornbeam.runtime.target import FAULT
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-COMPILED_FUNCTIONS: list[Callable[..., Any]] = []
 
 
 def compiled(function: Function) -> Function:
@@ -21,7 +21,7 @@ def compiled(function: Function) -> Function:
     Compiled code holds no GIL, allocates nothing, does not wrap negative indices, and never fuses or
     reorders floating-point operations, so its results are the same on every processor.
     """
-    COMPILED_FUNCTIONS.append(function)
+    COMPILED_FUNCTIONS[function] = None
     return function
 
 

@@ -1,28 +1,28 @@
 """Finding a kernel's machine code: in this process, in the disk cache, or by compiling it."""
 
-import contextlib
 import ctypes
-import hashlib
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
-from importlib import import_module
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 
-import llvmlite
 import llvmlite.binding as llvm
 
+from hornbeam.runtime import disk_cache, fingerprint
+from hornbeam.runtime.interrupts import uninterrupted
+from hornbeam.runtime.lazy import import_whole
 from hornbeam.runtime.record import RecordType
+from hornbeam.runtime.target import host
 
-FAULT = -(2**63)  # what a kernel returns when a bounds check, or a step in Python, fails
-BOUNDS_CHECKED = os.environ.get("NUMBA_BOUNDSCHECK", "0") != "0"
-DIGEST_BYTES = 32
+UNCACHED = "_uncached"  # ends the symbol of a kernel whose dependencies cannot all be seen
 
 _loaded: dict[tuple[Callable[..., Any], RecordType], tuple[Any, int]] = {}
+_addresses: dict[str, int] = {}
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     # A child forked in mid-compilation would inherit locks that nobody will release.
@@ -39,21 +39,15 @@ def machine_code(function: Callable[..., Any], record_type: RecordType) -> tuple
     return found
 
 
-@cache
-def processor() -> tuple[str, str]:
-    """The name and features to compile for. Numba's variables select a narrower processor."""
-    name = os.environ.get("NUMBA_CPU_NAME")
-    host_features = "" if name else llvm.get_host_cpu_features().flatten()
-    return name or llvm.get_host_cpu_name(), os.environ.get("NUMBA_CPU_FEATURES", host_features)
+def loaded_kernels() -> list[tuple[Callable[..., Any], RecordType]]:
+    """The function and the record type of every kernel that this process has made."""
+    with _lock:
+        return list(_loaded)
 
 
 def target_machine(effort: int = 3) -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    name, features = processor()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    relocation = "static" if target.name.startswith("x86") else "default"
-    return target.create_target_machine(name, features, opt=effort, reloc=relocation, jit=True)
+    """LLVM's code generator for this process."""
+    return host().machine(effort)
 
 
 @cache
@@ -64,42 +58,42 @@ def _engine() -> Any:
 
 
 @cache
-def cache_folder() -> Path:
-    """Where kernels are kept. Another processor, or a change to any kernel's source, gives another."""
-    digest = hashlib.sha256(repr((processor(), llvmlite.__version__, BOUNDS_CHECKED)).encode())
-    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
-        if b"hornbeam.runtime" in (text := source.read_bytes()):
-            digest.update(text)
-    root = os.environ.get("HORNBEAM_CACHE_DIR") or import_module("platformdirs").user_cache_dir("hornbeam")
-    return Path(root) / digest.hexdigest()[:20]
+def _compiler_digest() -> str:
+    return fingerprint.compiler_digest(host())
 
 
-def _describe(item: Any) -> Any:
-    """`item` without the addresses that differ between processes."""
-    if isinstance(item, tuple):
-        return [_describe(part) for part in item]
-    return f"{item.__module__}.{item.__qualname__}" if isinstance(item, FunctionType) else item
+@cache
+def cache_folder() -> Path | None:
+    """Where the kernels of this compiler and target are kept, if anywhere."""
+    root = disk_cache.root()
+    return None if root is None else root / _compiler_digest()[:20]
 
 
 def symbol_for(function: Callable[..., Any], *details: Any) -> str:
-    """A name for one compilation of `function`, the same in every process."""
-    variant = hashlib.sha256(repr(_describe((function, *details))).encode()).hexdigest()[:16]
-    return f"{function.__name__}_{variant}"
+    """A name for one compilation of `function`. Processes agree on it only if the code would be alike."""
+    name = re.sub(r"\W", "_", function.__name__, flags=re.ASCII)
+    try:
+        digest = fingerprint.digest_of(_compiler_digest() + fingerprint.kernel_digest(function, *details))
+    except fingerprint.Opaque:
+        return f"{name}_{os.urandom(12).hex()}{UNCACHED}"
+    return f"{name}_{digest[:24]}"
 
 
 def cached_code(symbol: str, compile_: Callable[[], bytes]) -> bytes:
-    path = cache_folder() / symbol
+    """The code that is kept under a name from `symbol_for`, or else what `compile_` gives."""
     with _lock:
-        return _read(path) or _compile_and_store(compile_, path)
+        folder = cache_folder()
+        if folder is None or symbol.endswith(UNCACHED) or not disk_cache.is_safe(folder):
+            return _compile(compile_)
+        return disk_cache.read(folder / symbol) or _compile_and_store(compile_, folder / symbol)
 
 
 def _load(function: Callable[..., Any], record_type: RecordType) -> tuple[Any, int]:
     symbol = symbol_for(function, record_type)
 
     def compile_() -> bytes:
-        return bytes(
-            import_module("hornbeam.runtime.jit.compiler").object_code(function, record_type, symbol)
-        )
+        compiler = import_whole("hornbeam.runtime.jit.compiler")
+        return bytes(compiler.object_code(function, record_type, symbol))
 
     address = linked(cached_code(symbol, compile_), symbol)
     prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * function.__code__.co_argcount)
@@ -108,44 +102,48 @@ def _load(function: Callable[..., Any], record_type: RecordType) -> tuple[Any, i
 
 def assembled(text: str, symbol: str) -> int:
     """The address of a function given as LLVM's text. It is not kept on disk, so it may hold addresses."""
-    with _lock:
+    with _lock, uninterrupted():
         return linked(target_machine(0).emit_object(llvm.parse_assembly(text)), symbol)
 
 
 def linked(code: bytes, symbol: str) -> int:
     """The address of a function, once its object file is part of this process."""
     with _lock:
-        engine = _engine()
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        engine.finalize_object()
-        return int(engine.get_function_address(symbol))
+        if symbol not in _addresses:  # functions that are written alike have one symbol
+            with uninterrupted():
+                engine = _engine()
+                engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+                engine.finalize_object()
+                _addresses[symbol] = int(engine.get_function_address(symbol))
+        return _addresses[symbol]
 
 
-def _read(path: Path) -> bytes | None:
-    """The code in a cache file, unless the file is absent, half-written or damaged."""
-    try:
-        content = path.read_bytes()
-    except OSError:
-        return None
-    digest, code = content[:DIGEST_BYTES], content[DIGEST_BYTES:]
-    return code if hashlib.sha256(code).digest() == digest else None
+def _compile(compile_: Callable[[], bytes]) -> bytes:
+    _announce()
+    # Numba imports and registers its parts as it goes, and cannot recover from being stopped half way.
+    with uninterrupted():
+        return compile_()
 
 
 def _compile_and_store(compile_: Callable[[], bytes], path: Path) -> bytes:
-    with contextlib.ExitStack() as held:
-        # Processes that start together share the work. Where nothing is writable, each compiles alone.
-        with contextlib.suppress(OSError, ImportError):  # `make gpu-check` may have no filelock
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            from filelock import FileLock
-
-            held.enter_context(FileLock(path.with_suffix(".lock"), timeout=60))
-        if code := _read(path):
+    with suppress(OSError):
+        disk_cache.make(path.parent)
+    if not disk_cache.is_safe(path.parent):  # another user may just have made it
+        return _compile(compile_)
+    with disk_cache.claimed(path):
+        if code := disk_cache.read(path):
             return code
-        _announce()
-        code = compile_()
-        with contextlib.suppress(OSError):
-            path.write_bytes(hashlib.sha256(code).digest() + code)
-        return code
+        code = _compile(compile_)
+        # The compiler is imported late, so an upgrade under a running process could have changed it.
+        if fingerprint.compiler_digest(host()) == _compiler_digest():
+            disk_cache.write(path, code)
+    _prune_once(path.parent)
+    return code
+
+
+@cache
+def _prune_once(folder: Path) -> None:
+    disk_cache.prune(folder)
 
 
 @cache

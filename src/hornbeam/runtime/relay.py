@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from hornbeam.runtime.kernel import Kernel
-from hornbeam.runtime.loader import FAULT
+from hornbeam.runtime.target import FAULT
 
 
 class _PythonKernel(Kernel):

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, invoke, machine
-from hornbeam.runtime.loader import FAULT
+from hornbeam.runtime.target import FAULT
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -4,7 +4,8 @@ Numba types and lowers each function. Left to itself it would also optimise and 
 again inside each caller; here the modules are only collected, then linked and optimised once.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from types import FunctionType
 from typing import Any
@@ -12,19 +13,20 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import types
-from numba.core import codegen, compiler, registry
+from numba.core import codegen, compiler, config, registry
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.imputils import Registry as LoweringRegistry
 from numba.core.typing import templates
 
-from hornbeam.runtime.jit import floats, machine, simd  # noqa: F401 - importing registers intrinsics
+from hornbeam.runtime.fingerprint import COMPILED_FUNCTIONS, Opaque, own_description
+from hornbeam.runtime.jit import floats, machine, simd, targeted  # noqa: F401 - importing registers intrinsics
 from hornbeam.runtime.jit.records import RecordPointer
-from hornbeam.runtime.kernel import COMPILED_FUNCTIONS
-from hornbeam.runtime.loader import FAULT, target_machine
 from hornbeam.runtime.record import RecordType
+from hornbeam.runtime.target import FAULT, Target, host
 
 TYPING, TARGET = registry.cpu_target.typing_context, registry.cpu_target.target_context
 _typings, _lowerings = templates.Registry(), LoweringRegistry("hornbeam")
+_as_lowered: dict[Callable[..., Any], Any] = {}  # what each function named when Numba read it
 
 
 class CollectedModules(codegen.CodeLibrary):
@@ -50,16 +52,37 @@ class CollectedModules(codegen.CodeLibrary):
     get_function = get_asm_str = finalize
 
 
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """Set `NUMBA_DISABLE_JIT` aside. It is meant for the user's functions: kernels cannot run as Python."""
+    disabled = config.DISABLE_JIT
+    config.DISABLE_JIT = False
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT = disabled
+
+
+def _description(function: Callable[..., Any]) -> Any:
+    try:
+        return own_description(function)
+    except Opaque:
+        return None
+
+
 @cache
 def lowered(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
+    """Numba's result for `function`: its signature, and LLVM text that suits every target."""
+    _as_lowered[function] = _description(function)
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
     flags.forceinline = True
     flags.error_model = "numpy"
     library = CollectedModules(function.__name__)
     names = function.__globals__ | {"min": simd.minimum, "max": simd.maximum}
-    source = FunctionType(function.__code__, names)
-    return compiler.compile_extra(TYPING, TARGET, source, argument_types, None, flags, {}, library)
+    source = FunctionType(function.__code__, names, closure=function.__closure__)
+    with _jit_enabled():
+        return compiler.compile_extra(TYPING, TARGET, source, argument_types, None, flags, {}, library)
 
 
 @cache
@@ -95,7 +118,8 @@ def _entry_module(body: Any, symbol: str) -> str:
     return str(module)
 
 
-def link(entry_text: str, called: list[Any], symbol: str) -> Any:
+def link(entry_text: str, called: list[Any], symbol: str, target: Target | None = None) -> Any:
+    """One module of an entry and all that it calls, in which only `symbol` is visible."""
     module, libraries = llvm.parse_assembly(entry_text), list(dict.fromkeys(called))
     for each in libraries:
         part = llvm.parse_assembly(each.get_llvm_str())
@@ -106,6 +130,9 @@ def link(entry_text: str, called: list[Any], symbol: str) -> Any:
         libraries += [
             callee for callee in dict.fromkeys(getattr(each, "callees", ())) if callee not in libraries
         ]
+    definitions = llvm.parse_assembly(targeted.definitions(target or host()))
+    definitions.triple, definitions.data_layout = module.triple, module.data_layout
+    module.link_in(definitions)
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != symbol:
             value.linkage = "internal"
@@ -114,10 +141,15 @@ def link(entry_text: str, called: list[Any], symbol: str) -> Any:
 
 def register_functions() -> None:
     """Make every intrinsic and `@compiled` function known to Numba."""
-    machine.FAULT, simd.Vector  # noqa: B018 - the first access to these lazy modules registers their intrinsics
-    for each in COMPILED_FUNCTIONS:
+    if any(_description(function) != before for function, before in _as_lowered.items()):
+        # A constant was changed. Code with its old value must not be kept under the digest of the new one.
+        lowered.cache_clear()
+        _as_lowered.clear()
+    for each in list(COMPILED_FUNCTIONS):
         _make_callable(each)
-    TARGET.refresh()  # intrinsics go to the first registry installed, which must be one that Numba refreshes
+    # Intrinsics go to the first registry installed, which must be one that Numba refreshes.
+    with _jit_enabled():
+        TARGET.refresh()
     TYPING.install_registry(_typings)
     TARGET.install_registry(_lowerings)
 
@@ -130,12 +162,16 @@ def optimise(module: Any, target: Any, *, vectorise: bool = True) -> None:
 
 
 @global_compiler_lock
-def object_code(function: Callable[..., Any], record_type: RecordType, symbol: str) -> bytes:
+def object_code(
+    function: Callable[..., Any], record_type: RecordType, symbol: str, target: Target | None = None
+) -> bytes:
     """An object file that defines `symbol` as `function`, specialised to the record's type."""
     register_functions()
     integers = [types.int64] * (function.__code__.co_argcount - 1)
     body = lowered(function, (RecordPointer(record_type), *integers))
-    module = link(_entry_module(body, symbol), [body.library], symbol)
-    target = target_machine()
-    optimise(module, target)
-    return bytes(target.emit_object(module))
+    target = target or host()
+    module = link(_entry_module(body, symbol), [body.library], symbol, target)
+    generator = target.machine()
+    module.triple, module.data_layout = generator.triple, str(generator.target_data)
+    optimise(module, generator)
+    return bytes(generator.emit_object(module))

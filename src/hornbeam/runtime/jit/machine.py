@@ -1,6 +1,5 @@
 """Intrinsics that speak to the processor: atomics, prefetching, bit counts and indirect calls."""
 
-import sys
 from typing import Any
 
 from llvmlite import ir
@@ -11,8 +10,9 @@ from numba.extending import intrinsic, lower_builtin
 
 from hornbeam.runtime.jit.simd import INT32, call_llvm
 from hornbeam.runtime.jit.spans import WORD, Span, make_span, pointer_to
+from hornbeam.runtime.jit.targeted import OBJECT_HEADER, YIELD
 from hornbeam.runtime.kernel import invoke
-from hornbeam.runtime.loader import FAULT
+from hornbeam.runtime.target import FAULT
 
 
 def _on_item(result_type: Any, span: Any, operand_count: int, operation: Any, *, count: int = 1) -> Any:
@@ -69,7 +69,7 @@ def compare_and_swap(_: Any, span: Any, index: Any, expected: Any, value: Any) -
 @intrinsic
 def yield_processor(_: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        call_llvm(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", INT32)
+        call_llvm(builder, YIELD, ir.VoidType())
 
     return types.void(), emit
 
@@ -170,7 +170,8 @@ def borrow(_: Any, array_id: Any, like: Any) -> Any:
             return builder.load(builder.inttoptr(builder.add(address, WORD(offset)), WORD.as_pointer()))
 
         # NumPy's binary interface: after the object header come the data, the axis count and the shape.
-        data, shape = (word(arguments[0], object.__basicsize__ + offset) for offset in (0, 16))
+        fields = builder.add(arguments[0], call_llvm(builder, OBJECT_HEADER, WORD))
+        data, shape = (word(fields, offset) for offset in (0, 16))
         sizes = [word(shape, 8 * axis) for axis in range(span.ndim)]
         return make_span(builder, builder.inttoptr(data, cgutils.voidptr_t), sizes)
 

@@ -14,8 +14,8 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from hornbeam.runtime.jit.spans import Span, pointer_to
+from hornbeam.runtime.jit.targeted import PERMUTE_8
 from hornbeam.runtime.kernel import select
-from hornbeam.runtime.loader import processor
 
 INT32 = ir.IntType(32)
 
@@ -243,9 +243,8 @@ def permute(_: Any, vector: Any, lanes: Any) -> Any:
     """`vector[lanes]`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if vector == lanes == Vector(types.int32, 8) and "+avx2" in processor()[1]:
-            # LLVM has no portable form of this, and seldom finds the instruction from the loop below.
-            return call_llvm(builder, "llvm.x86.avx2.permd", arguments[0].type, *arguments)
+        if vector == lanes == Vector(types.int32, 8):
+            return call_llvm(builder, PERMUTE_8, arguments[0].type, *arguments)
         result = ir.Constant(arguments[0].type, ir.Undefined)
         for lane in map(INT32, range(vector.lanes)):
             item = builder.extract_element(arguments[0], builder.extract_element(arguments[1], lane))
@@ -260,10 +259,11 @@ def compress(_: Any, vector: Any, mask: Any) -> Any:
     """The lanes of a comparison, moved to the front, and then zeros."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = arguments[0].type
-        return call_llvm(
-            builder, f"llvm.experimental.vector.compress.{_suffix(kind)}", kind, *arguments, kind(None)
-        )
+        # Where there is no instruction for this, LLVM can spell it out only for integers.
+        kind = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.lanes)
+        name = f"llvm.experimental.vector.compress.{_suffix(kind)}"
+        moved = call_llvm(builder, name, kind, builder.bitcast(arguments[0], kind), arguments[1], kind(None))
+        return builder.bitcast(moved, arguments[0].type)
 
     return vector(vector, mask), emit
 
