@@ -4,8 +4,8 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from hornbeam.interrupts import import_whole
 from hornbeam.runtime import loader
-from hornbeam.runtime.lazy import import_whole
 from hornbeam.runtime.record import RecordType
 from hornbeam.runtime.target import Target
 

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from hornbeam.runtime.lazy import import_whole
+from hornbeam.interrupts import import_whole
 
 DIGEST_BYTES = 32
 DAY = 24 * 3600
@@ -133,7 +133,8 @@ def claimed(path: Path) -> Iterator[None]:
     It only saves time. Without a writable folder, the filelock package or `flock`, each compiles alone.
     """
     with ExitStack() as held:
-        with suppress(OSError, ImportError, NotImplementedError):
+        # RuntimeError: no `flock`, or the import registers an exit handler while the interpreter shuts down.
+        with suppress(OSError, ImportError, RuntimeError):
             lock = import_whole("filelock").FileLock(path.with_name(f"{path.name}.lock"), timeout=60)
             held.enter_context(lock)
         yield

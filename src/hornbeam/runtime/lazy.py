@@ -1,19 +1,9 @@
 """Modules that are imported when first used."""
 
-import sys
-from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from hornbeam.runtime.interrupts import uninterrupted
-
-
-def import_whole(name: str) -> ModuleType:
-    """Import a module, and only then act on Ctrl-C: a half-imported library stays broken for good."""
-    if name in sys.modules:
-        return import_module(name)
-    with uninterrupted():
-        return import_module(name)
+from hornbeam.interrupts import import_whole
 
 
 class LazyModule(ModuleType):

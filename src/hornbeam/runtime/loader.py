@@ -13,9 +13,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from hornbeam.interrupts import import_whole, uninterrupted
 from hornbeam.runtime import disk_cache, fingerprint
-from hornbeam.runtime.interrupts import uninterrupted
-from hornbeam.runtime.lazy import import_whole
 from hornbeam.runtime.record import RecordType
 from hornbeam.runtime.target import host
 

@@ -4,9 +4,10 @@ import ctypes
 import inspect
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from hornbeam.interrupts import uninterrupted
+from hornbeam.runtime import threads
 from hornbeam.runtime.kernel import Kernel
 from hornbeam.runtime.target import FAULT
 
@@ -57,9 +58,30 @@ class Relay:
 
     def _run_aside(self, kernel: Callable[..., Any], integers: tuple[Any, ...]) -> Any:
         # On the main thread, Ctrl-C would strike at the entry of a step, where ctypes discards it.
-        with ThreadPoolExecutor(1, thread_name_prefix="hornbeam") as pool:
+        results: list[Any] = []
+        finished = threading.Event()  # not `join`, which once interrupted takes the thread for finished
+
+        def work() -> None:
             try:
-                return pool.submit(kernel, *integers).result()
+                results.append(kernel(*integers))
             except BaseException as error:
                 self._errors.append(error)
-                raise
+            finally:
+                finished.set()
+
+        thread = None
+        try:
+            with uninterrupted():
+                thread = threads.start(work)
+                if thread is None:
+                    work()  # here, then, and Ctrl-C waits for the kernel to return
+            finished.wait()
+        except BaseException as error:
+            self._errors.append(error)  # the next step fails, which ends the kernel
+            if thread is not None:
+                with uninterrupted():
+                    finished.wait()
+            raise
+        if not results:
+            raise self._errors[0]
+        return results[0]

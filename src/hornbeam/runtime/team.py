@@ -2,12 +2,12 @@
 
 The calling thread leads. It deals a step's tasks into one queue per thread, empties its own, and then
 takes whatever the others have not started. It therefore waits only for tasks in progress: a helper that
-is asleep, descheduled or lost in a fork costs parallelism and nothing else.
+is asleep, descheduled, lost in a fork or never started costs parallelism and nothing else.
 """
 
-import threading
+from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, invoke, machine
 from hornbeam.runtime.target import FAULT
+from hornbeam.runtime.threads import Started, start, start_compiled
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -97,6 +98,42 @@ def parallel(team: Kernel | None, step: Kernel | None, tasks: int) -> None:
     invoke(team, step, tasks)
 
 
+def _map_on_threads(function: Callable[[Item], Result], items: list[Item], threads: int) -> list[Result]:
+    """`function` of each item, on the caller's thread and on as many of the others as will start."""
+    waiting = deque(enumerate(items))
+    results: dict[int, Result] = {}
+    errors: dict[int, BaseException] = {}
+
+    def work() -> None:
+        while True:
+            try:
+                index, item = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                results[index] = function(item)
+            except BaseException as error:
+                errors[index] = error
+                waiting.clear()
+
+    helpers = []
+    try:
+        for number in range(1, threads):
+            if (helper := start(work, number)) is None:
+                break
+            helpers.append(helper)
+        work()
+    finally:
+        waiting.clear()
+        for helper in helpers:
+            helper.join()
+    if errors:
+        # Ctrl-C comes first, and then the error that one thread alone would have met.
+        first = min(errors, key=lambda index: (isinstance(errors[index], Exception), index))
+        raise errors.pop(first)
+    return [results[index] for index in range(len(items))]
+
+
 class Team:
     """Up to `size` threads, for one caller at a time. Helpers start on demand and leave when idle."""
 
@@ -104,18 +141,17 @@ class Team:
         self.size = size
         self._board = Board(aligned((size, BOARD_WIDTH), np.int64, zeroed=True))
         self.lead = Kernel(_lead, self._board)
-        self._helpers: list[threading.Thread | None] = [None] * (size - 1)
+        self._helpers: list[Started | None] = [None] * (size - 1)
 
     def wake(self) -> None:
         """Start any missing helper. Call this before a kernel that uses `parallel`."""
         for index, helper in enumerate(self._helpers):
             if helper is None or not helper.is_alive():
                 self._board.rows[index + 1, DISMISSED] = 0
-                serve = Kernel(_serve, self._board)
-                self._helpers[index] = helper = threading.Thread(
-                    target=serve, args=(index + 1,), name="hornbeam"
-                )
-                helper.start()
+                serve = partial(Kernel(_serve, self._board), index + 1)
+                self._helpers[index] = start_compiled(serve, index + 1)
+                if self._helpers[index] is None:
+                    break
 
     def run(self, step: Kernel, tasks: int) -> None:
         """Run `step(task, thread)` for each task below `tasks`."""
@@ -129,11 +165,7 @@ class Team:
         if self.size == 1 or len(items) <= 1:
             return [function(item) for item in items]
         self.dismiss()
-        pool = ThreadPoolExecutor(self.size, thread_name_prefix="hornbeam")
-        try:
-            return list(pool.map(function, items))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return _map_on_threads(function, items, min(self.size, len(items)))
 
     def dismiss(self) -> None:
         self._board.rows[:, DISMISSED] = 1
