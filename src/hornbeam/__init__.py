@@ -1,7 +1,8 @@
 """Gradient-boosted trees with XGBoost's interface: `import hornbeam as xgb`."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from hornbeam.interrupts import import_whole
 
 if TYPE_CHECKING:
     from hornbeam import callback as callback
@@ -77,10 +78,10 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     # Lazy, so that a program on the native interface never pays for importing scikit-learn.
     if name in _SUBMODULES:
-        return import_module(f"hornbeam.{name}")
+        return import_whole(f"hornbeam.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'hornbeam' has no attribute {name!r}")
-    globals()[name] = value = getattr(import_module(f"hornbeam.{_HOMES[name]}"), name)
+    globals()[name] = value = getattr(import_whole(f"hornbeam.{_HOMES[name]}"), name)
     return value
 
 

@@ -1,4 +1,4 @@
-"""Postponing Ctrl-C through work that cannot be taken up again once it is cut short."""
+"""Protecting work that cannot be taken up again once it is cut short, above all a late import."""
 
 import signal
 import sys
@@ -10,6 +10,8 @@ from types import FrameType, ModuleType
 
 # The signals whose handlers commonly raise: Ctrl-C, a request to end, and a time limit.
 SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGALRM") if hasattr(signal, name)]
+
+_patching_lock = threading.Lock()
 
 
 @contextmanager
@@ -43,17 +45,45 @@ def uninterrupted() -> Iterator[None]:
         yield
 
 
-def import_whole(name: str) -> ModuleType:
-    """Import a module, and only then act on Ctrl-C: a half-imported library may stay broken for good."""
-    if name in sys.modules:
-        return import_module(name)
+@contextmanager
+def importing() -> Iterator[None]:
+    """Surrounds the late import of a library, which Ctrl-C could otherwise leave broken for good."""
     with uninterrupted():
+        main = threading.main_thread()
+        if threading.current_thread() is not main or not main.is_alive():
+            _import_executors()
         before = set(sys.modules)
         try:
-            return import_module(name)
+            yield
         except BaseException:
-            _forget_orphans(sys.modules.keys() - before)
+            _forget_orphans(set(sys.modules) - before)
             raise
+
+
+def import_whole(name: str) -> ModuleType:
+    """`import_module` within `importing`, which costs nothing once the module is there."""
+    if name in sys.modules:
+        return import_module(name)
+    with importing():
+        return import_module(name)
+
+
+def _import_executors() -> None:
+    """Import the two modules that refuse to load once the main thread has ended. SciPy and joblib need them.
+
+    Each registers an exit handler, which is an error by then, and would never be run.
+    """
+    for name in ("concurrent.futures.thread", "concurrent.futures.process"):
+        try:
+            import_module(name)
+        except RuntimeError:
+            with _patching_lock:
+                register = vars(threading)["_register_atexit"]
+                vars(threading)["_register_atexit"] = lambda *_: None
+                try:
+                    import_module(name)
+                finally:
+                    vars(threading)["_register_atexit"] = register
 
 
 def _forget_orphans(names: set[str]) -> None:

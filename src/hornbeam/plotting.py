@@ -4,7 +4,6 @@ import io
 import json
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from hornbeam.core.arguments import keywords_by_position, whole_number
 from hornbeam.core.booster import booster_of
 from hornbeam.errors import HornbeamError, suggestion, warn
+from hornbeam.interrupts import import_whole
 from hornbeam.model import dumps
 from hornbeam.model.features import PathLike
 from hornbeam.model.forest import Forest
@@ -194,7 +194,7 @@ def plot_tree(
 
 def _library(name: str) -> Any:
     try:
-        return import_module(name)
+        return import_whole(name)
     except ModuleNotFoundError as error:
         package = name.partition(".")[0]
         raise ImportError(

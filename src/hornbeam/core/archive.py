@@ -16,6 +16,7 @@ from hornbeam.data.schema import Schema
 from hornbeam.data.table import Dense
 from hornbeam.data.targets import read_feature_weights, read_targets
 from hornbeam.errors import HornbeamError
+from hornbeam.interrupts import importing
 from hornbeam.model.files import write_atomically
 
 XGBOOST_MARK = b"\x01\xab\xff\xff"
@@ -71,7 +72,8 @@ def _dataset(arrays: dict[str, Any]) -> Dataset:
     if "matrix" in arrays:
         features = arrays.pop("matrix")
     else:
-        from scipy.sparse import csr_array
+        with importing():
+            from scipy.sparse import csr_array
 
         parts = tuple(arrays.pop(name) for name in ("values", "column_of", "row_starts"))
         features = csr_array(parts, shape=(len(parts[2]) - 1, schema.columns))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from hornbeam.data.schema import Schema
+from hornbeam.interrupts import importing
 
 
 class Categories:
@@ -16,7 +17,8 @@ class Categories:
 
     def to_arrow(self) -> list[tuple[str, Any]]:
         """Each column's name, and its levels in the order of their codes, or None."""
-        import pyarrow
+        with importing():
+            import pyarrow
 
         levels = self._schema.levels
         names = self._schema.names or [str(column) for column in range(self._schema.columns)]

@@ -24,6 +24,7 @@ from hornbeam.data.targets import Targets
 from hornbeam.data.thresholds import to_float32
 from hornbeam.data.vectors import read_vector
 from hornbeam.errors import HornbeamError
+from hornbeam.interrupts import importing
 from hornbeam.params import Params, read_params
 from hornbeam.runtime import Array
 
@@ -393,7 +394,8 @@ def _relabelled(samples: Samples, names: Any, types: Any) -> Samples:
 
 
 def _present_cells(table: Table) -> Any:
-    from scipy.sparse import csr_matrix
+    with importing():
+        from scipy.sparse import csr_matrix
 
     shape = table.rows, table.columns
     if isinstance(table, Dense):

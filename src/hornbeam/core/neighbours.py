@@ -1,11 +1,11 @@
 """Reaching XGBoost itself, and reading its pickles."""
 
-import importlib
 import json
 from types import ModuleType
 from typing import Any
 
 from hornbeam.errors import HornbeamError, warn
+from hornbeam.interrupts import import_whole
 from hornbeam.model.configuration import DROPOUT, TREE
 from hornbeam.model.files import ubjson_in
 from hornbeam.model.model import Model
@@ -17,7 +17,7 @@ MODEL_KEY = b"L\0\0\0\0\0\0\0\5Model"
 
 
 def real_xgboost() -> ModuleType:
-    xgboost = importlib.import_module("xgboost")
+    xgboost = import_whole("xgboost")
     if xgboost.Booster.__module__.startswith("hornbeam"):
         raise HornbeamError(
             "After install_as_xgboost(), XGBoost is out of reach. Pass the model on with save_model."

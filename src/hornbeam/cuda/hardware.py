@@ -11,6 +11,7 @@ import numpy as np
 from hornbeam.cuda.launch import LEAST_CAPABILITY, code_of
 from hornbeam.cuda.memory import Device, Program
 from hornbeam.errors import HornbeamError
+from hornbeam.interrupts import importing
 from hornbeam.runtime.record import RecordType
 
 USE_THE_CPU = "device='cpu' gives the same results."
@@ -20,7 +21,8 @@ class Hardware(Device):
     def __init__(self, ordinal: int) -> None:
         super().__init__(ordinal)
         try:
-            import cupy
+            with importing():
+                import cupy
         except ImportError as error:
             raise HornbeamError(
                 f"device='cuda' needs CuPy, which cannot be imported ({error}). "

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from functools import cache
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hornbeam.cuda.memory import Program, Twins
+from hornbeam.interrupts import import_whole
 from hornbeam.runtime import Array, Record, compiled, import_on_first_use, loader
 from hornbeam.runtime.fingerprint import source_digest
 from hornbeam.runtime.record import RecordType
@@ -56,7 +56,7 @@ def code_of(program: Program, record_type: RecordType, form: str) -> tuple[str, 
     symbol = loader.symbol_for(program.phases[-1], program, record_type, form, _compiler_digest()).lstrip("_")
 
     def compile_() -> bytes:
-        make: Callable[..., bytes] = getattr(import_module("hornbeam.cuda.compiler"), form)
+        make: Callable[..., bytes] = getattr(import_whole("hornbeam.cuda.compiler"), form)
         return make(program, record_type, symbol)
 
     return symbol, loader.cached_code(symbol, compile_)

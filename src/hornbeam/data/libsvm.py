@@ -10,6 +10,7 @@ from hornbeam.data.dataset import Dataset
 from hornbeam.data.reading import read_table
 from hornbeam.data.targets import read_targets
 from hornbeam.errors import HornbeamError
+from hornbeam.interrupts import importing
 from hornbeam.runtime import Array
 
 ZERO_BASED: dict[str, bool | str] = {"0": True, "1": False, "-1": "auto"}  # by XGBoost's indexing_mode
@@ -32,7 +33,8 @@ def parse_libsvm(
     file: str | BinaryIO, name: object, zero_based: bool | str = True
 ) -> tuple[Any, Array, Array | None]:
     """A CSR matrix, the labels and any queries, from a path or from whole lines of the file called `name`."""
-    from sklearn.datasets import load_svmlight_file
+    with importing():
+        from sklearn.datasets import load_svmlight_file
 
     try:
         features, labels, qid = load_svmlight_file(file, zero_based=zero_based, query_id=True)

@@ -133,8 +133,7 @@ def claimed(path: Path) -> Iterator[None]:
     It only saves time. Without a writable folder, the filelock package or `flock`, each compiles alone.
     """
     with ExitStack() as held:
-        # RuntimeError: no `flock`, or the import registers an exit handler while the interpreter shuts down.
-        with suppress(OSError, ImportError, RuntimeError):
+        with suppress(OSError, ImportError, NotImplementedError):
             lock = import_whole("filelock").FileLock(path.with_name(f"{path.name}.lock"), timeout=60)
             held.enter_context(lock)
         yield

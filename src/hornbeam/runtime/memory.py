@@ -2,12 +2,13 @@
 
 from contextlib import suppress
 
+from hornbeam.interrupts import import_whole
 from hornbeam.runtime.cpus import control_groups
 
 
 def available_memory() -> int:
     """Bytes that are free or only cache files, within any container's limit."""
-    import psutil
+    psutil = import_whole("psutil")
 
     limits, used = [psutil.virtual_memory().available], psutil.Process().memory_info().rss
     for folder in control_groups("memory"):

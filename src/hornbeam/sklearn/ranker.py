@@ -7,6 +7,7 @@ from typing import Any, Self
 from hornbeam.core import Booster
 from hornbeam.core.arguments import keywords_by_position
 from hornbeam.errors import HornbeamError
+from hornbeam.interrupts import import_whole
 from hornbeam.runtime import Array
 from hornbeam.sklearn.estimator import XGBModel
 from hornbeam.sklearn.functions import over_queries, split_metrics
@@ -86,7 +87,7 @@ class XGBRanker(XGBModel):
 def _split_qid(X: Any) -> tuple[Any, Any]:
     if not hasattr(X, "columns"):
         return X, None
-    import narwhals
+    narwhals = import_whole("narwhals")
 
     frame = narwhals.from_native(X, eager_only=True, pass_through=True)
     if not isinstance(frame, narwhals.DataFrame) or "qid" not in frame.columns:

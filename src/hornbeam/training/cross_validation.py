@@ -7,6 +7,7 @@ from typing import Any
 from hornbeam.callback import CallbackContainer, History, TrainingCallback
 from hornbeam.core import Booster, DMatrix
 from hornbeam.core.arguments import keywords_by_position
+from hornbeam.interrupts import import_whole
 from hornbeam.params import read_params
 from hornbeam.training.folds import fold_rows
 from hornbeam.training.loop import run_rounds, with_built_ins
@@ -121,7 +122,7 @@ def cv(
             pack.bst.reset()
     table = _table(container.history, None if model.best_iteration is None else model.best_iteration + 1)
     if as_pandas and importlib.util.find_spec("pandas"):
-        return importlib.import_module("pandas").DataFrame(table)
+        return import_whole("pandas").DataFrame(table)
     return table
 
 

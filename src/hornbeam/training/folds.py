@@ -8,6 +8,7 @@ from hornbeam.core import DMatrix
 from hornbeam.core.arguments import whole_number
 from hornbeam.core.dmatrix import samples_of
 from hornbeam.errors import HornbeamError
+from hornbeam.interrupts import importing
 from hornbeam.runtime import Array
 
 
@@ -17,7 +18,8 @@ def fold_rows(
     """The training and test rows of each fold. Unless the caller gives folds, a query stays whole."""
     targets = samples_of(data).targets
     if folds is None and stratified:
-        from sklearn.model_selection import StratifiedKFold
+        with importing():
+            from sklearn.model_selection import StratifiedKFold
 
         if targets.query_starts is not None:
             raise HornbeamError(

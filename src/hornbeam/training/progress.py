@@ -9,6 +9,7 @@ from typing import Any
 
 from hornbeam.callback import History
 from hornbeam.config import get_config
+from hornbeam.interrupts import importing
 
 QUIET_SECONDS = 2.0
 REDRAW_SECONDS = 0.2
@@ -69,7 +70,8 @@ def _open_bar() -> "_Bar | None":
         return None
     if not _is_terminal(sys.stderr) and "ipykernel" not in sys.modules:
         return None
-    from rich.console import Console
+    with importing():
+        from rich.console import Console
 
     console = Console(stderr=True)
     return _Bar(console) if console.is_jupyter or console.is_interactive else None
@@ -81,7 +83,8 @@ def _is_terminal(stream: Any) -> bool:
 
 class _Bar:
     def __init__(self, console: Any) -> None:
-        from rich import progress
+        with importing():
+            from rich import progress
 
         self._bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.core.booster.state import State
+from hornbeam.interrupts import import_whole, importing
 from hornbeam.model import dumps, importance
 from hornbeam.model.features import PathLike
 from hornbeam.model.files import write_atomically
@@ -40,7 +41,8 @@ class Inspecting(State):
 
     def trees_to_dataframe(self) -> Any:
         """A pandas frame with a row for each node."""
-        import pandas
+        with importing():
+            import pandas
 
         return pandas.DataFrame(dumps.table(self._model)).astype(dumps.TABLE_DTYPES)
 
@@ -54,5 +56,5 @@ class Inspecting(State):
         counts, edges = np.histogram(values, max(1, distinct if bins is None else min(bins, distinct)))
         table = np.column_stack((edges[1:], counts))[counts > 0]
         if as_pandas and importlib.util.find_spec("pandas"):
-            return importlib.import_module("pandas").DataFrame(table, columns=["SplitValue", "Count"])
+            return import_whole("pandas").DataFrame(table, columns=["SplitValue", "Count"])
         return table

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from hornbeam.data.columns import Column, from_array, from_objects
 from hornbeam.data.schema import column_label
 from hornbeam.errors import HornbeamError, UnreadableType
+from hornbeam.interrupts import import_whole
 from hornbeam.runtime import Array
 
 READERS = {"pandas": "pandas_frames", "polars": "polars_frames", "pyarrow": "arrow_frames"}
@@ -51,7 +51,7 @@ def read_columns(
 @cache
 def reader(module: str) -> Any:
     """Each reader imports its library, so it is loaded only for a frame of that library."""
-    return import_module(f"{__name__}.{module}")
+    return import_whole(f"{__name__}.{module}")
 
 
 def _read_mapping(data: Mapping[Any, Any]) -> Frame:
@@ -80,7 +80,7 @@ def _read_sequence(values: Any) -> Column:
 
 
 def _read_through_narwhals(data: Any) -> Frame | None:
-    import narwhals
+    narwhals = import_whole("narwhals")
 
     frame = narwhals.from_native(data, pass_through=True)
     if isinstance(frame, narwhals.LazyFrame):
