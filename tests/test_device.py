@@ -86,9 +86,11 @@ def test_weights_give_the_same_model(table, rng, kind):
     train_on_both({}, matrix(*table, weight=weights), device_data=on_device)
 
 
-def test_outliers_get_a_second_pass(table):
+@pytest.mark.parametrize("outlier", [1e7, 1e16])
+def test_outliers_get_further_planes(table, outlier):
     X, y = table
-    train_on_both({}, matrix(X, np.where(np.arange(ROWS) == 5, 1e7, y)))
+    params = {"base_score": 0, "min_child_samples": 2}
+    train_on_both(params, matrix(X, np.where(np.arange(ROWS) == 5, outlier, y)))
 
 
 @pytest.mark.parametrize(
@@ -132,7 +134,8 @@ def test_wide_codes_and_little_room(rng, monkeypatch):
     train_on_both({"max_bin": 8000, "max_depth": 4}, xgb.DMatrix(X, y), 2, xgb.DMatrix(to_device(X), y))
 
 
-def test_more_leaves_than_shared_memory_holds(rng):
+def test_more_leaves_than_shared_memory_holds(rng, monkeypatch):
+    monkeypatch.setattr("hornbeam.tree.workspace.FIRST_CAPACITY", 1000)
     X = rng.normal(size=(2500, 2)).astype(np.float32)
     params = {"max_depth": 0, "reg_lambda": 0}
     on_gpu, _ = train_on_both(params, xgb.DMatrix(X, X @ [30, 50] + rng.normal(size=2500)), 1)

@@ -191,6 +191,11 @@ def test_kinds_of_data_and_growth(make, params, rng):
     assert_same(getattr(test_pages, make)(rng), params)
 
 
+def test_one_peers_outlier_gives_all_of_them_further_tiers(X, y):
+    y[1] = 1e16
+    assert_same({"data": X, "label": y}, {"base_score": 0})
+
+
 def test_pages_on_disk(rng, tmp_path):
     assert_same(test_pages.dense(rng), {}, cache_prefix=tmp_path)
 

@@ -25,11 +25,11 @@ from hornbeam.tree.grow import Growth
 from hornbeam.tree.grower import Grower
 from hornbeam.tree.leaves import Grown
 from hornbeam.tree.nodes import Nodes
-from hornbeam.tree.rounding import Rounding
+from hornbeam.tree.quantize import QuantizeArgs
 from hornbeam.tree.workspace import Blueprint, Steps
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DeviceBlueprint(Blueprint):
     twins: Twins
 
@@ -43,21 +43,21 @@ class DeviceBlueprint(Blueprint):
         assert isinstance(growth, Growth)
         return grow.replacing(
             sample_rows=growth.sample_rows and sampling_on_device(growth.sample_rows, *moving),
-            round_gradients=rounding_on_device(growth.round_gradients, *moving),
+            quantize=rounding_on_device(growth.quantize, *moving),
         )
 
     def _histogram_steps(
         self,
         bins: Any,
         nodes: Nodes,
-        rounding: Rounding,
+        rounding: QuantizeArgs,
         features: FeatureStep,
         finish: Kernel,
         company: Company,
         workspaces: int,
     ) -> Steps:
         twins, words, step = self.twins, rounding.out, company.relay.step
-        twins[words.words] = twins.device.empty((len(words.passes), len(nodes.leaf_of)), np.int64)
+        twins[words.values] = twins.device.empty((len(words.planes), len(nodes.leaf_of)), np.int64)
         rows = DeviceRows(bins, nodes, rounding.weights, self.batch, twins)
         winners = Candidates.empty(nodes, self.batch, 1, features.allowed)
         search = DeviceSearch(
@@ -97,7 +97,7 @@ class DeviceGrower(Grower):
 
     def _equip(self, blueprint: Blueprint) -> None:
         parts = {field.name: getattr(blueprint, field.name) for field in fields(Blueprint)}
-        super()._equip(DeviceBlueprint(**parts, twins=self._twins))
+        super()._equip(DeviceBlueprint(**parts, twins=self._twins.copy()))
         self._together = partial(self._company.relay.run, self._together)
 
     def grow(self, round: int, learning_rate: float) -> list[Tree]:

@@ -17,7 +17,7 @@ from hornbeam.data.layout import LANES
 from hornbeam.runtime import Array, Record, compiled, select, simd
 from hornbeam.runtime.bisection import count_up_to
 from hornbeam.tree.histogram import Pool
-from hornbeam.tree.rounding import PASSES, Words
+from hornbeam.tree.quantize import PackedGradients
 from hornbeam.tree.search import NONE
 
 SHARED_CELLS, WARP = MOST_SHARED_WORDS, 32
@@ -29,7 +29,7 @@ class Summing(Record):
     first_chunks: Array  # of each job
     packs: Packs
     order: Any
-    words: Words
+    words: PackedGradients
     groups: Array  # (groups + 1,) each one's first feature
     starts: Array  # (features + 1,) each one's first cell of `counts`
     counts: Any  # (jobs, passes, 2, cells) int64: gradients, then hessians
@@ -49,7 +49,7 @@ def feature_groups(starts: Array) -> Array:
 def _task(job: Summing, at: Place, jobs: int) -> tuple[int, ...]:
     """A block's job, its chunk of that, its pass, and the bounds of its features."""
     rest, group = divmod(at.block, len(job.groups) - 1)
-    chunk, number = divmod(rest, job.words.state[PASSES])
+    chunk, number = divmod(rest, job.words.state[0].planes)
     index = count_up_to(job.first_chunks[0:jobs], chunk) - 1
     return index, chunk - job.first_chunks[index], number, job.groups[group], job.groups[group + 1]
 
@@ -70,7 +70,7 @@ def _clear_cells(job: Summing, at: Place, jobs: int, chunk_rows: int) -> None:
 def _add_rows(job: Summing, at: Place, jobs: int, chunk_rows: int) -> None:
     index, chunk, number, first_feature, end_feature = _task(job, at, jobs)
     this, packs, origin = job.jobs[index], job.packs, job.starts[first_feature]
-    order, words, counts = job.order[this.half], job.words.words[number], job.counts[index, number]
+    order, words, counts = job.order[this.half], job.words.values[number], job.counts[index, number]
     shared, first = simd.reinterpret(at.shared, np.int32), this.first + chunk * chunk_rows
     fits = job.starts[end_feature] - origin <= SHARED_CELLS
     for position in across_block(at, first, min(first + chunk_rows, this.end)):
@@ -125,8 +125,8 @@ def _strip(job: Cumulating, at: Place) -> tuple[int, int, int]:
 def _sum_of(job: Cumulating, strip: Any, code: int) -> float:
     (index, feature, channel), summing, total = strip, job.summing, 0.0
     cell = summing.starts[feature] + code
-    for number in range(summing.words.state[PASSES] if cell < summing.starts[feature + 1] else 0):
-        this = summing.words.passes[number]
+    for number in range(summing.words.state[0].planes if cell < summing.starts[feature + 1] else 0):
+        this = summing.words.planes[number]
         if this.channel == channel & -2:
             unit = select(channel & 1, this.hess_unit, this.grad_unit)
             total += summing.counts[index, number, channel & 1, cell] * unit

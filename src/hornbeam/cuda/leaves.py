@@ -18,10 +18,10 @@ from hornbeam.cuda.launch import (
 from hornbeam.cuda.memory import Program, Twins
 from hornbeam.runtime import Array, Kernel, Record, compiled, simd
 from hornbeam.runtime.relay import Relay
-from hornbeam.tree.leaves import NODE_CELLS, Finishing, Leaves
+from hornbeam.tree.leaves import NODE_CELLS, Finishing, Leaves, leaf_terms
 from hornbeam.tree.nodes import END
-from hornbeam.tree.rounding import OUTPUT, nearest
-from hornbeam.tree.weights import copies_of, scale_of
+from hornbeam.tree.quantize import scales_of
+from hornbeam.tree.weights import copies_of
 
 LOW = 2**32 - 1
 
@@ -45,32 +45,23 @@ def _add(job: Closing, at: Place, cell: int, value: int) -> None:
 
 
 @compiled
-def _clear_sums(job: Closing, at: Place, output: int, nodes: int) -> None:
+def _clear_sums(job: Closing, at: Place, number: int, nodes: int) -> None:
     clear_shared(at, min(2 * nodes, MOST_SHARED_WORDS))
 
 
 @compiled
-def _sum_leaves(job: Closing, at: Place, output: int, nodes: int) -> None:
-    leaves, words = job.leaves, job.leaves.words
-    grad, hess = (
-        leaves.gradients.grad[words.state[OUTPUT] + output],
-        leaves.gradients.hess[words.state[OUTPUT] + output],
-    )
-    grad_scale = 1 / (words.ceilings[2 * output] * leaves.unit_share)
-    hess_scale = 1 / (words.ceilings[2 * output + 1] * leaves.unit_share)
-    for row in across_grid(at, len(grad)):
-        scale, copies, cell = (
-            scale_of(leaves.weights, row),
-            copies_of(leaves.weights, row),
-            2 * job.leaf_of[row],
-        )
-        if copies:
-            _add(job, at, cell, copies * nearest(grad[row] * scale * grad_scale))
-            _add(job, at, cell + 1, copies * nearest(hess[row] * scale * hess_scale))
+def _sum_leaves(job: Closing, at: Place, number: int, nodes: int) -> None:
+    plane = job.leaves.words.leaf_planes[number]
+    scales = scales_of(plane)
+    for row in across_grid(at, len(job.leaf_of)):
+        if copies_of(job.leaves.weights, row):
+            grad, hess = leaf_terms(job.leaves, plane, scales, row)
+            _add(job, at, 2 * job.leaf_of[row], grad)
+            _add(job, at, 2 * job.leaf_of[row] + 1, hess)
 
 
 @compiled
-def _drain_sums(job: Closing, at: Place, output: int, nodes: int) -> None:
+def _drain_sums(job: Closing, at: Place, number: int, nodes: int) -> None:
     for cell in across_block(at, 0, min(2 * nodes, MOST_SHARED_WORDS)):
         if at.shared[cell]:
             intrinsics.atomic_add(job.sums, cell, at.shared[cell])
@@ -78,7 +69,7 @@ def _drain_sums(job: Closing, at: Place, output: int, nodes: int) -> None:
 
 @compiled
 def _add_to_margins(job: Closing, at: Place, output: int) -> None:
-    margins = job.leaves.gradients.margins[job.leaves.words.state[OUTPUT] + output]
+    margins = job.leaves.gradients.margins[job.leaves.words.leaf_planes[output].output]
     for row in across_grid(at, len(margins)):
         margins[row] += job.steps[job.leaf_of[row]]
 
@@ -103,10 +94,11 @@ def finishing_on_device(finish: Kernel, label_rows: Callable[[], None], twins: T
     def sum_leaves(shard: int, thread: int) -> None:
         label_rows()
         nodes = int(leaves.nodes.batch[END])
-        for output in range(width):
+        twins.send(leaves.words.leaf_planes)
+        for number in range(len(leaves.words.leaf_planes)):
             job.sums.clear(2 * nodes)
-            sum_output.over(rows, output, nodes)
-            sums = leaves.sums[0, output].reshape(capacity, NODE_CELLS)[:nodes]
+            sum_output.over(rows, number, nodes)
+            sums = leaves.sums[0, number].reshape(capacity, NODE_CELLS)[:nodes]
             sums[:, :2], sums[:, 2:] = job.sums.fetch(np.empty((nodes, 2), np.int64)), 0
 
     def add_to_margins(shard: int, thread: int) -> None:

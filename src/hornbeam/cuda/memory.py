@@ -152,6 +152,12 @@ class Twins:
         fields = {name: self[getattr(original, name)] for name in original.__dataclass_fields__}
         return DeviceRecord(self.device, replace(original, **fields))
 
+    def copy(self) -> "Twins":
+        """The same twins, in a collection whose later ones are freed with it."""
+        copied = Twins(self.device)
+        copied._known = self._known.copy()
+        return copied
+
     def reserve(self, *originals: Array) -> None:
         """Give twins to arrays whose values do not matter yet."""
         for original in originals:

@@ -27,7 +27,7 @@ from hornbeam.tree.candidates import CANDIDATE, Candidates, Rules, place_of
 from hornbeam.tree.categories import make_level_scan
 from hornbeam.tree.histogram import PASSING_SLOTS, Pool
 from hornbeam.tree.nodes import END, FIRST, Nodes, row_count
-from hornbeam.tree.rounding import PASSES, Words
+from hornbeam.tree.quantize import PackedGradients
 from hornbeam.tree.search import JOBS, NONE, Plan, make_plan, plan_batch
 from hornbeam.tree.split import make_scan
 
@@ -85,14 +85,14 @@ class DeviceSearch:
         nodes: Nodes,
         winners: Candidates,
         *,
-        words: Words,
+        words: PackedGradients,
         order: DeviceArray,
         max_depth: int,
         twins: Twins,
     ) -> None:
         self._nodes, self._winners, self._words, self._twins = nodes, winners, words, twins
         cuts, layout, empty = bins.boundaries, device_layout(bins.boundaries), twins.device.empty
-        batch, (capacity, channels), passes = len(winners.best), nodes.totals.shape, len(words.passes)
+        batch, (capacity, channels), passes = len(winners.best), nodes.totals.shape, len(words.planes)
         slot_bytes, starts = 8 * channels * layout.cells, np.append(0, code_counts(cuts).cumsum())
         job_bytes = PASSING_SLOTS * slot_bytes + 16 * passes * int(starts[-1])
         room = min(batch, max(1, PASSING_BYTES // job_bytes))
@@ -178,7 +178,7 @@ class DeviceSearch:
         self._twins.send(listing.jobs, listing.first_chunks, length=jobs)
         self._twins.send(listing.searched, length=searched)
         self._counts.clear(jobs)
-        blocks = listing.first_chunks[jobs] * self._words.state[PASSES] * self._groups
+        blocks = listing.first_chunks[jobs] * self._words.state[0]["planes"] * self._groups
         self._sum_rows(blocks, jobs, listing.chunk_rows[0])
         self._cumulate(jobs * self._columns * self._channels)
         if self._draws:

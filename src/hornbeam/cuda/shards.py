@@ -10,7 +10,7 @@ from hornbeam.cuda.launch import Launch, Place, across_block, across_grid, clear
 from hornbeam.cuda.memory import Program, Twins
 from hornbeam.runtime import Array, Kernel, Record, compiled
 from hornbeam.runtime.relay import Relay
-from hornbeam.tree.rounding import Rounding, RoundingSteps
+from hornbeam.tree.quantize import GradientQuantizer, QuantizeArgs
 from hornbeam.tree.sampling import Sampling, SamplingSteps
 
 SHARD_ROWS, TALLIES = 64, 8  # `team.share` makes no smaller shards
@@ -18,7 +18,7 @@ SHARD_ROWS, TALLIES = 64, 8  # `team.share` makes no smaller shards
 
 class Sharded(Record):
     step: Any  # (job, shard, thread), which may fill the shard's row of `job.tallies`
-    job: Rounding | Sampling
+    job: QuantizeArgs | Sampling
     merged: Array
 
 
@@ -80,11 +80,13 @@ def _mover(
 
 def rounding_on_device(rounding: Kernel, twins: Twins, relay: Relay) -> Kernel:
     steps = rounding.record
-    assert isinstance(steps, RoundingSteps)
+    assert isinstance(steps, GradientQuantizer)
     words = steps.job.out
-    move = _mover(steps.job, (words.state, words.passes, words.ceilings), twins, relay, keeps_words=True)
+    move = _mover(steps.job, (words.state, words.planes), twins, relay, stores=True)
     return rounding.replacing(
-        measure=move(steps.measure, by_peak=True), round=move(steps.round), count=move(steps.count)
+        measure_shard=move(steps.measure_shard, by_peak=True),
+        quantize_shard=move(steps.quantize_shard),
+        count_shard=move(steps.count_shard),
     )
 
 

@@ -36,23 +36,27 @@ class Rules(Record):
     most_weight: float
     signs: Array  # each feature's monotone constraint
     width: Const  # outputs in a leaf
+    tiers: int
+    is_tiered: Const  # whether there are several
     children_score: Callable[..., Any]
 
     @classmethod
-    def of(cls, params: Params, columns: int, width: int) -> Self:
+    def of(cls, params: Params, columns: int, width: int, tiers: int) -> Self:
         signs = (
             np.array(params.monotone_constraints, float) if params.monotone_constraints else np.zeros(columns)
         )
         constrained = params.reg_alpha or params.max_delta_step or params.min_child_samples or signs.any()
         return cls(
-            params.reg_lambda,
-            params.reg_alpha,
-            max(params.min_child_weight * width, 1e-300),
-            params.min_child_samples,
-            params.max_delta_step or math.inf,
-            signs,
-            width,
-            _constrained_score if constrained or width > 1 else _plain_score,
+            reg_lambda=params.reg_lambda,
+            reg_alpha=params.reg_alpha,
+            least_hess=max(params.min_child_weight * width, 1e-300),
+            least_rows=params.min_child_samples,
+            most_weight=params.max_delta_step or math.inf,
+            signs=signs,
+            width=width,
+            tiers=tiers,
+            is_tiered=tiers > 1,
+            children_score=_constrained_score if constrained or width > 1 else _plain_score,
         )
 
 
@@ -72,6 +76,22 @@ class Candidates(Record):
 
 
 @compiled
+def later_tiers(rules: Rules, channel: int) -> range:
+    """The channels that hold the finer parts of one of the first tier's. Usually there are none."""
+    stride = 2 * rules.width
+    return range(channel + stride, stride * rules.tiers if rules.is_tiered else 0, stride)
+
+
+@compiled
+def total_of(rules: Rules, totals: Array, channel: int) -> float:
+    """A node's sum in one channel, with its finer parts."""
+    total: float = totals[channel]
+    for finer in later_tiers(rules, channel):
+        total += totals[finer]
+    return total
+
+
+@compiled
 def leaf_weight(rules: Rules, grad: Any, hess: Any, bounds: Array, output: int) -> Any:
     return clip(
         best_weight(grad, hess, rules.reg_lambda, rules.reg_alpha), bounds[2 * output], bounds[2 * output + 1]
@@ -82,7 +102,7 @@ def leaf_weight(rules: Rules, grad: Any, hess: Any, bounds: Array, output: int) 
 def leaf_score(rules: Rules, totals: Array, bounds: Array) -> float:
     total = 0.0
     for output in range(rules.width):
-        grad, hess = totals[2 * output], totals[2 * output + 1]
+        grad, hess = total_of(rules, totals, 2 * output), total_of(rules, totals, 2 * output + 1)
         total += score(
             grad, hess, leaf_weight(rules, grad, hess, bounds, output), rules.reg_lambda, rules.reg_alpha
         )
@@ -91,16 +111,16 @@ def leaf_score(rules: Rules, totals: Array, bounds: Array) -> float:
 
 @compiled
 def child_weights(
-    rules: Rules, grad: Any, hess: Any, totals: Array, bounds: Array, output: int, sign: Any
+    rules: Rules, grads: Any, hessians: Any, totals: Array, bounds: Array, output: int, sign: Any
 ) -> Any:
-    """The weights of both children, given the left one's sums, and whether they go against `sign`."""
-    total_grad, total_hess = totals[2 * output], totals[2 * output + 1]
-    left = leaf_weight(rules, grad, hess, bounds, output)
-    right = leaf_weight(rules, total_grad - grad, total_hess - hess, bounds, output)
+    """The weights of both children, given the pairs of their sums, and whether they go against `sign`."""
+    left = leaf_weight(rules, grads[0], hessians[0], bounds, output)
+    right = leaf_weight(rules, grads[1], hessians[1], bounds, output)
     broken = sign * (right - left) < 0
     if rules.width == 1:
         return left, right, broken
     # One output of many does not veto a split: its two children share a weight.
+    total_grad, total_hess = total_of(rules, totals, 2 * output), total_of(rules, totals, 2 * output + 1)
     shared = leaf_weight(rules, total_grad / 2, total_hess / 2, bounds, output)
     return select(broken, shared, left), select(broken, shared, right), broken
 
@@ -115,10 +135,21 @@ def _sent_left(row: Any, channel: int) -> Any:
 
 
 @compiled
+def _sides(rules: Rules, row: Any, totals: Array, channel: int) -> tuple[Any, Any]:
+    """What the candidates send left and right. Subtracting tier by tier keeps a small side exact."""
+    left = _sent_left(row, channel)
+    right = totals[channel] - left
+    for finer in later_tiers(rules, channel):
+        part = _sent_left(row, finer)
+        left, right = left + part, right + (totals[finer] - part)
+    return left, right
+
+
+@compiled
 def _plain_score(rules: Rules, row: Any, totals: Array, bounds: Array, signs: Any, to_beat: Any) -> Any:
     """G²/(H + λ) of both children, over one division."""
-    left_grad, left_hess = _sent_left(row, 0), _sent_left(row, 1)
-    right_grad, right_hess = totals[0] - left_grad, totals[1] - left_hess
+    left_grad, right_grad = _sides(rules, row, totals, 0)
+    left_hess, right_hess = _sides(rules, row, totals, 1)
     left, right = left_hess + rules.reg_lambda, right_hess + rules.reg_lambda
     both = (left_grad * left_grad * right + right_grad * right_grad * left) / (left * right)
     return select(min(left_hess, right_hess) >= rules.least_hess, both, -math.inf)
@@ -133,16 +164,16 @@ def _constrained_score(rules: Rules, row: Any, totals: Array, bounds: Array, sig
         return simd.splat(-math.inf, LANES)
     both = left_hess = right_hess = simd.splat(0.0, LANES)
     for output in range(rules.width):
-        grad, hess = _sent_left(row, 2 * output), _sent_left(row, 2 * output + 1)
-        other_grad, other_hess = totals[2 * output] - grad, totals[2 * output + 1] - hess
-        left, right, broken = child_weights(rules, grad, hess, totals, bounds, output, signs)
-        left_score = score(grad, hess, left, rules.reg_lambda, rules.reg_alpha)
-        both += left_score + score(other_grad, other_hess, right, rules.reg_lambda, rules.reg_alpha)
+        grads, hessians = _sides(rules, row, totals, 2 * output), _sides(rules, row, totals, 2 * output + 1)
+        left, right, broken = child_weights(rules, grads, hessians, totals, bounds, output, signs)
+        left_score = score(grads[0], hessians[0], left, rules.reg_lambda, rules.reg_alpha)
+        both += left_score + score(grads[1], hessians[1], right, rules.reg_lambda, rules.reg_alpha)
         both = select(broken & (rules.width == 1), -math.inf, both)
-        left_hess, right_hess = left_hess + hess, right_hess + other_hess
+        left_hess, right_hess = left_hess + hessians[0], right_hess + hessians[1]
     if rules.least_rows:
-        rows = _sent_left(row, 2 * rules.width)
-        both = select(min(rows, totals[2 * rules.width] - rows) >= rules.least_rows, both, -math.inf)
+        counts = len(totals) - 2
+        rows = _sent_left(row, counts)
+        both = select(min(rows, totals[counts] - rows) >= rules.least_rows, both, -math.inf)
     return select(min(left_hess, right_hess) >= rules.least_hess, both, -math.inf)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from hornbeam.data.layout import LANES
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Const, Kernel, Record, aligned, compiled, select, simd
-from hornbeam.tree.candidates import beats, best_in_sequence, is_allowed, place_of
+from hornbeam.tree.candidates import beats, best_in_sequence, is_allowed, later_tiers, place_of, total_of
 from hornbeam.tree.gain import best_weight, clip
 from hornbeam.tree.histogram import origin_of
 from hornbeam.tree.selection import least_in_order
@@ -55,17 +55,31 @@ def _separate_levels(sums: Array, first: int, step: int, codes: int, levels: Arr
 
 
 @compiled
+def _level_sums(rules: Any, levels: Array, channel: int, code: int) -> Any:
+    """The sums of a vector of levels in one channel, with their finer parts."""
+    sums = simd.load(levels[channel], code, LANES)
+    for finer in later_tiers(rules, channel):
+        sums += simd.load(levels[finer], code, LANES)
+    return sums
+
+
+@compiled
 def _shrink(job: LevelScan, totals: Array, feature: Any, levels: Array, out: Array) -> None:
     """A level of hessian H keeps the share H / (H + pull) of its departure from the node."""
     codes, pull = feature.has_missing + feature.bins, job.shrinkage * feature.bins
     for channel in range(len(levels)):
         for code in range(0, codes, LANES):
             simd.store(out[channel], code, simd.load(levels[channel], code, LANES))
-    for channel in range(0, 2 * job.scan.rules.width, 2):
-        usual = totals[channel] / totals[channel + 1] if totals[channel + 1] > 0 else 0.0
+    rules = job.scan.rules
+    for channel in range(0, 2 * rules.width, 2):
+        total_grad, total_hess = total_of(rules, totals, channel), total_of(rules, totals, channel + 1)
+        usual = total_grad / total_hess if total_hess > 0 else 0.0
         for code in range(0, codes, LANES):
-            grad, hess = simd.load(levels[channel], code, LANES), simd.load(levels[channel + 1], code, LANES)
+            grad = _level_sums(rules, levels, channel, code)
+            hess = _level_sums(rules, levels, channel + 1, code)
             simd.store(out[channel], code, hess * (grad + usual * pull) / (hess + pull))
+            for finer in later_tiers(rules, channel):
+                simd.store(out[finer], code, simd.splat(0.0, LANES))
 
 
 @compiled
@@ -81,14 +95,12 @@ def _make_keys(rules: Any, totals: Array, levels: Array, first_code: int, count:
     for code in range(first_code, first_code + count, LANES):
         weight = simd.splat(0.0, LANES)
         for channel in range(0, 2 * rules.width, 2):
-            part = _ordering_weight(
-                rules, simd.load(levels[channel], code, LANES), simd.load(levels[channel + 1], code, LANES)
-            )
-            weight += (
-                part
-                if rules.width == 1
-                else part * _ordering_weight(rules, totals[channel], totals[channel + 1])
-            )
+            grad = _level_sums(rules, levels, channel, code)
+            part = _ordering_weight(rules, grad, _level_sums(rules, levels, channel + 1, code))
+            if rules.width > 1:
+                node_grad, node_hess = total_of(rules, totals, channel), total_of(rules, totals, channel + 1)
+                part *= _ordering_weight(rules, node_grad, node_hess)
+            weight += part
         bits = simd.convert(simd.reinterpret(simd.convert(weight, np.float32), np.int32), np.int64)
         ordered = bits ^ ((bits >> 31) & (2**31 - 1))
         simd.store(keys, code - first_code, (ordered << 32) + simd.lane_numbers(LANES) + code)

@@ -16,8 +16,8 @@ from hornbeam.tree.split import Scan, record_threshold
 @compiled
 def _hessian_up_to(scan: Scan, sums: Array, cell: int) -> float:
     hess = 0.0
-    for output in range(scan.rules.width):
-        hess += sums[2 * output + 1, cell]
+    for pair in range(scan.rules.width * scan.rules.tiers):
+        hess += sums[2 * pair + 1, cell]
     return hess
 
 

@@ -19,7 +19,7 @@ from hornbeam.runtime.bisection import count_up_to
 from hornbeam.runtime.team import Team, parallel
 from hornbeam.tree.candidates import Candidates, Rules, beats, best_in_sequence, is_allowed, place_of
 from hornbeam.tree.nodes import END, FIRST, Nodes, row_count, rows_of
-from hornbeam.tree.rounding import PASSES, Words, in_units
+from hornbeam.tree.quantize import PackedGradients, unpack
 
 ENTRIES_AHEAD, CACHED_ROWS = 32, 2**16
 MOST_GROUPS = 64
@@ -30,7 +30,7 @@ class Exact(Record):
     rules: Rules
     nodes: Nodes
     candidates: Candidates
-    words: Words
+    words: PackedGradients
     features: Array
     least_values: Array
     edges: Array
@@ -109,9 +109,9 @@ def _accumulate(job: Exact, span: Any, first_code: int, position: int, sums: Arr
     """Continue the running sums from `position`, moving on at each new code. Returns the last position."""
     (first, end), entries, lanes = span, job.entries, simd.lane_numbers(LANES)
     start = place = position + (first == end or (entries[first] >> 32) - first_code != codes[position])
-    for number in range(job.words.state[PASSES]):
-        this, words, place = job.words.passes[number], job.words.words[number], start
-        grads, hessians, adds = sums[this.channel], sums[this.channel + 1], this.refines == 1
+    for number in range(job.words.state[0].planes):
+        this, words, place = job.words.planes[number], job.words.values[number], start
+        grads, hessians, adds = sums[this.channel], sums[this.channel + 1], this.adds == 1
         grad, hess = select(adds, 0.0, grads[position]), select(adds, 0.0, hessians[position])
         for index in range(first, end, LANES):
             for ahead in range(LANES if len(words) > CACHED_ROWS else 0):
@@ -121,7 +121,7 @@ def _accumulate(job: Exact, span: Any, first_code: int, position: int, sums: Arr
                 simd.load(entries, index + 1, LANES) >> 32,
             )
             ends = (lanes == end - 1 - index) | ((lanes < end - index) & (own != following))
-            new_grads, new_hessians = in_units(_of_rows(job, words, index), this.grad_unit, this.hess_unit)
+            new_grads, new_hessians = unpack(_of_rows(job, words, index), this.grad_unit, this.hess_unit)
             grad = _write_sums(grads, place, new_grads, grad, ends, adds)
             hess = _write_sums(hessians, place, new_hessians, hess, ends, adds)
             simd.store(codes, place, simd.compress(simd.convert(own - first_code, np.int32), ends))
@@ -253,7 +253,7 @@ def exact_step(
     rules: Rules,
     nodes: Nodes,
     candidates: Candidates,
-    words: Words,
+    words: PackedGradients,
     tree_features: Array | None,
     direction: str,
     team: Team,

@@ -9,8 +9,8 @@ import numpy as np
 from hornbeam.runtime import Array, Kernel, Record, compiled, invoke, select
 from hornbeam.runtime.draws import substream
 from hornbeam.runtime.team import parallel
-from hornbeam.tree.candidates import Candidates, Rules, child_weights, leaf_score, place_of
-from hornbeam.tree.nodes import END, FIRST, Nodes
+from hornbeam.tree.candidates import Candidates, Rules, child_weights, leaf_score, place_of, total_of
+from hornbeam.tree.nodes import DONE, END, FIRST, NEEDS_NODES, Nodes
 from hornbeam.tree.queue import drop_first, put
 
 NOISE = 2.0**-48  # of a node's score: a gain this small is rounding
@@ -30,7 +30,7 @@ class Growth(Record):
     by_gain: int  # whether the best split goes next, or the oldest
     team: Kernel
     sample_rows: Kernel | None
-    round_gradients: Kernel
+    quantize: Kernel
     plant: Kernel
     partition: Kernel
     choose_features: Kernel | None
@@ -44,7 +44,7 @@ def _open(growth: Growth, node: int, is_last: bool) -> None:
     rules, entry, totals = growth.rules, growth.nodes.table[node], growth.nodes.totals[node]
     hess = 0.0
     for output in range(rules.width):
-        hess += totals[2 * output + 1]
+        hess += total_of(rules, totals, 2 * output + 1)
     entry.left, entry.number, entry.slot, entry.job, entry.feature = 0, -1, -1, -1, -1
     entry.may_split = not is_last and entry.depth < growth.max_depth and hess >= 2 * rules.least_hess
     if entry.may_split:
@@ -93,13 +93,16 @@ def _split(rules: Rules, nodes: Nodes, node: int, left: int) -> None:
             )
         _copy(bounds, nodes.bounds[child])
     sign = rules.signs[nodes.table[node].feature]
-    for output in range(rules.width if sign else 0):
-        low, high, _ = child_weights(
-            rules, sent_left[2 * output], sent_left[2 * output + 1], totals, bounds, output, sign
-        )
-        nodes.bounds[left, 2 * output + (sign > 0)] = nodes.bounds[left + 1, 2 * output + (sign < 0)] = (
-            low + high
-        ) / 2
+    if sign == 0:
+        return
+    sent_right = nodes.totals[left + 1]
+    for output in range(rules.width):
+        grads = total_of(rules, sent_left, 2 * output), total_of(rules, sent_right, 2 * output)
+        hessians = total_of(rules, sent_left, 2 * output + 1), total_of(rules, sent_right, 2 * output + 1)
+        low, high, _ = child_weights(rules, grads, hessians, totals, bounds, output, sign)
+        middle = (low + high) / 2
+        nodes.bounds[left, 2 * output + (sign > 0)] = middle
+        nodes.bounds[left + 1, 2 * output + (sign < 0)] = middle
 
 
 @compiled
@@ -131,23 +134,28 @@ def _accept(growth: Growth, first: int, end: int, number: int, waiting: int) -> 
 
 @compiled
 def _try_splits(growth: Growth, waiting: int, end: int, most: int) -> int:
-    """Split the next node, and up to `most - 1` near it in the heap. Returns the new end of the nodes."""
+    """Split the next node, and up to `most - 1` near it in the heap.
+
+    Returns the new end of the nodes, which is past their room if that is too small.
+    """
     limit = end + min(2 * most, len(growth.candidates.best))
     for entry in growth.queue[0 : min(waiting, 2 * len(growth.candidates.best))]:
         if growth.nodes.table[entry.node].left == 0 and end + 2 <= limit:
-            _split(growth.rules, growth.nodes, entry.node, end)
+            if end + 2 <= len(growth.nodes.table):
+                _split(growth.rules, growth.nodes, entry.node, end)
             end += 2
     return end
 
 
 @compiled
-def grow(growth: Growth, output: int, number: int, place: int) -> bool:
-    """Grow an output's tree of this number into `place`. Tells whether the gradients were finite."""
+def grow(growth: Growth, output: int, number: int, place: int) -> int:
+    """Grow an output's tree of this number into `place`. Unless that is DONE, no margin has changed."""
     key, table = substream(substream(growth.key, number), output), growth.nodes.table
     if growth.sample_rows:
         invoke(growth.sample_rows, output, key)
-    if not invoke(growth.round_gradients, output):
-        return False
+    status = invoke(growth.quantize, output)
+    if status != DONE:
+        return status
     table[0].parent = table[0].depth = 0
     for bound in range(len(growth.nodes.bounds[0])):
         growth.nodes.bounds[0, bound] = growth.rules.most_weight * select(bound & 1, 1.0, -1.0)
@@ -169,5 +177,7 @@ def grow(growth: Growth, output: int, number: int, place: int) -> bool:
             # A best-first split may be overtaken by the children of others, so fewer are tried early.
             unaccepted = (end - size) // 2
             end = _try_splits(growth, waiting, end, max(1, (splits_left >> growth.by_gain) - unaccepted))
+        if end > len(table):
+            return NEEDS_NODES
     invoke(growth.finish, place, size)
-    return True
+    return DONE

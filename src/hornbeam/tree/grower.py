@@ -21,6 +21,7 @@ from hornbeam.runtime.team import Team
 from hornbeam.tree.approx import ChangingBins, ChangingPages
 from hornbeam.tree.harvest import Harvest
 from hornbeam.tree.leaves import Grown
+from hornbeam.tree.nodes import DONE, NOT_FINITE
 from hornbeam.tree.weights import RowWeights
 from hornbeam.tree.workspace import Blueprint
 
@@ -38,12 +39,12 @@ def useful_threads(rows: int, columns: int, outputs: int) -> float:
 class Crew(Record):
     workspaces: Array  # the address of each thread's own kernel
     state: Array  # the first output and the tree's number
-    finite: Array
+    statuses: Array
 
 
 @compiled
 def _grow_alone(crew: Crew, task: int, thread: int) -> None:
-    crew.finite[task] = invoke(crew.workspaces[thread], crew.state[0] + task, crew.state[1], task)
+    crew.statuses[task] = invoke(crew.workspaces[thread], crew.state[0] + task, crew.state[1], task)
 
 
 class Grower:
@@ -63,7 +64,7 @@ class Grower:
         feature_weights: Array | None,
     ) -> None:
         self._params, self._gradients, self._company, self._team = params, gradients, company, company.team
-        self._weights, self._row_ids = weights, row_ids
+        self._weights, self._row_ids, self._learning_rate = weights, row_ids, np.ones(1)
         self._outputs, rows = gradients.grad.shape
         self._width = self._outputs if params.multi_strategy == "multi_output_tree" else 1
         self._changing: ChangingBins | ChangingPages | None = None
@@ -99,7 +100,9 @@ class Grower:
     def _equip(self, blueprint: Blueprint) -> None:
         self._blueprint, company, threads = blueprint, self._company, self._team.size
         places = max(1, min(self._alone, TREES_PER_THREAD * threads))
-        self._grown = grown = Grown.empty(places, blueprint.capacity, self._width, blueprint.listed)
+        self._grown = grown = Grown.empty(
+            places, blueprint.capacity, self._width, blueprint.listed, self._learning_rate
+        )
         self._harvest = Harvest(grown, blueprint.cuts)
         if self._alone < self._outputs // self._width:
             together = blueprint.workspace(grown, company, 1)
@@ -116,14 +119,12 @@ class Grower:
     def _propose(self, changing: ChangingBins | ChangingPages, output: int) -> None:
         changing.propose(self._gradients.hess[output : output + self._width])
         if changing.bins is not self._blueprint.source:
-            learning_rate = self._grown.learning_rate[0]
             self._equip(replace(self._blueprint, source=changing.bins))
-            self._grown.learning_rate[0] = learning_rate
 
     def grow(self, round: int, learning_rate: float) -> list[Tree]:
         """Grow a round's trees, by output and then by parallel tree, and add them to the margins."""
         parallel_trees = self._params.num_parallel_tree
-        self._grown.learning_rate[0] = learning_rate / parallel_trees
+        self._learning_rate[0] = learning_rate / parallel_trees
         layers = [self._grow_layer(round, round * parallel_trees + layer) for layer in range(parallel_trees)]
         return (
             layers[0]
@@ -134,20 +135,43 @@ class Grower:
     def _grow_layer(self, round: int, number: int) -> list[Tree]:
         trees = []
         for first in range(0, self._alone, len(self._grown.sizes)):
-            count = min(len(self._grown.sizes), self._alone - first)
-            self._crew.state[:] = first, number
-            self._team.run(self._grow_alone, count)
-            if not self._crew.finite.all():
-                raise self._not_finite(round)
-            trees += [self._harvest.tree(place, first + place) for place in range(count)]
+            trees += self._grow_apart(round, number, first, min(len(self._grown.sizes), self._alone - first))
         for output in range(self._alone, self._outputs, self._width):
             if self._changing:
                 self._propose(self._changing, output)
-            self._team.wake()
-            if not self._together(output, number, 0):
-                raise self._not_finite(round)
-            trees.append(self._harvest.tree(0, output))
+            trees.append(self._grow_together(round, number, output))
         return trees
+
+    def _grow_apart(self, round: int, number: int, first: int, count: int) -> list[Tree]:
+        """The trees of `count` outputs from `first`, each grown by one thread."""
+        self._crew.state[:] = first, number
+        self._team.run(self._grow_alone, count)
+        statuses = self._crew.statuses[:count].tolist()
+        trees = {
+            place: self._harvest.tree(place, first + place)
+            for place in range(count)
+            if statuses[place] == DONE
+        }
+        if len(trees) < count:
+            self._make_room(round, min(set(statuses) - {DONE}))
+        return [
+            trees[place] if place in trees else self._grow_apart(round, number, first + place, 1)[0]
+            for place in range(count)
+        ]
+
+    def _grow_together(self, round: int, number: int, output: int) -> Tree:
+        """One output's tree, grown by all the threads."""
+        self._team.wake()
+        while (status := self._together(output, number, 0)) != DONE:
+            self._make_room(round, status)
+            self._team.wake()
+        return self._harvest.tree(0, output)
+
+    def _make_room(self, round: int, status: int) -> None:
+        """Prepare to grow again a tree that ended with this status."""
+        if status == NOT_FINITE:
+            raise self._not_finite(round)
+        self._equip(self._blueprint.enlarged(status))
 
     def _not_finite(self, round: int) -> HornbeamError:
         weights = 1.0 if self._weights is None else self._weights

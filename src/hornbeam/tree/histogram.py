@@ -14,7 +14,7 @@ from hornbeam.data.cuts import BYTE_CODES
 from hornbeam.data.layout import LANES, MOST_GROUP_COLUMNS, Layout, column_cell
 from hornbeam.runtime import Array, Const, Kernel, Record, aligned, compiled, machine, select, simd
 from hornbeam.tree.nodes import Nodes, rows_of
-from hornbeam.tree.rounding import PASSES, Words, in_units
+from hornbeam.tree.quantize import PackedGradients, unpack
 from hornbeam.tree.weights import RowWeights
 
 ROWS_AHEAD = 15
@@ -43,7 +43,7 @@ class Summing(Record):
     layout: Layout
     rows: Rows
     nodes: Nodes
-    words: Words
+    words: PackedGradients
     pool: Pool
     scratch: Array  # (threads, cells) zeros, between uses
     copies: Array  # empty unless some row counts more than once
@@ -208,7 +208,7 @@ def _drain_block(cells: Array, this: Any, grads: Array, hessians: Array, adds: b
     for cell in range(0, len(cells), LANES):
         running += simd.load(cells, cell, LANES)
         simd.store(cells, cell, simd.splat(0, LANES))
-        grad, hess = in_units(running, grad_unit, hess_unit)
+        grad, hess = unpack(running, grad_unit, hess_unit)
         if adds:
             grad, hess = grad + simd.load(grads, cell, LANES), hess + simd.load(hessians, cell, LANES)
         simd.store(grads, cell, grad)
@@ -249,11 +249,11 @@ def sum_rows(job: Summing, node: int, group_number: int, shards: Any, out: Any, 
     """
     group, scratch = job.layout.groups[group_number], job.scratch[thread]
     (first_shard, end_shard), (channels, origin, continues) = shards, out
-    for number in range(job.words.state[PASSES]):
-        this, words = job.words.passes[number], job.words.words[number]
+    for number in range(job.words.state[0].planes):
+        this, words = job.words.planes[number], job.words.values[number]
         sums = channels[this.channel][origin:], channels[this.channel + 1][origin:]
-        shard, done, room, total = first_shard, 0, job.words.most_copies_summed, 0
-        adds = continues | (this.refines == 1)
+        shard, done, room, total = first_shard, 0, job.words.max_copies_summed, 0
+        adds = continues | (this.adds == 1)
         while shard < end_shard:
             rows = rows_of(job.nodes, node, shard, 0)[done:]
             count, room = _rows_that_fit(job, rows, room)
@@ -262,7 +262,7 @@ def sum_rows(job: Summing, node: int, group_number: int, shards: Any, out: Any, 
             shard, done = shard + 1 - full, select(full, done + count, 0)
             if full or shard == end_shard:
                 _drain(job.layout, group, scratch, total, this, sums, adds)
-                room, total, adds = job.words.most_copies_summed, 0, True
+                room, total, adds = job.words.max_copies_summed, 0, True
 
 
 @compiled
@@ -290,7 +290,7 @@ def _choose_columns(job: ColumnChoice) -> None:
 
 
 def make_summing(
-    layout: Layout, rows: Rows | None, nodes: Nodes, words: Words, weights: RowWeights, pool: Pool
+    layout: Layout, rows: Rows | None, nodes: Nodes, words: PackedGradients, weights: RowWeights, pool: Pool
 ) -> Summing:
     """Without `rows`, it is a pattern for each page to complete."""
     scratch = aligned((pool.first_kept // PASSING_SLOTS, layout.scratch_cells), np.int64, zeroed=True)

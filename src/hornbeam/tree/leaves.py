@@ -1,18 +1,18 @@
 """Finishing a tree: weights, gains and covers from sums at full precision, and its effect on the margins."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from hornbeam.data.gradients import Gradients
 from hornbeam.data.layout import LANES
 from hornbeam.model.forest import NODE
-from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, machine, select, simd
+from hornbeam.runtime import Array, Const, Kernel, Record, aligned, compiled, machine, select, simd
 from hornbeam.runtime.peers import Company
 from hornbeam.runtime.team import parallel, share
-from hornbeam.tree.candidates import Rules, leaf_score, leaf_weight
+from hornbeam.tree.candidates import Rules, leaf_score, leaf_weight, total_of
 from hornbeam.tree.nodes import END, Nodes, rows_of
-from hornbeam.tree.rounding import OUTPUT, Words, nearest
+from hornbeam.tree.quantize import PackedGradients, nearest, remainder, scales_of
 from hornbeam.tree.weights import RowWeights, copies_of, scale_of
 
 RUN, RUN_ITEMS = 256, 512
@@ -30,7 +30,7 @@ class Grown(Record):
     learning_rate: Array  # one item
 
     @classmethod
-    def empty(cls, places: int, capacity: int, width: int, listed: int) -> Self:
+    def empty(cls, places: int, capacity: int, width: int, listed: int, learning_rate: Array) -> Self:
         values, weights = (np.empty((places, capacity, width), np.float32) for _ in range(2))
         listed_codes = np.empty((places, capacity, listed), np.int32)
         return cls(
@@ -39,7 +39,7 @@ class Grown(Record):
             values,
             weights,
             listed_codes,
-            np.ones(1),
+            learning_rate,
         )
 
 
@@ -47,9 +47,9 @@ class Leaves(Record):
     nodes: Nodes
     gradients: Gradients
     weights: RowWeights
-    words: Words
-    sums: Array  # (shards, width, nodes * NODE_CELLS) int64
-    unit_share: float  # of a channel's ceiling
+    words: PackedGradients
+    sums: Array  # (shards, leaf planes, nodes * NODE_CELLS) int64
+    is_tiered: Const
     steps: Array  # (width, nodes): what a row in each node adds to its margin
 
 
@@ -62,20 +62,25 @@ def label_rows(nodes: Nodes, shard: int) -> None:
 
 
 @compiled
-def _sum_output(job: Leaves, output: int, first: int, end: int, sums: Array) -> None:
+def leaf_terms(job: Leaves, plane: Any, scales: tuple[float, float], row: int) -> tuple[int, int]:
+    """What a row adds to its leaf's gradient and hessian, in the units of one of the leaf planes."""
+    weight, copies = scale_of(job.weights, row), copies_of(job.weights, row)
     grad, hess = (
-        job.gradients.grad[job.words.state[OUTPUT] + output],
-        job.gradients.hess[job.words.state[OUTPUT] + output],
+        job.gradients.grad[plane.output, row] * weight,
+        job.gradients.hess[plane.output, row] * weight,
     )
-    grad_scale = 1 / (job.words.ceilings[2 * output] * job.unit_share)
-    hess_scale = 1 / (job.words.ceilings[2 * output + 1] * job.unit_share)
-    pairs = machine.on_stack(np.int64, RUN_ITEMS)
+    if job.is_tiered and plane.refines:
+        grad, hess = remainder(grad, plane.coarser_grad_unit), remainder(hess, plane.coarser_hess_unit)
+    return copies * nearest(grad * scales[0]), copies * nearest(hess * scales[1])
+
+
+@compiled
+def _sum_plane(job: Leaves, plane: Any, first: int, end: int, sums: Array) -> None:
+    scales, pairs = scales_of(plane), machine.on_stack(np.int64, RUN_ITEMS)
     for start in range(first, end, RUN):
         count, leaves = min(RUN, end - start), job.nodes.leaf_of[start:]
         for index in range(count):  # apart, since this loop vectorises
-            scale, copies = scale_of(job.weights, start + index), copies_of(job.weights, start + index)
-            pairs[2 * index] = copies * nearest(grad[start + index] * scale * grad_scale)
-            pairs[2 * index + 1] = copies * nearest(hess[start + index] * scale * hess_scale)
+            pairs[2 * index], pairs[2 * index + 1] = leaf_terms(job, plane, scales, start + index)
         for index in range(count):
             cell = NODE_CELLS * leaves[index] + 2 * index % NODE_CELLS
             simd.store(sums, cell, simd.load(sums, cell, 2) + simd.load(pairs, 2 * index, 2))
@@ -86,16 +91,16 @@ def _sum_leaves(job: Leaves, shard: int, thread: int) -> None:
     if len(job.nodes.order):  # else the pages have labelled their rows
         label_rows(job.nodes, shard)
     first, end = share(len(job.nodes.leaf_of), shard, len(job.sums))
-    for output in range(len(job.steps)):
-        job.sums[shard, output][0 : NODE_CELLS * job.nodes.batch[END]] = 0
-        _sum_output(job, output, first, end, job.sums[shard, output])
+    for number in range(len(job.words.leaf_planes)):
+        job.sums[shard, number][0 : NODE_CELLS * job.nodes.batch[END]] = 0
+        _sum_plane(job, job.words.leaf_planes[number], first, end, job.sums[shard, number])
 
 
 @compiled
 def _add_to_margins(job: Leaves, shard: int, thread: int) -> None:
     first, end = share(len(job.nodes.leaf_of), shard, len(job.sums))
     for output in range(len(job.steps)):
-        margins, steps = job.gradients.margins[job.words.state[OUTPUT] + output], job.steps[output]
+        margins, steps = job.gradients.margins[job.words.leaf_planes[output].output], job.steps[output]
         whole_end = end - (end - first) % LANES
         for row in range(first, whole_end, LANES):
             step = simd.convert(simd.gather(steps, job.nodes.leaf_of, row, 1, LANES), np.float64)
@@ -118,16 +123,17 @@ class Finishing(Record):
 @compiled
 def _total_up(job: Leaves, node: int) -> None:
     left = job.nodes.table[node].left
-    for output in range(len(job.steps)):
-        sums, total = job.sums[0, output], simd.splat(0, NODE_CELLS)
+    for number in range(len(job.words.leaf_planes)):
+        sums, total = job.sums[0, number], simd.splat(0, NODE_CELLS)
         for child in range(left, left + 2 * (left > 0)):
             total += simd.load(sums, NODE_CELLS * child, NODE_CELLS)
         for shard in range(len(job.sums)):
-            total += simd.load(job.sums[shard, output], NODE_CELLS * node, NODE_CELLS)
+            total += simd.load(job.sums[shard, number], NODE_CELLS * node, NODE_CELLS)
         simd.store(sums, NODE_CELLS * node, total)
         grads, hessians = simd.deinterleave(total)
-        for channel, parts in ((2 * output, grads), (2 * output + 1, hessians)):
-            job.nodes.totals[node, channel] = simd.total(parts) * job.words.ceilings[channel] * job.unit_share
+        plane = job.words.leaf_planes[number]
+        job.nodes.totals[node, plane.channel] = simd.total(grads) * plane.grad_unit
+        job.nodes.totals[node, plane.channel + 1] = simd.total(hessians) * plane.hess_unit
 
 
 @compiled
@@ -153,10 +159,11 @@ def _describe(job: Finishing, place: int, node: int) -> None:
     entry.score = leaf_score(job.rules, totals, bounds)
     _describe_split(job, place, node)
     for output in range(job.rules.width):
-        weight = leaf_weight(job.rules, totals[2 * output], totals[2 * output + 1], bounds, output)
+        grad, hess = total_of(job.rules, totals, 2 * output), total_of(job.rules, totals, 2 * output + 1)
+        weight = leaf_weight(job.rules, grad, hess, bounds, output)
         grown.weights[place, entry.number, output] = weight
         grown.values[place, entry.number, output] = select(entry.left, 0.0, weight * grown.learning_rate[0])
-        cover += totals[2 * output + 1]
+        cover += hess
     grown.nodes[place, entry.number].cover = cover
 
 
@@ -186,15 +193,15 @@ def finishing_step(
     nodes: Nodes,
     gradients: Gradients,
     weights: RowWeights,
-    words: Words,
+    words: PackedGradients,
     grown: Grown,
     prune_below: float,
     company: Company,
 ) -> Kernel:
-    capacity, bits = len(nodes.table), min(50, 62 - weights.total_copies.bit_length())
-    sums = aligned((company.team.size, rules.width, NODE_CELLS * capacity), np.int64)
+    capacity = len(nodes.table)
+    sums = aligned((company.team.size, len(words.leaf_planes), NODE_CELLS * capacity), np.int64)
     steps = np.empty((rules.width, capacity), np.float32)
-    leaves = Leaves(nodes, gradients, weights, words, sums, 2.0**-bits, steps)
+    leaves = Leaves(nodes, gradients, weights, words, sums, rules.is_tiered, steps)
     parts = Kernel(_sum_leaves, leaves), Kernel(_add_to_margins, leaves)
     leads = company.team.lead, company.tallying(sums, np.add, lambda: NODE_CELLS * int(nodes.batch[END]))
     return Kernel(_finish, Finishing(leaves, rules, grown, prune_below, *leads, *parts))

@@ -30,10 +30,15 @@ GROWING = np.dtype(
     ]
 )
 FIRST, END = 0, 1
+# How growing a tree ends. In the last two cases it is grown again with more room, to the same bits.
+DONE, NOT_FINITE, NEEDS_TIER, NEEDS_NODES = range(4)
 
 
 class Nodes(Record):
-    """A *channel* is something summed over rows: each output's gradient and hessian, then perhaps a count."""
+    """A *channel* is something summed over rows: each output's gradient and hessian, then perhaps a count.
+
+    The outputs' channels come once for each tier: see quantize.py.
+    """
 
     table: Array  # GROWING
     batch: Array  # FIRST and END of the newest nodes: the root, or pairs of children

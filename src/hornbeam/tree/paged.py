@@ -18,7 +18,7 @@ from hornbeam.tree.histogram import Pool, Summing, origin_of, sum_rows
 from hornbeam.tree.leaves import label_rows
 from hornbeam.tree.nodes import END, FIRST, Nodes, row_count
 from hornbeam.tree.partition import partition_step, planting_step
-from hornbeam.tree.rounding import Rounding, refill_words
+from hornbeam.tree.quantize import QuantizeArgs, refill_planes
 
 GATHERED_BYTES = 2**25  # for each thread; histograms that need more are gathered some groups at a time
 FIRST_CELL, CELLS = 0, 1
@@ -79,11 +79,11 @@ class _Visit(NamedTuple):
 class _Desk:
     """What one thread needs to work on any page."""
 
-    def __init__(self, bins: BinPages, rounding: Rounding) -> None:
+    def __init__(self, bins: BinPages, rounding: QuantizeArgs) -> None:
         rows = max((extent.rows.stop - extent.rows.start for extent in bins.extents), default=0)
         self.reader, self.spare = PageReader(bins), aligned(rows, np.int32)
-        self.words = replace(rounding.out, words=aligned((len(rounding.out.words), rows), np.int64))
-        self.refill_words = Kernel(refill_words, replace(rounding, out=self.words, keeps_words=True))
+        self.words = replace(rounding.out, values=aligned((len(rounding.out.values), rows), np.int64))
+        self.refill_planes = Kernel(refill_planes, replace(rounding, out=self.words, stores=True))
         self.marks = np.zeros(rows, np.uint8)
         self.visits: dict[int, _Visit] = {}
 
@@ -92,7 +92,7 @@ class PagedRows:
     """Words are made anew for each visit to a page, and `order` has one half: both save memory."""
 
     def __init__(
-        self, bins: BinPages, summing: Summing, rounding: Rounding, batch: int, company: Company
+        self, bins: BinPages, summing: Summing, rounding: QuantizeArgs, batch: int, company: Company
     ) -> None:
         self._bins, self._summing, self._weights, self._company = bins, summing, rounding.weights, company
         self._nodes = nodes = summing.nodes
@@ -164,7 +164,7 @@ class PagedRows:
             if thread not in started:
                 started.add(thread)
                 used[thread] = 0
-            desk.refill_words(rows.start, rows.stop)
+            desk.refill_planes(rows.start, rows.stop)
             for group in desk.reader.each_group(page, range(first_group, end_group)):
                 self._visit(page, thread).add(group, thread)
 

@@ -9,7 +9,7 @@ from hornbeam.runtime.draws import substream, uniform
 from hornbeam.runtime.elementary import sqrt
 from hornbeam.runtime.peers import Company
 from hornbeam.runtime.team import parallel, share
-from hornbeam.tree.rounding import EXPONENT, magnitude, nearest
+from hornbeam.tree.quantize import EXPONENT, MIN_CEILING, magnitude, nearest
 from hornbeam.tree.weights import RowWeights, copies_of, scale_of
 
 ROW_DRAWS = -1  # beside the draws of features
@@ -75,7 +75,10 @@ def _tally_importance(job: Sampling, shard: int, thread: int) -> None:
     )
     for row in range(first, end):
         count += job.drawn.scales[row] >= certain
-        total += select(job.drawn.scales[row] >= certain, 0, nearest(job.drawn.scales[row] * scale))
+        units = max(
+            nearest(job.drawn.scales[row] * scale), np.int64(job.drawn.scales[row] > 0)
+        )  # none is lost
+        total += select(job.drawn.scales[row] >= certain, 0, units)
     job.tallies[shard, COUNT], job.tallies[shard, TOTAL] = count, total
 
 
@@ -113,10 +116,14 @@ def _find_certain_importance(steps: SamplingSteps) -> None:
         count = total = 0
         for shard in range(shards):
             count, total = count + job.tallies[shard, COUNT], total + job.tallies[shard, TOTAL]
-        if count <= last_count or count >= wanted or total == 0:
+        if count >= wanted or total == 0:
             break
         unit = min(job.limits[PEAK], job.limits[CERTAIN]) / job.units
-        job.limits[CERTAIN], last_count = total * unit / (wanted - count), count
+        lowered = total * unit / (wanted - count)
+        # Beside an outlier the unit was too coarse for the other rows, and a finer one lowers u again.
+        if count <= last_count and not MIN_CEILING < lowered < 0.99 * job.limits[CERTAIN]:
+            break
+        job.limits[CERTAIN], last_count = lowered, count
 
 
 @compiled

@@ -1,8 +1,8 @@
 """Putting the steps of growth together, with the memory that one tree needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -26,11 +26,11 @@ from hornbeam.tree.gain import least_split_gain
 from hornbeam.tree.grow import Growth, grow
 from hornbeam.tree.histogram import make_summing, narrowing_step, sum_histogram
 from hornbeam.tree.leaves import Grown, finishing_step
-from hornbeam.tree.nodes import Nodes
+from hornbeam.tree.nodes import NEEDS_TIER, Nodes
 from hornbeam.tree.paged import PagedRows
 from hornbeam.tree.partition import partition_step, planting_step
+from hornbeam.tree.quantize import QuantizeArgs, quantize_step
 from hornbeam.tree.queue import WAITING
-from hornbeam.tree.rounding import Rounding, rounding_step
 from hornbeam.tree.sampling import sampling_step
 from hornbeam.tree.search import POOL_BYTES, HistogramSteps, make_pool, search_step
 from hornbeam.tree.split import make_scan, threshold_step
@@ -38,6 +38,8 @@ from hornbeam.tree.weights import RowWeights
 
 MOST_BATCH_NODES, BEST_FIRST_BATCH_NODES = 128, 16
 UNLIMITED = 2**31
+FIRST_CAPACITY, MIN_CAPACITY = 2**13, 2**9  # in nodes; the first is for scalar leaves and no categories
+CAPACITY_GROWTH = 8
 
 
 class Steps(NamedTuple):
@@ -62,6 +64,14 @@ class Blueprint:
     feature_weights: Array | None
     least_gain: float
     width: int
+    tiers: int = 1
+    capacity_factor: int = 1
+
+    def enlarged(self, status: int) -> Self:
+        """The blueprint with more of the room that a tree lacked."""
+        if status == NEEDS_TIER:
+            return replace(self, tiers=self.tiers + 1)
+        return replace(self, capacity_factor=CAPACITY_GROWTH * self.capacity_factor)
 
     @property
     def cuts(self) -> Cuts:
@@ -69,7 +79,7 @@ class Blueprint:
 
     @once
     def rules(self) -> Rules:
-        return Rules.of(self.params, len(self.cuts.features), self.width)
+        return Rules.of(self.params, len(self.cuts.features), self.width, self.tiers)
 
     @property
     def max_depth(self) -> int:
@@ -84,8 +94,10 @@ class Blueprint:
 
     @property
     def capacity(self) -> int:
-        """Room for nodes, with those of splits that are tried and undone."""
-        return 2 * self.most_leaves * (2 if self.params.max_leaves else 1)
+        """Room for nodes, with those of splits that are tried and undone. Deep trees get it as needed."""
+        limit = 2 * self.most_leaves * (2 if self.params.max_leaves else 1)
+        first = max(FIRST_CAPACITY // (self.width + self.listed // 16), MIN_CAPACITY)
+        return min(limit, first * self.capacity_factor)
 
     @property
     def batch(self) -> int:
@@ -111,15 +123,22 @@ class Blueprint:
         nodes = Nodes.empty(
             capacity=self.capacity,
             width=self.width,
-            channels=2 * (self.width + (params.min_child_samples > 0)),
+            channels=2 * (self.width * self.tiers + (params.min_child_samples > 0)),
             rows=self.gradients.grad.shape[1],
             shards=0 if paged else team.size,
             kinds=1 + weights.copied,
             listed=self.listed,
         )
-        least_hess = params.min_child_weight + params.reg_lambda
-        round_gradients, rounding = rounding_step(
-            self.gradients, weights, nodes.totals[0], self.width, least_hess, company, keeps_words=not paged
+        quantize, rounding = quantize_step(
+            self.gradients,
+            weights,
+            nodes.totals[0],
+            company,
+            width=self.width,
+            tiers=self.tiers,
+            min_leaf_hess=params.min_child_weight + params.reg_lambda,
+            min_gain=self.least_gain,
+            stores=not paged,
         )
         features = feature_step(params, nodes, len(self.cuts.features), self.batch, self.feature_weights)
         gamma, prunes = least_split_gain(params), isinstance(self.source, Ranks)
@@ -144,7 +163,7 @@ class Blueprint:
             params.grow_policy == "lossguide",
             team.lead,
             sample_rows,
-            round_gradients,
+            quantize,
             steps.plant,
             steps.partition,
             features.choose,
@@ -157,7 +176,7 @@ class Blueprint:
         self,
         ranks: Ranks,
         nodes: Nodes,
-        rounding: Rounding,
+        rounding: QuantizeArgs,
         features: FeatureStep,
         finish: Kernel,
         team: Team,
@@ -173,7 +192,7 @@ class Blueprint:
         self,
         bins: Bins | BinPages,
         nodes: Nodes,
-        rounding: Rounding,
+        rounding: QuantizeArgs,
         features: FeatureStep,
         finish: Kernel,
         company: Company,

@@ -1,0 +1,397 @@
+"""Quantizing gradients to integers, whose sums are the same in any order.
+
+A row's gradient and hessian are *packed* into one int64, `(gradient << 32) + hessian`, so that one addition
+sums both. Each is in a unit that is a power of two. A *plane* is one packed value for each row, and one plane
+serves an output whose gradients are of like size. Where some rows dwarf the others, further planes hold what
+the earlier ones rounded off, until `_is_fine_enough`:
+
+    tier 0    plane 0    the leading 18 to 24 bits of the largest value
+              plane 1    as many more bits as a float64 sum over all rows holds exactly
+    tier 1    plane 2    the leading bits of the largest remainder
+              ...
+
+Each *tier* is summed in channels of its own, so no sum ever rounds. Tiers meet only where a split is scored.
+A last plane counts the rows, if `min_child_samples` needs that.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.gradients import Gradients
+from hornbeam.runtime import Array, Const, Kernel, Record, aligned, compiled, select, simd
+from hornbeam.runtime.elementary import ROUNDER, ROUNDER_BITS
+from hornbeam.runtime.peers import Company
+from hornbeam.runtime.team import parallel, share
+from hornbeam.tree.nodes import DONE, NEEDS_TIER, NOT_FINITE
+from hornbeam.tree.weights import RowWeights, copies_of, scale_of
+
+MIN_BITS, MAX_BITS = 18, 24
+MAX_TIERS = 16  # of 18 bits or more, which spans all of float32
+COARSE = 2**7  # in units; below this, rounding can change a value by more than 0.4%
+FULL_VOTE = 2**20  # see `_quantize_rows`
+MIN_CEILING = 2.0**-400
+ALWAYS_WHOLE = 2.0**52  # float64 has no fractions from here on
+EXPONENT, MANTISSA = 0x7FF << 52, 2**52 - 1
+
+PLANE = np.dtype(
+    [
+        ("output", np.int64),  # its row of the gradients
+        ("channel", np.int64),  # where its gradients are summed; its hessians go to the next
+        ("adds", np.int64),  # whether the plane before it has the same channels
+        ("grad_unit", np.float64),  # 0 in a plane of zeros, which fills a tier that an output does not need
+        ("hess_unit", np.float64),
+        ("refines", np.int64),  # whether it holds what is left after rounding to the next two units
+        ("coarser_grad_unit", np.float64),
+        ("coarser_hess_unit", np.float64),
+    ]
+)
+QUANTIZER_STATE = np.dtype(
+    [
+        ("planes", np.int64),  # how many are filled
+        ("full_vote_hess", np.float64),
+    ]
+)
+# What a shard reports to the allreduce, by position in its row of `tallies`.
+GRAD, HESS, VOTES, COARSE_VOTES, LOST_VOTES, LOST_HESSIANS, COARSE_HESSIANS = range(7)
+
+
+class PackedGradients(Record):
+    """The quantized gradients of one tree."""
+
+    values: Array  # (most planes, rows) int64
+    planes: Array  # PLANE
+    leaf_planes: Array  # PLANE, for each pair of channels: one plane as fine as all of its tier, for leaves
+    state: Array  # one QUANTIZER_STATE
+    max_copies_summed: int  # more could overflow a half of a packed value
+
+
+class QuantizeArgs(Record):
+    gradients: Gradients
+    weights: RowWeights
+    out: PackedGradients
+    tallies: Array  # (shards, 8) int64
+    negligible_gain: float  # for one row: if all rows gained this little, no split would be made
+    stores: Const  # else planes are only tallied, and `refill_planes` makes them when they are needed
+
+
+@compiled
+def nearest(value: float) -> int:
+    """The nearest integer to a value below 2^51. Unlike a conversion, it vectorises on every processor."""
+    bits: int = simd.reinterpret(value + ROUNDER, np.int64)
+    return bits - ROUNDER_BITS
+
+
+@compiled
+def remainder(value: float, unit: float) -> float:
+    """What is left of a value of any size after rounding it to a multiple of a power of two."""
+    units = abs(value) * (1 / unit)
+    left: float = select(units < ALWAYS_WHOLE, units - (units + ALWAYS_WHOLE - ALWAYS_WHOLE), 0.0) * unit
+    return float(select(value < 0, -left, left))
+
+
+@compiled
+def scales_of(plane: Any) -> tuple[float, float]:
+    """The factors that turn a gradient and a hessian into a plane's units."""
+    if plane.grad_unit == 0:
+        return 0.0, 0.0
+    return 1 / plane.grad_unit, 1 / plane.hess_unit
+
+
+@compiled
+def unpack(packed: Any, grad_unit: float, hess_unit: float) -> tuple[Any, Any]:
+    """The gradients and hessians in a vector of one plane's packed values."""
+    low, high = simd.deinterleave(simd.reinterpret(packed, np.int32))
+    grad = simd.convert(high - (low >> 31), np.float64)  # a negative low half borrowed 1
+    return grad * grad_unit, simd.convert(low, np.float64) * hess_unit
+
+
+@compiled
+def magnitude(value: float) -> int:
+    """Bits that order as the absolute value does, with NaN above infinity."""
+    bits: int = simd.reinterpret(value, np.int64)
+    return bits & (EXPONENT | MANTISSA)
+
+
+@compiled
+def _max_abs(job: QuantizeArgs, plane: Any, first: int, end: int, refines: bool) -> tuple[int, int]:
+    """The magnitudes of the largest gradient and hessian that a plane has to hold."""
+    grads, hessians = job.gradients.grad[plane.output], job.gradients.hess[plane.output]
+    coarser_grad_unit, coarser_hess_unit = plane.coarser_grad_unit, plane.coarser_hess_unit
+    max_grad = max_hess = 0
+    for row in range(first, end):
+        weight, used = scale_of(job.weights, row), copies_of(job.weights, row) > 0
+        grad, hess = grads[row] * weight, hessians[row] * weight
+        if refines:
+            grad, hess = remainder(grad, coarser_grad_unit), remainder(hess, coarser_hess_unit)
+        max_grad = max(max_grad, select(used, magnitude(grad), 0))
+        max_hess = max(max_hess, select(used, magnitude(hess), 0))
+    return max_grad, max_hess
+
+
+@compiled
+def _measure_shard(job: QuantizeArgs, shard: int, thread: int) -> None:
+    plane, tally = job.out.planes[job.out.state[0].planes], job.tallies[shard]
+    first, end = share(len(job.gradients.grad[0]), shard, len(job.tallies))
+    if plane.refines:  # two calls, so that the usual one is compiled without remainders
+        tally[GRAD], tally[HESS] = _max_abs(job, plane, first, end, True)
+    else:
+        tally[GRAD], tally[HESS] = _max_abs(job, plane, first, end, False)
+
+
+@compiled
+def _quantize_rows(job: QuantizeArgs, plane: Any, rows: range, out: Array, refines: bool) -> tuple[int, ...]:
+    """Fill `out` with a plane's values for some rows, and tally how well they are represented.
+
+    Rows *vote* on whether their gradients need another plane. A vote is in proportion to the hessian, since
+    rows of little hessian hardly move a leaf, but it has a limit, so that no outlier outvotes the rest.
+    """
+    grads, hessians = job.gradients.grad[plane.output], job.gradients.hess[plane.output]
+    coarser_grad_unit, coarser_hess_unit = plane.coarser_grad_unit, plane.coarser_hess_unit
+    grad_scale, hess_scale = scales_of(plane)
+    vote_scale = FULL_VOTE / job.out.state[0].full_vote_hess
+    grad_sum = hess_sum = votes = coarse_votes = lost_votes = lost_hessians = coarse_hessians = 0
+    for row in rows:
+        weight, copies = scale_of(job.weights, row), copies_of(job.weights, row)
+        grad, hess = grads[row] * weight, hessians[row] * weight
+        grad_units = (remainder(grad, coarser_grad_unit) if refines else grad) * grad_scale
+        hess_units = (remainder(hess, coarser_hess_unit) if refines else hess) * hess_scale
+        whole_grad, whole_hess = copies * nearest(grad_units), copies * nearest(hess_units)
+        if job.stores:
+            out[row - rows.start] = (whole_grad << 32) + whole_hess
+        grad_sum += whole_grad
+        hess_sum += whole_hess
+
+        vote = copies * nearest(min(abs(hess) * vote_scale, FULL_VOTE))
+        grad_is_off = (grad_units + ROUNDER - ROUNDER != grad_units) & (
+            grad * grad > job.negligible_gain * abs(hess)
+        )
+        votes += vote
+        coarse_votes += select(grad_is_off & (abs(grad * grad_scale) < COARSE), vote, 0)
+        lost_votes += select(grad_is_off & (abs(grad * grad_scale) <= 0.5), vote, 0)
+        hess_is_off = hess_units + ROUNDER - ROUNDER != hess_units
+        coarse_hessians += select(hess_is_off & (abs(hess * hess_scale) < COARSE), copies, 0)
+        lost_hessians += select(hess_is_off & (abs(hess * hess_scale) <= 0.5), copies, 0)
+    return grad_sum, hess_sum, votes, coarse_votes, lost_votes, lost_hessians, coarse_hessians
+
+
+@compiled
+def _fill_plane(job: QuantizeArgs, plane: Any, rows: range, out: Array) -> tuple[int, ...]:
+    if plane.refines:  # two calls, so that the usual one is compiled without remainders
+        return _quantize_rows(job, plane, rows, out, True)
+    return _quantize_rows(job, plane, rows, out, False)
+
+
+@compiled
+def _fill_counts(job: QuantizeArgs, rows: range, out: Array) -> int:
+    """Fill `out` with a gradient of 1 for each row that the tree learns from, and return how many do."""
+    count = 0
+    for row in rows:
+        used = min(copies_of(job.weights, row), 1)
+        if job.stores:
+            out[row - rows.start] = used << 32
+        count += used
+    return count
+
+
+@compiled
+def _quantize_shard(job: QuantizeArgs, shard: int, thread: int) -> None:
+    number = job.out.state[0].planes
+    first, end = share(len(job.gradients.grad[0]), shard, len(job.tallies))
+    out = job.out.values[number][first * job.stores :]
+    found = _fill_plane(job, job.out.planes[number], range(first, end), out)
+    for kind in range(len(found)):
+        job.tallies[shard, kind] = found[kind]
+
+
+@compiled
+def _count_shard(job: QuantizeArgs, shard: int, thread: int) -> None:
+    first, end = share(len(job.gradients.grad[0]), shard, len(job.tallies))
+    out = job.out.values[job.out.state[0].planes][first * job.stores :]
+    job.tallies[shard, GRAD] = _fill_counts(job, range(first, end), out)
+    job.tallies[shard, HESS] = 0
+
+
+@compiled
+def refill_planes(job: QuantizeArgs, first: int, end: int) -> None:
+    """Make the packed values of some rows again, from the start of every plane in use."""
+    out = job.out
+    for number in range(out.state[0].planes):
+        if out.planes[number].channel < 2 * len(out.leaf_planes):
+            _fill_plane(job, out.planes[number], range(first, end), out.values[number])
+        else:
+            _fill_counts(job, range(first, end), out.values[number])
+
+
+class GradientQuantizer(Record):
+    """What chooses a tree's planes, and has the shards fill them."""
+
+    job: QuantizeArgs
+    run_with_max: Kernel  # each a `Company.tallying`
+    run_with_sum: Kernel
+    measure_shard: Kernel
+    quantize_shard: Kernel
+    count_shard: Kernel | None
+    totals: Array  # the root's
+    width: int
+    tiers: int
+    min_leaf_hess: float  # `min_child_weight` and λ together: far less than this is never felt
+    unit_share: float  # of the ceiling, in a tier's first plane
+    refinement: float  # how much finer its second plane is
+    leaf_unit_share: float
+
+
+@compiled
+def _tally(job: QuantizeArgs, kind: int) -> int:
+    total = 0
+    for shard in range(len(job.tallies)):
+        total += job.tallies[shard, kind]
+    return total
+
+
+@compiled
+def _ceiling(job: QuantizeArgs, kind: int) -> float:
+    """A power of two that no measured value exceeds. It is infinite if any is not finite."""
+    largest = 0
+    for shard in range(len(job.tallies)):
+        largest = max(largest, job.tallies[shard, kind])
+    ceiling: float = simd.reinterpret((min(largest, EXPONENT) + MANTISSA) & EXPONENT, np.float64)
+    return max(ceiling, MIN_CEILING)
+
+
+@compiled
+def _is_fine_enough(quantizer: GradientQuantizer, plane: Any) -> bool:
+    """Whether the planes up to this one, which was the last to be tallied, are enough to choose splits."""
+    job = quantizer.job
+    hess_error = _tally(job, LOST_HESSIANS) / 4 + np.sqrt(np.float64(_tally(job, COARSE_HESSIANS)))
+    if hess_error * plane.hess_unit > quantizer.min_leaf_hess / 64:
+        return False
+    coarse = _tally(job, COARSE_VOTES)
+    # By chance, 1 in 256 coarse gradients rounds to nothing. Many more are a group with a scale of its own.
+    return 8 * coarse <= _tally(job, VOTES) and _tally(job, LOST_VOTES) <= coarse // 64 + 8 * FULL_VOTE
+
+
+@compiled
+def _open_plane(out: PackedGradients, output: int, channel: int, refines: bool) -> Any:
+    """The next plane, as yet with units of 0."""
+    number = out.state[0].planes
+    plane, before = out.planes[number], out.planes[max(number - 1, 0)]
+    plane.adds = refines and before.channel == channel
+    plane.refines = refines
+    plane.coarser_grad_unit, plane.coarser_hess_unit = before.grad_unit, before.hess_unit
+    plane.output, plane.channel = output, channel
+    plane.grad_unit = plane.hess_unit = 0.0
+    return plane
+
+
+@compiled
+def _close_plane(quantizer: GradientQuantizer, plane: Any, fill_shard: Kernel | None) -> None:
+    """Fill the open plane, and add it to the root's totals."""
+    job = quantizer.job
+    parallel(quantizer.run_with_sum, fill_shard, len(job.tallies))
+    quantizer.totals[plane.channel] += _tally(job, GRAD) * plane.grad_unit
+    quantizer.totals[plane.channel + 1] += _tally(job, HESS) * plane.hess_unit
+    job.out.state[0].planes += 1
+
+
+@compiled
+def _add_tier(quantizer: GradientQuantizer, output: int, channel: int, refines: bool) -> int:
+    """Add one plane or two. Returns DONE if the output needs no further tier."""
+    job, out = quantizer.job, quantizer.job.out
+    plane = _open_plane(out, output, channel, refines)
+    parallel(quantizer.run_with_max, quantizer.measure_shard, len(job.tallies))
+    max_grad, max_hess = _ceiling(job, GRAD), _ceiling(job, HESS)
+    if max(max_grad, max_hess) == np.inf:
+        return NOT_FINITE
+    if not refines:
+        out.state[0].full_vote_hess = max(min(max_hess, quantizer.min_leaf_hess), MIN_CEILING)
+    out.leaf_planes[channel // 2] = plane
+    leaf_plane, unit_share = out.leaf_planes[channel // 2], quantizer.unit_share
+    while True:
+        plane.grad_unit, plane.hess_unit = max_grad * unit_share, max_hess * unit_share
+        _close_plane(quantizer, plane, quantizer.quantize_shard)
+        is_last = _is_fine_enough(quantizer, plane)
+        if is_last or plane.adds or quantizer.refinement == 1:
+            break
+        plane = _open_plane(out, output, channel, True)
+        unit_share /= quantizer.refinement
+    if is_last:  # no later tier holds the remainders, so leaves take all the bits that their sums can
+        unit_share = quantizer.leaf_unit_share
+    leaf_plane.grad_unit, leaf_plane.hess_unit = max_grad * unit_share, max_hess * unit_share
+    return DONE if is_last else NEEDS_TIER
+
+
+@compiled
+def _quantize(quantizer: GradientQuantizer, first_output: int) -> int:
+    """Fill the planes of one tree. Returns DONE, NOT_FINITE, or NEEDS_TIER if there is room for too few."""
+    out = quantizer.job.out
+    out.state[0].planes = 0
+    quantizer.totals[0 : len(quantizer.totals)] = 0.0
+    for offset in range(quantizer.width):
+        status = NEEDS_TIER
+        for tier in range(quantizer.tiers):
+            channel = 2 * (tier * quantizer.width + offset)
+            if status == NEEDS_TIER:
+                status = _add_tier(quantizer, first_output + offset, channel, tier > 0)
+            elif status == DONE:
+                zeros = _open_plane(out, first_output + offset, channel, False)
+                out.leaf_planes[channel // 2] = zeros
+                _close_plane(quantizer, zeros, quantizer.quantize_shard)
+        if status == NOT_FINITE or (status == NEEDS_TIER and quantizer.tiers < MAX_TIERS):
+            return status
+    if quantizer.count_shard:
+        counts = _open_plane(out, first_output, 2 * len(out.leaf_planes), False)
+        counts.grad_unit = counts.hess_unit = 1.0
+        _close_plane(quantizer, counts, quantizer.count_shard)
+    return DONE
+
+
+def quantize_step(
+    gradients: Gradients,
+    weights: RowWeights,
+    totals: Array,
+    company: Company,
+    *,
+    width: int,
+    tiers: int,
+    min_leaf_hess: float,
+    min_gain: float,
+    stores: bool,
+) -> tuple[Kernel, QuantizeArgs]:
+    """The kernel that fills a tree's planes and the root's `totals`, and what its shards work on."""
+    size_bits = weights.total_copies.bit_length()
+    bits = min(max(31 - size_bits, MIN_BITS), MAX_BITS)
+    finer_bits = min(bits, 52 - bits - size_bits)  # histograms are float64, and must stay exact
+    counts_rows = len(totals) > 2 * width * tiers
+    planes = 2 * width * tiers + counts_rows
+    packed = PackedGradients(
+        values=aligned((planes, gradients.grad.shape[1] if stores else 0), np.int64),
+        planes=np.zeros(planes, PLANE),
+        leaf_planes=np.zeros(width * tiers, PLANE),
+        state=np.zeros(1, QUANTIZER_STATE),
+        max_copies_summed=2 ** (31 - bits) - 1,
+    )
+    job = QuantizeArgs(
+        gradients=gradients,
+        weights=weights,
+        out=packed,
+        tallies=aligned((company.team.size, 8), np.int64, zeroed=True),
+        negligible_gain=min_gain / weights.total_copies,
+        stores=stores,
+    )
+    quantizer = GradientQuantizer(
+        job=job,
+        run_with_max=company.tallying(job.tallies, np.maximum),
+        run_with_sum=company.tallying(job.tallies, np.add),
+        measure_shard=Kernel(_measure_shard, job),
+        quantize_shard=Kernel(_quantize_shard, job),
+        count_shard=Kernel(_count_shard, job) if counts_rows else None,
+        totals=totals,
+        width=width,
+        tiers=tiers,
+        min_leaf_hess=min_leaf_hess,
+        unit_share=2.0**-bits,
+        refinement=2.0**finer_bits,
+        leaf_unit_share=2.0 ** -min(50, 62 - size_bits),
+    )
+    return Kernel(_quantize, quantizer), job
