@@ -39,7 +39,7 @@ def device_layout(cuts: Cuts) -> Layout:
         "group_of": np.where(counts > 1, numbers, -1),
         "first_cells": np.zeros_like(numbers),
         "cell_steps": np.ones_like(numbers),
-        "cells": int(ends[-1]),
+        "cells": int(ends[-1]) + LANES,  # a drawn threshold loads a whole vector, even from the last code
         "cost_per_row": float(len(counts)),
     }
     unread: dict[str, Any] = {field.name: np.empty(0, np.int64) for field in fields(Layout)}
