@@ -100,7 +100,6 @@ def softplus(value: Any) -> Any:
     return select(value < 0.0, 0.0, value) + log1p(exp(-abs(value)))
 
 
-@compiled
 def log_gamma(value: Any) -> Any:
     """For arguments from 1 to 1e30, to within 1e-11: Stirling's series, eight steps further up."""
     x, product = value, 1.0
