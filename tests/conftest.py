@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 import textwrap
+from importlib.util import find_spec
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -10,11 +12,25 @@ import pytest
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
+class AbsentXGBoost(ModuleType):
+    """Stands in for XGBoost where it is not installed, and skips a test as soon as that uses it."""
+
+    def __getattr__(self, name):
+        if name.startswith("_") and name != "__all__":
+            raise AttributeError(name)  # tools ask every module for such names
+        pytest.skip("needs XGBoost 3.4, which needs Python 3.12", allow_module_level=True)
+
+
+if find_spec("xgboost") is None:
+    sys.modules["xgboost"] = AbsentXGBoost("xgboost")
+
+
 @pytest.fixture(autouse=True)
 def _restore_the_oracle():
     """Training with a `verbosity` changes XGBoost's global settings."""
     yield
-    if hasattr(oracle := sys.modules.get("xgboost"), "set_config"):
+    oracle = sys.modules.get("xgboost")
+    if oracle and not isinstance(oracle, AbsentXGBoost):
         oracle.set_config(verbosity=1)
 
 
