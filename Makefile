@@ -1,13 +1,29 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.11
 BIN := .venv/bin
+OLDEST_BIN := .venv/oldest/bin
+PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
+KERNELS := $(CURDIR)/.venv/kernels
+CASES := job:0-1000 bad-input:0-20000 damaged-file:0-20000
 
-.PHONY: gpu-check demo test browser neighbours lint bench docs test-install
+.PHONY: gpu-check demo test test-processors test-oldest fuzz browser neighbours lint bench docs test-install
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/.installed-test
-	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python $(PYTEST) --ignore tests/test_processors.py
+
+test-processors: .venv/.installed-test
+	$(BIN)/python $(PYTEST) -rfEs tests/test_processors.py
+
+# Bounds and processors do not depend on Python's version, and would all be compiled again.
+test-oldest: .venv/oldest/.installed
+	$(OLDEST_BIN)/python $(PYTEST) --ignore tests/test_processors.py --ignore tests/test_boundary.py
+
+fuzz: export HORNBEAM_CACHE_DIR ?= $(KERNELS)
+fuzz: .venv/.installed-test
+	PYTHONPATH=tests OMP_WAIT_POLICY=passive $(BIN)/python -m fuzz $(CASES)
 
 browser: .venv/.installed-browser
 	$(BIN)/python -m pytest -q browser
@@ -27,7 +43,7 @@ bench: .venv/.installed-bench
 
 # Installs nothing: PYTHON must have Numba, CuPy, NumPy, SciPy, scikit-learn, pandas and pytest.
 gpu-check: export PYTHONPATH := $(CURDIR)/src
-gpu-check: export HORNBEAM_CACHE_DIR ?= $(CURDIR)/.venv/kernels
+gpu-check: export HORNBEAM_CACHE_DIR ?= $(KERNELS)
 gpu-check:
 	HORNBEAM_TEST_GPU=1 $(PYTHON) -m pytest -q tests/test_device.py
 	$(PYTHON) -m benchmarks.gpu
@@ -43,6 +59,11 @@ $(BIN)/python:
 
 .venv/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+.venv/oldest/.installed: pyproject.toml
+	$(OLDEST_PYTHON) -m venv $(@D)
+	$(OLDEST_BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[test]"
 	touch $@
 
 .venv/.installed-%: pyproject.toml | $(BIN)/python

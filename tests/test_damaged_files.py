@@ -5,6 +5,7 @@ import struct
 
 import numpy as np
 import pytest
+from fuzz.damaged_files import DROP, with_odd_bytes, with_odd_value
 from xgboost_models import loaded, trained
 
 from hornbeam.data.table import Dense
@@ -16,7 +17,6 @@ from hornbeam.model.predict import Predictor
 FOREST = "learner.gradient_booster.model."
 TREE = FOREST + "trees.1."
 SHAPE = "learner.learner_model_param."
-DROP = object()
 
 
 def document_of(case):
@@ -198,26 +198,6 @@ def test_size_has_a_limit(tmp_path, monkeypatch):
             files.load(source)
 
 
-ODD_VALUES = [
-    *(DROP, None, True, -1, 0, 1, 2, 7, 2**31, 2**63 - 1, 2**70, 0.5, 1e39, np.nan, np.inf, -np.inf),
-    *(
-        "",
-        "0",
-        "1",
-        "3",
-        "-1",
-        "nan",
-        "inf",
-        "[]",
-        "[1,2]",
-        "1e99",
-        "9" * 30,
-        "é",
-        "object",
-        "datetime64[zz]",
-    ),
-    *([], [[]], [0], [0.5], ["a"], [None], {}, {"0": 0}, {"values": 3}, {"floats": ["x"]}),
-]
 FUZZED = ("categories", "vector categories", "pruned", "dropout", "unbiased", "multi:softprob", "reg:gamma")
 
 
@@ -227,26 +207,6 @@ def specimen(case, form):
     if model.schema.levels:
         model.schema.levels[5] = np.array([0.5, 1.5, 2.5])
     return files.to_bytes(model, form)
-
-
-def with_odd_value(node, rng):
-    """A copy in which one member, at any depth and inside the extras too, is replaced."""
-    if isinstance(node, str) and node.startswith("{"):
-        return json.dumps(with_odd_value(json.loads(node), rng))
-    node = node.copy()
-    weights = [len(str(each)) ** 0.5 for each in (node.values() if isinstance(node, dict) else node)]
-    (name,) = rng.choices(list(node) if isinstance(node, dict) else range(len(node)), weights)
-    nested = node[name] and (isinstance(node[name], dict | list) or name == "hornbeam")
-    node[name] = with_odd_value(node[name], rng) if nested and rng.random() < 0.93 else rng.choice(ODD_VALUES)
-    if node[name] is DROP:
-        del node[name]
-    return node
-
-
-def with_odd_bytes(raw, rng):
-    at, other = rng.randrange(len(raw)), rng.randrange(len(raw))
-    piece = rng.choice([rng.randbytes(1), b"\xff", b"\0", b"9", b"", raw[other : other + rng.randrange(40)]])
-    return raw[:at] + piece + raw[at + rng.choice([len(piece), len(piece), 0, 1]) :]
 
 
 def is_usable(raw):

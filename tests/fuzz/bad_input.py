@@ -1,18 +1,17 @@
-"""Random parameters and arrays, each of which must be refused with a cause or train a sound model.
-
-Run `python tests/fuzzing.py FIRST_SEED END_SEED` for a longer search.
-"""
+"""Random parameters and arrays, each of which must be refused with a cause or train a sound model."""
 
 import math
-import sys
-import warnings
+import re
+from pathlib import Path
 
 import numpy as np
 import scipy.sparse
 
 import hornbeam as xgb
-from hornbeam.params import DECLARATIONS
+from fuzz.recipes import pick
 
+MANUAL = (Path(__file__).parents[2] / "docs" / "parameters.md").read_text(encoding="utf-8")
+PARAMETERS = re.findall(r"^\| `(\w+)`", MANUAL.partition("## Names without effect")[0], re.MULTILINE)
 ODD_VALUES = [
     0,
     1,
@@ -35,12 +34,8 @@ ODD_VALUES = [
     {},
 ]
 ODD_CELLS = [0.0, -0.0, 1e-45, 3e38, -3e38, 1e300, math.inf, -math.inf, math.nan]
-SIZES = (
-    "num_class",
-    "num_target",
-    "num_parallel_tree",
-    "nthread",
-)  # large values are honest requests for much
+# Large values of these are honest requests for much.
+SIZES = ("num_class", "num_target", "num_parallel_tree", "nthread")
 USUAL = {
     "max_depth": [0, 1, 3, 40],
     "max_leaves": [0, 1, 2, 7],
@@ -55,8 +50,10 @@ USUAL = {
     "num_parallel_tree": [2],
     "nthread": [1, 3],
 }
-COMMON_TASKS = [{}, {"objective": "binary:logistic"}, {"objective": "multi:softprob", "num_class": 3}]
-RARER = [
+TASKS = [
+    {},
+    {"objective": "binary:logistic"},
+    {"objective": "multi:softprob", "num_class": 3},
     *({"objective": name} for name in ("count:poisson", "reg:gamma", "reg:absoluteerror", "survival:cox")),
     *({"tree_method": name} for name in ("exact", "approx")),
     {"objective": "rank:ndcg"},
@@ -67,22 +64,18 @@ RARER = [
 ]
 
 
-def pick(rng, options):
-    return options[rng.integers(len(options))]
-
-
 def spoilt(rng, values, chance):
     if values.size and rng.random() < chance:
         values.flat[rng.integers(values.size, size=3)] = pick(rng, ODD_CELLS)
     return values
 
 
-def random_params(rng, tasks):
-    params = pick(rng, tasks) | {
+def random_params(rng):
+    params = pick(rng, TASKS) | {
         name: pick(rng, values) for name, values in USUAL.items() if rng.random() < 0.25
     }
     if rng.random() < 0.5:
-        name, value = pick(rng, list(DECLARATIONS)), pick(rng, ODD_VALUES)
+        name, value = pick(rng, PARAMETERS), pick(rng, ODD_VALUES)
         params[name] = 2 if name in SIZES and value == 2**31 else value
     return params
 
@@ -100,10 +93,11 @@ def random_features(rng, rows, columns):
     return pick(rng, [*forms, lambda array: scipy.sparse.csr_array(array.astype(np.float32))])(values)
 
 
-def trains(seed, tasks):
+def check(seed):
+    """Returns the model and its margins as bytes, or nothing if the input was refused."""
     rng = np.random.default_rng(seed)
     rows, columns = pick(rng, [0, 1, 2, 7, 65, 65, 300, 300]), pick(rng, [1, 2, 9])
-    params, features = random_params(rng, tasks), random_features(rng, rows, columns)
+    params, features = random_params(rng), random_features(rng, rows, columns)
     labels = spoilt(rng, rng.integers(2, size=rows + (rng.random() < 0.03)) * 1.0, 0.1)
     given = {"weight": spoilt(rng, rng.integers(3, size=rows) * pick(rng, [1.0, 1e-20, 1e20]), 0.2)}
     given |= {"base_margin": spoilt(rng, rng.normal(size=rows), 0.3), "qid": rng.integers(3, size=rows)}
@@ -113,27 +107,10 @@ def trains(seed, tasks):
         data = pick(rng, [xgb.DMatrix, xgb.DMatrix, xgb.QuantileDMatrix])(features, labels, **given)
         model = xgb.train(params, data, 3, evals=[(data, "train")], verbose_eval=False)
     except xgb.HornbeamError:
-        return False
+        return []
     margins = model.inplace_predict(other, predict_type="margin")
     assert not np.isnan(margins).any()
     assert not np.isnan(model.predict(data)).any()
     loaded = xgb.Booster(model_file=model.save_raw())
     np.testing.assert_array_equal(loaded.inplace_predict(other, predict_type="margin"), margins)
-    return True
-
-
-def search(seeds, tasks=COMMON_TASKS):
-    """The share of the cases that trained."""
-    trained = 0
-    for seed in seeds:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                trained += trains(seed, tasks)
-        except Exception as error:
-            error.add_note(f"The seed was {seed}.")
-            raise
-    return trained / len(seeds)
-
-
-if __name__ == "__main__":
-    print(search(range(*map(int, sys.argv[1:])), COMMON_TASKS + RARER))
+    return [model.save_raw(), margins.tobytes()]

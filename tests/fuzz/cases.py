@@ -1,0 +1,46 @@
+"""Cases by name, such as `job:17`, `job:exact`, `bad-input:5` or `damaged-file:9`, and running them."""
+
+import hashlib
+import warnings
+
+from fuzz import bad_input, damaged_files, promises
+from fuzz.chosen import CHOSEN
+from fuzz.recipes import random_recipe
+
+
+def expanded(*names):
+    """The names, with each range such as `job:0-50` spelt out. Its end is left out."""
+    cases = []
+    for name in names:
+        kind, _, which = name.partition(":")
+        first, _, end = which.partition("-")
+        if first.isdigit() and end.isdigit():
+            cases += [f"{kind}:{seed}" for seed in range(int(first), int(end))]
+        else:
+            cases.append(name)
+    return cases
+
+
+CHOSEN_JOBS = [f"job:{name}" for name in CHOSEN]
+# The slice that is also run with bounds checks, and for other processors.
+QUICK = expanded(*CHOSEN_JOBS, "job:0-6", "bad-input:0-200", "damaged-file:0-600")
+
+
+def run(case):
+    """Run a case, and return a digest of its results, or None if its input was rightly refused."""
+    kind, _, which = case.partition(":")
+    if kind == "job":
+        check = promises.check
+        argument = random_recipe(int(which)) if which.isdigit() else CHOSEN[which]
+    else:
+        check = {"bad-input": bad_input.check, "damaged-file": damaged_files.check}[kind]
+        argument = int(which)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            results = check(argument)
+    except Exception as error:
+        error.add_note(f"The case {case} failed. Rerun it with: make fuzz CASES={case}")
+        if kind == "job":
+            error.add_note(repr(argument))
+        raise
+    return hashlib.sha256(b"".join(results)).hexdigest() if results else None

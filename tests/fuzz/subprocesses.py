@@ -1,0 +1,29 @@
+"""Running cases in a new process, since bounds checks and the processor are fixed for the life of one."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import hornbeam
+
+IMPORT_PATH = [Path(hornbeam.__file__).parents[1], Path(__file__).parents[1]]
+
+
+def run_cases(*arguments, **environment):
+    """Run `python -m fuzz`, and fail the test unless it succeeds."""
+    result = subprocess.run(
+        [sys.executable, "-m", "fuzz", *map(str, arguments)],
+        env=os.environ | environment | {"PYTHONPATH": os.pathsep.join(map(str, IMPORT_PATH))},
+        capture_output=True,
+        text=True,
+    )
+    if result.returncode:
+        settings = " ".join(f"{name}={value}" for name, value in environment.items())
+        last_lines = "\n".join(result.stdout.splitlines()[-30:])
+        advice = f"To rerun a case, put {settings} before `make fuzz`." if settings else ""
+        pytest.fail(
+            f"{result.stderr}\n{last_lines}\nThe status was {result.returncode}. {advice}", pytrace=False
+        )
