@@ -278,3 +278,26 @@ def test_a_ranker_takes_queries_in_any_form(X, classes):
     assert ours.evals_result()["validation_0"]["ndcg_score"][-1] == pytest.approx(expected)
     with pytest.raises(HornbeamError, match="eval_qid"):
         ours.fit(X, classes, qid=qid, eval_set=[(X, classes)])
+
+
+def test_a_rankers_custom_metric_scores_as_in_xgboost(X, y):
+    labels = np.arange(len(X)) % 2
+    qid = np.repeat(np.arange(4), [1, 9, 40, 150])
+    scores = []
+    for library in (xgb, xgboost):
+        ranker = library.XGBRanker(n_estimators=2, eval_metric=roc_auc_score)
+        ranker.fit(X, labels, qid=qid, eval_set=[(X, labels)], eval_qid=[qid], verbose=False)
+        predictions = ranker.predict(X)
+        by_query = [1.0] + [roc_auc_score(labels[qid == q], predictions[qid == q]) for q in (1, 2, 3)]
+        scores.append(ranker.evals_result()["validation_0"]["roc_auc_score"][-1])
+        assert scores[-1] == pytest.approx(np.average(by_query, weights=np.bincount(qid)), abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:Only one class")
+def test_a_query_without_a_score_is_left_out_of_a_custom_metric(X, y):
+    labels = np.where(np.arange(len(X)) < 50, 0, y > 0)
+    sizes = [50, 150]
+    ranker = xgb.XGBRanker(n_estimators=2, eval_metric=roc_auc_score)
+    ranker.fit(X, labels, group=sizes, eval_set=[(X, labels)], eval_group=[sizes], verbose=False)
+    expected = roc_auc_score(labels[50:], ranker.predict(X)[50:])
+    assert ranker.evals_result()["validation_0"]["roc_auc_score"][-1] == pytest.approx(expected)

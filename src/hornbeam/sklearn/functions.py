@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -37,19 +38,37 @@ def over_rows(function: UserFunction) -> Callable[[Array, DMatrix], Any]:
 
 
 def over_queries(function: UserFunction) -> Callable[[Array, DMatrix], float]:
-    """The weighted mean of `function` over queries, each as a matrix of one row. A lone document scores 1."""
+    """The mean of `function` over queries, each counting by its size, as in XGBoost, times its weight.
+
+    A query of one row scores 1. One whose score is undefined, such as an AUC without positives, is left out.
+    """
 
     def call(predictions: Array, data: DMatrix) -> float:
         targets, labels = samples_of(data).targets, data.get_label()
         if targets.query_starts is None or targets.query_rows is None:
             raise HornbeamError(f"{name_of(function)} needs queries. Give eval_qid or eval_group.")
-        scores = [
-            function(labels[None, rows], predictions[None, rows]) if len(rows) > 1 else 1.0
-            for rows in np.split(targets.query_rows, targets.query_starts[1:-1])
-        ]
-        return float(np.average(scores, weights=targets.weights))
+        queries = np.split(targets.query_rows, targets.query_starts[1:-1])
+        scores = np.array([_score_query(function, labels[rows], predictions[rows]) for rows in queries])
+        weights = np.diff(targets.query_starts) * (1.0 if targets.weights is None else targets.weights)
+        counted = ~np.isnan(scores) & (weights > 0)
+        if not counted.any():
+            return math.nan
+        return float(np.average(scores[counted], weights=weights[counted]))
 
     return call
+
+
+def _score_query(function: UserFunction, labels: Array, predictions: Array) -> float:
+    if len(labels) == 1:
+        return 1.0
+    try:
+        return float(function(labels, predictions))
+    except ValueError as refusal:
+        # `ndcg_score` and its kin refuse vectors: they take a matrix with a row for each query.
+        try:
+            return float(function(labels[None], predictions[None]))
+        except ValueError:
+            raise refusal from None
 
 
 def split_metrics(
