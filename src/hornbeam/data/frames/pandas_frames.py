@@ -26,7 +26,10 @@ def read(frame: Any) -> Frame | None:
             return None
         frame = pd.DataFrame(frame)
     names = _names(frame.columns)
-    blocks = [(block.mgr_locs.as_array, block.values) for block in frame._mgr.blocks]
+    try:
+        blocks = [(block.mgr_locs.as_array, block.values) for block in frame._mgr.blocks]
+    except (AttributeError, TypeError):  # these are private, so another release may lack them
+        blocks = _columns_as_blocks(frame)
     if blocks and all(
         isinstance(values, np.ndarray) and values.dtype.kind in FEATURE_TYPE for _, values in blocks
     ):
@@ -36,6 +39,17 @@ def read(frame: Any) -> Frame | None:
         for index, position in enumerate(positions.tolist()):
             arrays[position] = values[index] if values.ndim == 2 else values
     return read_columns(names, arrays, _column)
+
+
+def _columns_as_blocks(frame: Any) -> list[tuple[Array, Any]]:
+    """Each column's position and values in the form of a block, through the public interface alone."""
+    return [
+        (
+            np.array([position]),
+            series.to_numpy()[None] if isinstance(series.dtype, np.dtype) else series.array,
+        )
+        for position, (_, series) in enumerate(frame.items())
+    ]
 
 
 def _names(labels: Any) -> tuple[str, ...]:
@@ -77,7 +91,7 @@ def _column(array: Any) -> Column:
     if isinstance(array, pd.arrays.PeriodArray):
         array = array.to_timestamp()
     if isinstance(array, pd.arrays.DatetimeArray | pd.arrays.TimedeltaArray):
-        return from_array(array.asi8.view(f"{array.dtype.kind}8[{array.unit}]"))
+        return from_array(np.asarray(array, f"{array.dtype.kind}8[{array.unit}]"))
     if isinstance(array, pd.arrays.IntervalArray):
         return _categorical(pd.Categorical(array))
     return _column(np.asarray(array))
