@@ -262,7 +262,7 @@ def test_a_new_level_warns_and_a_late_stray_value_leaves_the_old_output(table, c
     assert run("train data.csv --target size --model m.json --rounds 3") == 0
     table.replace({"kind": {"spy": "mole"}}).to_csv("new.csv", index=False)
     assert run("predict m.json new.csv --output out.csv") == 0
-    assert "Warning: Levels of 'kind' not seen in training, such as 'mole'" in capsys.readouterr().err
+    assert "not seen in training, such as 'mole'" in capsys.readouterr().err
     Path("new.csv").write_text(make_table(5000).to_csv(index=False) + "1,red,45000,spy\n")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert run("predict m.json new.csv --output out.csv --memory 100KB") == 1
@@ -406,3 +406,21 @@ def test_a_file_of_another_format_is_not_replaced(table, facts, line, name):
     Path(name).write_text("precious")
     assert run(f"{line} {name}") == 1
     assert Path(name).read_text() == "precious"
+
+
+@pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt, 130), (MemoryError, 1)])
+def test_an_unfinished_model_goes_beside_the_earlier_one(table, monkeypatch, error, status):
+    assert run(f"{TRAIN} --rounds 9") == 0
+    earlier = Path("m.json").read_bytes()
+    update = hornbeam.Booster.update
+
+    def stopped(booster, *arguments):
+        if booster.num_boosted_rounds() == 7:
+            raise error
+        update(booster, *arguments)
+
+    monkeypatch.setattr(hornbeam.Booster, "update", stopped)
+    for name in ("m.unfinished.json", "m.unfinished-2.json"):
+        assert run(f"{TRAIN} --rounds 50") == status
+        assert hornbeam.Booster(model_file=name).num_boosted_rounds() == 7
+    assert Path("m.json").read_bytes() == earlier

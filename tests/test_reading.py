@@ -2,6 +2,7 @@ import datetime
 import gzip
 import json
 import pickle
+import sys
 from decimal import Decimal
 
 import duckdb
@@ -183,13 +184,11 @@ def test_levels_are_matched_by_value(read, copies):
 
 
 @both_routes
-def test_a_column_of_unknown_levels_warns_and_an_empty_one_does_not(read, recwarn):
+def test_an_empty_column_may_be_of_any_type(read, recwarn):
     schema = read_table({"x": ["a", "b"], "y": [1, 2]})[1]
     empty = pd.DataFrame({"x": [NAN], "y": pd.array([None], "string")})
     assert np.isnan(read(empty, schema).matrix).all()
     assert not recwarn
-    with pytest.warns(UserWarning, match="'x' holds no level"):
-        read({"x": ["A", None], "y": [1, 2]}, schema)
 
 
 @pytest.mark.parametrize(
@@ -395,3 +394,29 @@ def test_bad_libsvm_files_are_refused(tmp_path, name, text, message):
         (tmp_path / name).write_bytes(text)
     with pytest.raises(HornbeamError, match=message):
         read_libsvm(tmp_path / name)
+
+
+def test_pandas_is_read_alike_without_its_private_attributes():
+    class Public(pd.DataFrame):
+        """Its block manager is hidden from everything but pandas."""
+
+        def __getattribute__(self, name):
+            if name == "_mgr" and sys._getframe(1).f_globals["__name__"].startswith("hornbeam"):
+                raise AttributeError(name)
+            return super().__getattribute__(name)
+
+    days = pd.date_range("2024-01-01", periods=3)
+    numbers = pd.DataFrame({"a": [1.5, 2, 3], "b": [1, 2, 3], "c": [True, False, True]})
+    mixed = numbers.assign(
+        text=["u", None, "v"],
+        kind=pd.Categorical([3, 1, 3]),
+        gaps=pd.array([1, None, 2]),
+        day=days,
+        zoned=days.tz_localize("Asia/Tokyo"),
+        wait=days - days[0],
+    )
+    for frame in (numbers[["a"]], numbers, mixed):
+        table, schema = read_table(Public(frame))
+        expected_table, expected_schema = read_table(frame)
+        assert schema == expected_schema
+        assert_array_equal(table.matrix, expected_table.matrix)

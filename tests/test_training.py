@@ -346,3 +346,12 @@ def test_a_child_can_train_a_booster_that_another_thread_was_training_at_the_for
         meeting.wait()
         assert os.wait()[1] == 0
     """)
+
+
+def test_updating_without_a_number_of_rounds_keeps_them_all(X, y):
+    update = {"process_type": "update", "updater": "refresh"}
+    data = xgb.DMatrix(X, y)
+    first = xgb.train({"max_depth": 1}, data, 12)
+    assert xgb.train(update, data, xgb_model=first).num_boosted_rounds() == 12
+    assert xgb.train(update, data, 10, xgb_model=first).num_boosted_rounds() == 10
+    assert xgb.XGBRegressor(**update).fit(X, y, xgb_model=first).get_booster().num_boosted_rounds() == 12

@@ -1,13 +1,15 @@
 """How Hornbeam refuses input and warns about it."""
 
-import sys
+import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
-from types import FrameType
 
 QUIET = ContextVar("hornbeam_quiet", default=False)  # set by a verbosity of 0
+_GIVEN: ContextVar[set[str] | None] = ContextVar("hornbeam_given_warnings", default=None)
+_HELD: ContextVar[list[Warning] | None] = ContextVar("hornbeam_held_warnings", default=None)
 
 
 class HornbeamError(ValueError):
@@ -22,11 +24,40 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line of the user's program that called into Hornbeam."""
     if QUIET.get():
         return
+    if (given := _GIVEN.get()) is not None:
+        if message in given:
+            return
+        given.add(message)
+    if (held := _HELD.get()) is not None:
+        held.append(category(message))
+        return
     level = 1
-    frame: FrameType | None = sys._getframe()
+    frame = inspect.currentframe()
     while frame is not None and frame.f_globals.get("__name__", "").startswith("hornbeam"):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def warning_once() -> Iterator[None]:
+    """Give each warning only once, for a job that trains several models on the same data."""
+    given = _GIVEN.get()
+    token = _GIVEN.set(set() if given is None else given)
+    try:
+        yield
+    finally:
+        _GIVEN.reset(token)
+
+
+@contextmanager
+def holding_warnings() -> Iterator[list[Warning]]:
+    """Put warnings in a list instead of giving them, for a worker to send to the user's process."""
+    held: list[Warning] = []
+    token = _HELD.set(held)
+    try:
+        yield held
+    finally:
+        _HELD.reset(token)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

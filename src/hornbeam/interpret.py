@@ -3,6 +3,7 @@
 from typing import Any
 
 from hornbeam.core import Booster, DMatrix
+from hornbeam.core.pinning import pinned
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
 
@@ -24,7 +25,7 @@ def shap_values(
         raise NotImplementedError("SHAP values follow the trees' own covers, so they take no X_background.")
     if isinstance(X, DMatrix) and missing is not None:
         raise HornbeamError("A DMatrix has its missing values marked already.")
-    booster = model
+    booster = model = pinned(model)
     if not isinstance(model, Booster):
         booster, iteration_range = model.get_booster(), model._rounds(iteration_range)
         missing = model.missing if missing is None else missing

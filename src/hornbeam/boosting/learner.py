@@ -10,13 +10,16 @@ from weakref import WeakKeyDictionary, WeakSet
 import numpy as np
 
 from hornbeam.boosting.custom import Derivatives
+from hornbeam.boosting.ineffective import warn_of_ineffective
 from hornbeam.boosting.margins import RunningMargins, running_margins
 from hornbeam.boosting.samples import Samples
 from hornbeam.boosting.start import check_outputs, count_outputs
+from hornbeam.boosting.unseen import warn_of_unseen_levels
 from hornbeam.config import requested_threads
 from hornbeam.data.matching import extend_schema
 from hornbeam.data.schema import Schema
-from hornbeam.errors import HornbeamError, suggestion
+from hornbeam.data.text import check_text_columns
+from hornbeam.errors import HornbeamError, suggestion, warn
 from hornbeam.metrics import make_metric, read_metric_name
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import STOPPING_ATTRIBUTES, Model
@@ -57,6 +60,7 @@ class Learner:
     def __init__(self, model: Model | None = None) -> None:
         self.model = model or Model(Schema(0), Params(), np.zeros(1))
         self.predictor = Predictor(self.model)
+        self.new_settings: set[str] = set()  # set by the user, and not yet checked for whether they can act
         self._revisited: Forest | None = None
         self._start_afresh()
         _LEARNERS.add(self)
@@ -79,6 +83,9 @@ class Learner:
         with self.lock:
             model = self.model
             if not model.schema.columns:
+                for warning in check_text_columns(samples.schema):
+                    if model.params.verbosity:
+                        warn(warning)
                 model.intercept = given_intercept(model.params, count_outputs(model.params, samples.targets))
                 model.schema = replace(
                     samples.weighed_schema(), sparse_absent=model.params.sparse_absent, open_ended=False
@@ -105,6 +112,7 @@ class Learner:
             if restarts and model.schema.columns:
                 self._set_intercept(given_intercept(params, model.outputs))
             model.params = params
+            self.new_settings |= changed
             if "sparse_absent" in changed:
                 self.set_schema(replace(model.schema, sparse_absent=params.sparse_absent))
             if "objective" in changed:
@@ -150,6 +158,8 @@ class Learner:
         model = self.model
         objective = make_objective(model.params, samples.targets) if built_in else None
         self._settle_intercept(samples, objective)
+        warn_of_ineffective(self.new_settings, model, samples, objective, self._metric_names())
+        self.new_settings = set()
         if (schema := extend_schema(model.schema, samples.weighed_schema())) is not model.schema:
             self.set_schema(schema)
         if model.params.process_type == "update" and self._revisited is None:
@@ -206,6 +216,8 @@ class Learner:
 
     def evaluate(self, samples: Samples) -> list[tuple[str, float]]:
         with self.lock:
+            if samples not in self._bindings:
+                warn_of_unseen_levels(samples, self.model.schema)
             binding = self._binding(samples)
             model, margins = self.model, binding.margins.catch_up(self.model.forest)
             if binding.measures is None:

@@ -14,7 +14,7 @@ from hornbeam.cli.database import summary
 from hornbeam.cli.model_commands import evaluate, explain, inspect, predict
 from hornbeam.cli.train_commands import cv, train
 from hornbeam.cli.warmup import warmup
-from hornbeam.errors import HornbeamError
+from hornbeam.errors import HornbeamError, warning_once
 
 INTERRUPTED = 130
 
@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its exit status. A mistake is one line on standard error."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), warning_once():
         warnings.simplefilter("default", UserWarning)
         warnings.showwarning = _show_warning
         try:

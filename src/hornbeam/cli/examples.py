@@ -12,6 +12,7 @@ import numpy as np
 
 from hornbeam.boosting.samples import Samples
 from hornbeam.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix
+from hornbeam.core.booster.predicting import predict_margins
 from hornbeam.core.dmatrix import _holding
 from hornbeam.data.columns import Column, factorise
 from hornbeam.data.dataset import Dataset
@@ -194,4 +195,4 @@ def rows_of(features: Any) -> int:
 
 def margins_of(booster: Booster, features: Any) -> Array:
     """`(rows, outputs)`, in float64."""
-    return booster._margins(features, None, np.nan, True, None)
+    return predict_margins(booster._learner.predictor, features, None, np.nan, True, None)

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hornbeam.callback import TrainingCallback
 from hornbeam.cli.examples import Examples
 from hornbeam.cli.options import Training
 from hornbeam.cli.scoring import Score, score
 from hornbeam.core import Booster, DMatrix
+from hornbeam.data.unseen import collecting_unseen
 from hornbeam.errors import HornbeamError
 from hornbeam.model.links import LOG, LOGIT, SOFTMAX, link_of
 from hornbeam.params import DECLARATIONS, Params, read_params
@@ -39,11 +41,22 @@ def given_params(parameters: Any, nthread: int | None) -> dict[str, Any]:
     return {name: DECLARATIONS[name].kind(value) for name, value in given.items()}
 
 
+class _Noting(TrainingCallback):
+    """Notes each model as its training starts, so that its rounds outlive an error."""
+
+    def __init__(self, boosters: list[Booster]) -> None:
+        self._boosters = boosters
+
+    def before_training(self, model: Booster) -> Booster:
+        self._boosters.append(model)
+        return model
+
+
 @dataclass
 class Trainer:
     params: Mapping[str, Any]
     training: Training
-    finished: list[Booster] = field(default_factory=list)
+    started: list[Booster] = field(default_factory=list)  # each holds its finished rounds
 
     def __post_init__(self) -> None:
         if self.training.n_estimators is None and self.training.early_stopping_rounds:
@@ -64,19 +77,21 @@ class Trainer:
                     raise HornbeamError("The rows are too few to hold some out for early stopping.")
                 return Fit(self._train(matrix, rounds, [], None), {})
             rest, held_out = examples.where(~held), examples.where(held)
-            pilot = self._train(
-                rest.matrix(self.params), rounds, [(held_out.to_score(), "held-out")], patience
-            )
+            with collecting_unseen():
+                evals = [(held_out.to_score(), "held-out")]
+                pilot = self._train(rest.matrix(self.params), rounds, evals, patience)
+                margins = held_out.margins(pilot)
             rounds = pilot.num_boosted_rounds()
             settings = {"n_estimators": rounds} if patience else {}
-            return Fit(self._train(matrix, rounds, [], None), settings, held_out, held_out.margins(pilot))
+            return Fit(self._train(matrix, rounds, [], None), settings, held_out, margins)
         except KeyboardInterrupt as interrupt:
-            self.finished += [interrupt.booster] if hasattr(interrupt, "booster") else []
+            if hasattr(interrupt, "booster"):  # it may be a trial of the automatic settings
+                self.started.append(interrupt.booster)
             raise
 
     def furthest(self) -> Booster | None:
-        """After Ctrl-C, the model with most rounds, which may be that of a first fit on part of the rows."""
-        grown = [booster for booster in reversed(self.finished) if booster.num_boosted_rounds()]
+        """After Ctrl-C or an error, the model with most rounds. It may be a first fit on part of the rows."""
+        grown = [booster for booster in reversed(self.started) if booster.num_boosted_rounds()]
         return max(grown, key=Booster.num_boosted_rounds, default=None)
 
     def cross_validate(self, examples: Examples, folds: int) -> Iterator[dict[str, Score]]:
@@ -87,22 +102,27 @@ class Trainer:
             raise HornbeamError(f"The {units} are too few for {folds} folds.")
         for fold in range(folds):
             rest, held_out = examples.where(dealt != fold), examples.where(dealt == fold)
-            booster = replace(self, finished=[]).fit(rest, rest.matrix(self.params), None, False).booster
-            yield score(booster._model, held_out.margins(booster), held_out.targets)
+            booster = replace(self, started=[]).fit(rest, rest.matrix(self.params), None, False).booster
+            with collecting_unseen():
+                margins = held_out.margins(booster)
+            yield score(booster._model, margins, held_out.targets)
 
     def _train(self, matrix: DMatrix, rounds: int, evals: list[Any], patience: int | None) -> Booster:
-        booster = train(
-            self.params, matrix, rounds, evals=evals, early_stopping_rounds=patience, verbose_eval=False
+        return train(
+            self.params,
+            matrix,
+            rounds,
+            evals=evals,
+            early_stopping_rounds=patience,
+            verbose_eval=False,
+            callbacks=[_Noting(self.started)],
         )
-        self.finished.append(booster)
-        return booster
 
     def _automatically(self, examples: Examples, matrix: DMatrix, evals: list[Any]) -> Fit:
         # The same trees, with predictions from which margins can be had.
         objective = self.params["objective"]
         params = {**self.params, "objective": objective.replace("multi:softmax", "multi:softprob")}
-        fit = train_automatically(params, matrix, evals=evals)
-        self.finished.append(fit.booster)
+        fit = train_automatically(params, matrix, evals=evals, callbacks=[_Noting(self.started)])
         margins = _margins_behind(fit.held_out_predictions, fit.booster._model.params)
         fit.booster.set_param("objective", objective)
         if len(fit.held_out_rows) < FEWEST_HELD_OUT:

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hornbeam.cli.examples import Batch, Spool, gather
 from hornbeam.cli.judging import FEW_LEVELS, Doubt
 from hornbeam.cli.libsvm import is_libsvm, libsvm_batches
@@ -15,9 +17,16 @@ from hornbeam.cli.source import folded
 from hornbeam.cli.spellings import GAPS, are_mostly_values
 from hornbeam.cli.tables import NOUNS, Plan, Table
 from hornbeam.data.columns import Column
+from hornbeam.data.text import BLANKS, Remedies, check_text
 from hornbeam.errors import HornbeamError, warn
 
 FIELD_KINDS = {"weight": "number", "qid": "text"}
+REMEDIES = Remedies(
+    as_numbers="Store it as numbers, with no other text",
+    as_dates="Store it as dates",
+    as_categories="name it with --categorical",
+    leave_out="leave it out with --ignore",
+)
 
 
 class TrainingData(NamedTuple):
@@ -46,8 +55,9 @@ def read_training_data(
     while True:
         plan, spool = table.plan(wanted), Spool(reading.memory_bytes, scratch)
         levels: dict[str, set[str]] = {name: set() for name, kind in plan.kinds.items() if kind == "text"}
+        text_rows: Counter[str] = Counter()
         try:
-            found = gather(_batches(table, plan, fields, levels), spool.append, path)
+            found = gather(_batches(table, plan, fields, levels, text_rows), spool.append, path)
             if table.reconsider(_values_among(table, plan, levels)):
                 continue
         except Doubt as doubt:
@@ -55,8 +65,10 @@ def read_training_data(
                 continue
             raise
         break
-    for name in levels.keys() & plan.inferred:
-        _warn_of_levels(name, levels[name], len(found["label"].values))
+    declared = table.categorical_names() if levels else set()
+    for name in levels:
+        if name in plan.inferred and name not in declared:
+            _check_levels(name, sorted(levels[name]), text_rows[name], is_target=name == fields["label"])
     columns = [
         {"name": name, "type": NOUNS[kind]} | ({"levels": len(levels[name])} if name in levels else {})
         for name, kind in plan.kinds.items()
@@ -92,8 +104,9 @@ def _wanted(table: Table, fields: Mapping[str, str], features: Features) -> dict
 
 
 def _batches(
-    table: Table, plan: Plan, fields: Mapping[str, str], levels: dict[str, set[str]]
+    table: Table, plan: Plan, fields: Mapping[str, str], levels: dict[str, set[str]], text_rows: Counter[str]
 ) -> Iterator[Batch]:
+    """Each text column's levels, and its number of rows with text, are added to `levels` and `text_rows`."""
     for columns, _ in table.batches(plan):
         for name, seen in levels.items():
             found = columns[name].levels
@@ -101,6 +114,8 @@ def _batches(
                 found = [level and tidied(level) for level in found]
             columns[name] = columns[name]._replace(levels=found)
             seen.update(level for level in found if level is not None)
+            has_text = np.array([level is not None and level not in BLANKS for level in found], bool)
+            text_rows[name] += int(np.count_nonzero(has_text[columns[name].values]))
         yield Batch(columns, {field: columns.pop(name) for field, name in fields.items()}, [])
 
 
@@ -110,16 +125,16 @@ def _values_among(table: Table, plan: Plan, levels: Mapping[str, set[str]]) -> l
     return [name for name in inferred if len(levels[name]) > FEW_LEVELS and are_mostly_values(levels[name])]
 
 
-def _warn_of_levels(name: str, levels: Collection[str], rows: int) -> None:
-    if len(levels) > FEW_LEVELS and are_mostly_values(levels):
+def _check_levels(name: str, levels: list[str], rows: int, is_target: bool) -> None:
+    """Refuse amounts that are stored as text, and warn of other sorted `levels` that look like a mistake."""
+    remedies = REMEDIES._replace(leave_out="choose another --target") if is_target else REMEDIES
+    if warning := check_text(f"Column {name!r}", levels, rows, remedies):
+        warn(warning)
+    elif len(levels) > FEW_LEVELS and are_mostly_values(levels):
         warn(f"Column {name!r} is stored as text, so its {len(levels):,} numbers or dates are categories.")
-    elif len(levels) > max(FEW_LEVELS, 0.9 * rows):
-        warn(
-            f"Column {name!r} has other text in almost every row. If it is an id, leave it out with --ignore."
-        )
     else:
         seen: dict[str, str] = {}
-        for level in sorted(levels):
+        for level in levels:
             if (other := seen.setdefault(folded(level).rstrip("."), level)) != level:
                 warn(f"Column {name!r} has both {other!r} and {level!r}, as two levels.")
                 return

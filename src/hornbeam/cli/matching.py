@@ -19,6 +19,7 @@ from hornbeam.cli.spellings import GAPS_AMONG_VALUES, NUMBER
 from hornbeam.cli.tables import Table
 from hornbeam.data.columns import Column, categorical
 from hornbeam.data.schema import TIMES, Schema
+from hornbeam.data.unseen import UnseenByColumn, add_unseen, count_unseen, report_unseen, unknown_positions
 from hornbeam.errors import HornbeamError, warn
 from hornbeam.runtime import Array
 from hornbeam.runtime.once import once
@@ -66,7 +67,7 @@ class MatchedData:
         schema = self._schema
         sources = _feature_columns(table, schema, {*fields.values(), *map(table.name_of, carried)})
         wanted = {source: _kind(schema, index) for index, source in enumerate(sources)}
-        known = {sources[index]: _Levels(sources[index], codes) for index, codes in schema.codes.items()}
+        known = {sources[index]: _Levels(codes) for index, codes in schema.codes.items()}
         kinds = FIELD_KINDS | {"label": "text" if _is_text(classes) else "number"}
         for field, name in fields.items():
             if name in wanted:
@@ -75,18 +76,35 @@ class MatchedData:
                 )
             wanted[name] = kinds[field]
         if "label" in fields and classes is not None and _is_text(classes):
-            known[fields["label"]] = _Levels(None, set(classes.tolist()))
+            known[fields["label"]] = _Levels(set(classes.tolist()))
+        unseen: UnseenByColumn = {}
         for columns, arrays in table.batches(table.plan(wanted), carried):
             columns |= {name: levels.matched(columns[name]) for name, levels in known.items()}
+            for index, codes in schema.codes.items():
+                source = sources[index]
+                columns[source], found = _without_unseen(columns[source], codes, schema, index)
+                unseen = add_unseen(unseen, found)
             features = {
                 name: columns[source] for name, source in zip(schema.names or sources, sources, strict=True)
             }
             yield Batch(features, {field: columns[name] for field, name in fields.items()}, arrays)
+        report_unseen(unseen)
+
+
+def _without_unseen(
+    column: Column, known: Collection[Any], schema: Schema, index: int
+) -> tuple[Column, UnseenByColumn]:
+    """The column with its unseen levels missing, so that no batch warns by itself, and their count."""
+    unknown = unknown_positions(column.levels, known, schema.missing)
+    levels = list(column.levels)
+    for position in unknown:
+        levels[position] = None
+    found = count_unseen(schema.label(index), column.values, column.levels, unknown)
+    return column._replace(levels=levels), found
 
 
 @dataclass
 class _Levels:
-    feature: str | None  # to name in a warning, which is given once
     known: Collection[Any]
 
     @once
@@ -97,15 +115,9 @@ class _Levels:
     def matched(self, column: Column) -> Column:
         """A level that differs from just one known level in case or spacing is that level."""
         if column.kind == "c":
-            column = column._replace(levels=list(map(self._match, column.levels)))
-        else:
-            distinct, positions = np.unique(column.values, return_inverse=True)
-            column = categorical(positions, distinct.tolist())
-        unseen = [level for level in column.levels if level is not None and level not in self.known]
-        if unseen and self.feature:
-            warn(f"Levels of {self.feature!r} not seen in training, such as {unseen[0]!r}, count as missing.")
-            self.feature = None
-        return column
+            return column._replace(levels=list(map(self._match, column.levels)))
+        distinct, positions = np.unique(column.values, return_inverse=True)
+        return categorical(positions, distinct.tolist())
 
     def _match(self, level: str | None) -> Any:
         if level is None or level in self.known:

@@ -55,6 +55,17 @@ def check_model_name(destination: Path) -> None:
         raise HornbeamError(f"{destination} is named as a table. Give the model a name that ends in .json.")
 
 
+def name_for_unfinished(model: Path) -> Path:
+    """A name beside `model` that no file has: churn.unfinished.json, then churn.unfinished-2.json."""
+    stem, dot, extensions = model.name.partition(".")
+    path = model.with_name(f"{stem}.unfinished{dot}{extensions}")
+    number = 1
+    while path.exists():
+        number += 1
+        path = model.with_name(f"{stem}.unfinished-{number}{dot}{extensions}")
+    return path
+
+
 def write_table(destination: Path | None, batches: Iterable[Columns]) -> int:
     """Write Parquet, TSV or CSV, by the extension, or without a destination, print CSV. Count the rows."""
     suffixes = [suffix.lower() for suffix in destination.suffixes] if destination else []

@@ -10,6 +10,7 @@ from hornbeam.cli.examples import Batch, margins_of, rows_of
 from hornbeam.cli.output import Columns
 from hornbeam.cli.tasks import task_of
 from hornbeam.core import Booster, DMatrix
+from hornbeam.core.booster.predicting import chances_of, finish
 from hornbeam.model.features import features_of
 from hornbeam.model.model import Model
 from hornbeam.runtime import Array
@@ -37,12 +38,12 @@ def predictions(booster: Booster, batch: Batch, ids: Sequence[str]) -> Columns:
     margins, classes = margins_of(booster, batch.features), classes_of(booster._model)
     columns: Columns = list(zip(ids, batch.carried, strict=True))
     if classes is None:
-        values = booster._finish(margins, False, True)
+        values = finish(booster._model.params, margins, False, True)
         names = (
             ["prediction"] if values.shape[1] == 1 else [f"prediction_{at}" for at in range(values.shape[1])]
         )
         return columns + list(zip(names, values.T, strict=True))
-    chances = booster._chances(margins)
+    chances = chances_of(booster._model.params, margins)
     if chances.shape[1] == 1:
         chances = np.hstack((1 - chances, chances))
     columns.append(("prediction", classes.take(chances.argmax(axis=1), mode="clip")))

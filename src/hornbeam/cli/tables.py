@@ -73,6 +73,15 @@ class Table:
             for name in (name for name in source.names.values() if folded(name) not in known):
                 raise HornbeamError(f"{source.path} has the column {name!r}, which {first.path} lacks.")
 
+    def categorical_names(self) -> set[str]:
+        """The columns that a Parquet file stores with a categorical type, which DuckDB reads as text."""
+        if self.first.separator:
+            return set()
+        from pyarrow import parquet, types
+
+        fields = parquet.read_schema(self.first.path)
+        return {field.name for field in fields if types.is_dictionary(field.type)}
+
     def has_leading_zeros(self, name: str) -> bool:
         """Whether the column's first rows hold text such as 007."""
         position = self.first.find(name)

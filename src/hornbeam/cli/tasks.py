@@ -12,7 +12,8 @@ from hornbeam.cli.options import Roles
 from hornbeam.core import Booster
 from hornbeam.data.columns import Column
 from hornbeam.data.schema import TIMES
-from hornbeam.errors import HornbeamError, suggestion
+from hornbeam.data.text import are_nearly_all_different
+from hornbeam.errors import HornbeamError, suggestion, warn
 from hornbeam.objectives import OBJECTIVES
 from hornbeam.runtime import Array
 
@@ -74,6 +75,11 @@ def choose_task(fields: Mapping[str, Column], name: str | None, params: Mapping[
     if not 2 <= len(values) <= MOST_CLASSES:
         raise HornbeamError(
             f"There may be 2 to {MOST_CLASSES:,} classes, but the target has {len(values):,}."
+        )
+    if labels.kind != "c" and are_nearly_all_different(len(values), len(labels.values)):
+        warn(
+            f"The labels are nearly all different: {len(values):,} classes in {len(labels.values):,} rows. "
+            "If they are a quantity, give --task regression."
         )
     if params.get("num_class", len(values)) != len(values):
         raise HornbeamError(f"num_class is {params['num_class']}, but the target has {len(values)} classes.")

@@ -1,5 +1,6 @@
 """`train` and `cv`."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,12 +23,13 @@ from hornbeam.cli.options import (
     json_option,
     scratch_folder,
 )
-from hornbeam.cli.output import check_destination, check_model_name
-from hornbeam.cli.scoring import check_metrics, score
+from hornbeam.cli.output import check_destination, check_model_name, name_for_unfinished
+from hornbeam.cli.scoring import Score, check_metrics, score
 from hornbeam.cli.summary import Summary
 from hornbeam.cli.tasks import Task, as_numbers, choose_task
 from hornbeam.core.dmatrix import samples_of
-from hornbeam.errors import HornbeamError
+from hornbeam.data.unseen import collecting_unseen
+from hornbeam.errors import HornbeamError, warn
 from hornbeam.params import read_params
 from hornbeam.training.progress import progress
 
@@ -79,14 +81,24 @@ def train(
     try:
         with progress():
             fit = trainer.fit(examples, matrix, others, holdout)
+        scored_on, rows, scores = _scores(fit, examples, others)
     except KeyboardInterrupt:
         if (booster := trainer.furthest()) is not None:
-            task.save(booster, roles, model)
-            summary.add_saved(model, booster, interrupted=True)
+            path = name_for_unfinished(model) if model.is_file() else model
+            task.save(booster, roles, path)
+            summary.add_saved(path, booster, interrupted=True)
+        raise
+    except Exception:
+        if (booster := trainer.furthest()) is not None:
+            with suppress(OSError, HornbeamError, MemoryError):  # the first error is the one to report
+                path = name_for_unfinished(model)
+                task.save(booster, roles, path)
+                warn(f"Training failed. Its {booster.num_boosted_rounds():,} finished rounds are in {path}.")
         raise
     task.save(fit.booster, roles, model)
     summary.add_settings("Chose", fit.settings)
-    _add_scores(summary, fit, examples, others)
+    heading = f"Scores on {rows:,} {scored_on} rows{', so too hopeful' if scored_on == 'training' else ''}"
+    summary.add_scores(heading, scores, scored_on=scored_on, scored_rows=rows)
     summary.add_importance(fit.booster)
     summary.add_saved(model, fit.booster, interrupted=False)
 
@@ -135,14 +147,14 @@ def _prepare(
     return task, examples, trainer
 
 
-def _add_scores(summary: Summary, fit: Fit, examples: Examples, validation: Examples | None) -> None:
+def _scores(fit: Fit, examples: Examples, validation: Examples | None) -> tuple[str, int, dict[str, Score]]:
+    """Which rows were scored, how many they are, and their scores."""
     if validation is not None:
         name, scored, margins = "validation", validation, validation.margins(fit.booster)
     elif fit.held_out is not None and fit.margins is not None:
         name, scored, margins = "held-out", fit.held_out, fit.margins
     else:
         name, scored = "training", examples.sample()
-        margins = scored.margins(fit.booster)
-    heading = f"Scores on {len(scored):,} {name} rows{', so too hopeful' if name == 'training' else ''}"
-    scores = score(fit.booster._model, margins, scored.targets)
-    summary.add_scores(heading, scores, scored_on=name, scored_rows=len(scored))
+        with collecting_unseen():  # the model lacks the levels of rows that have no weight
+            margins = scored.margins(fit.booster)
+    return name, len(scored), score(fit.booster._model, margins, scored.targets)

@@ -30,7 +30,8 @@ def save_archive(dataset: Dataset, path: str | os.PathLike[str]) -> None:
         arrays["matrix"] = table.matrix
     else:
         arrays |= {"values": table.values, "column_of": table.column_of, "row_starts": table.row_starts}
-    arrays["schema"] = np.frombuffer(json.dumps(dataset.schema.to_json()).encode(), np.uint8)
+    description = dataset.schema.to_json() | {"text_rows": dataset.schema.text_rows}
+    arrays["schema"] = np.frombuffer(json.dumps(description).encode(), np.uint8)
     buffer = io.BytesIO()
     np.savez(buffer, **{name: array for name, array in arrays.items() if array is not None})
     write_atomically(path, buffer.getvalue())

@@ -11,6 +11,7 @@ from distributed import Client
 
 from hornbeam.callback import History
 from hornbeam.core import Booster
+from hornbeam.core.pinning import on_one_model
 from hornbeam.dask.matrix import DaskDMatrix, Recoded, client_or_default, in_whole_rows, partitions_of
 from hornbeam.dask.prediction import map_rows
 from hornbeam.dask.training import Config, train
@@ -82,6 +83,7 @@ class _OnCluster(XGBModel):
         evals_result.update(result["history"])
         return result["booster"]
 
+    @on_one_model
     def _local(self) -> Any:
         """An ordinary estimator with a copy of the model, and the settings that prediction reads."""
         local = self._local_kind(
@@ -94,7 +96,9 @@ class _OnCluster(XGBModel):
         function = partial(_call, method, options)
         if not dask.is_dask_collection(X):
             return function(self._local(), X, base_margin)
-        return map_rows(function, self._local(), X, base_margin, as_array=method == "predict_proba")
+        return map_rows(
+            self._client, function, self._local(), X, base_margin, as_array=method == "predict_proba"
+        )
 
     def predict(
         self,
@@ -154,12 +158,11 @@ class DaskXGBClassifier(_OnCluster, XGBClassifier):
         found = [each for each in self.client.compute(tasks, sync=True) if len(each[0])]
         if not found:
             raise HornbeamError("The training data has no rows.")
-        examples = np.concatenate([labels for labels, _ in found])
-        classes = super()._prepare(params, Rows(None, examples), [], start)[0]
-        assert classes is not None
+        examples = np.concatenate([labels for labels, _, _ in found])
+        classes = self._settle_classes(params, examples, sum(count for _, _, count in found), start)
         factors = None
         if self.class_weight is not None:
-            codes, parts = codes_of(examples, classes), [each for _, totals in found for each in totals]
+            codes, parts = codes_of(examples, classes), [each for _, totals, _ in found for each in totals]
             by_class = [[parts[at] for at in np.flatnonzero(codes == code)] for code in range(len(classes))]
             totals = np.array([reduce(sums.Sum.plus, each).value() if each else 0.0 for each in by_class])
             factors = class_weights(self.class_weight, classes, np.arange(len(classes)), totals)
@@ -186,17 +189,17 @@ class DaskXGBClassifier(_OnCluster, XGBClassifier):
         )
 
 
-def _census(y: Any, weight: Any = None) -> tuple[Array, list[sums.Sum]]:
-    """A partition's labels, each once, and their weights. For several labels a row, one row."""
+def _census(y: Any, weight: Any = None) -> tuple[Array, list[sums.Sum], int]:
+    """A partition's distinct labels, their weights, and its rows. Of several labels a row, one row's."""
     labels = read_labels(y)
     if labels.ndim == 2 or not len(labels):
-        return labels[:1], []
+        return labels[:1], [], len(labels)
     classes = classes_of(labels)
     weights = np.ones(len(labels)) if weight is None else read_weights("weight", weight)
     if len(weights) != len(labels):
         raise HornbeamError("y and sample_weight are not partitioned alike.")
     examples = classes.astype(labels.dtype)  # `classes_of` may choose another type for each partition
-    return examples, class_sums(codes_of(labels, classes), weights, len(classes))
+    return examples, class_sums(codes_of(labels, classes), weights, len(classes)), len(labels)
 
 
 def _code_labels(classes: Array, factors: Array | None, fields: dict[str, Any]) -> dict[str, Any]:

@@ -155,7 +155,11 @@ class DaskDMatrix:
 
 def sample_of(data: Any) -> Any:
     """Data of the same kind with no rows."""
-    return np.empty((0, data.shape[1]), data.dtype) if isinstance(data, dask.array.Array) else data._meta
+    if isinstance(data, dask.array.Array):
+        return np.empty((0, data.shape[1]), data.dtype)
+    from dask.dataframe.utils import make_meta
+
+    return make_meta(data)
 
 
 class DaskQuantileDMatrix(DaskDMatrix):

@@ -20,7 +20,7 @@ from hornbeam.dask.post import CLIENT, Interrupted, Post, posts_of
 from hornbeam.data.gathering import Gathering
 from hornbeam.data.paged import Paged
 from hornbeam.data.schema import Schema
-from hornbeam.errors import HornbeamError
+from hornbeam.errors import HornbeamError, holding_warnings
 from hornbeam.model.forest import Tree
 from hornbeam.model.model import Model
 from hornbeam.params import Params
@@ -36,6 +36,7 @@ class Job:
     custom_metric: Callable[..., Any] | None
     nthread: int
     verbosity: int
+    new_settings: frozenset[str] = frozenset()  # the client's `Learner.new_settings`
 
 
 class Order(NamedTuple):
@@ -55,6 +56,7 @@ class Report(NamedTuple):
     trees: list[Tree]
     scales: list[float] | None  # of all trees, after dropout
     scores: list[tuple[str, str, float]]
+    warnings: list[Warning]
 
 
 class Member:
@@ -69,14 +71,15 @@ class Member:
         booster = self.booster
         if order.model is not None:
             booster.reset()._learner = Learner(order.model)
+            booster._learner.new_settings = set(self._job.new_settings)
         if order.params is not None:
             booster._learner.set_params(order.params)
         model = booster._learner.model
         schema, edition, known = model.schema, model.forest.edition, len(model.forest.trees)
         scores = []
-        booster._learner.meet(samples_of(self._dtrain))
-        if order.epoch is not None:
-            with booster._verbosity():
+        with booster._verbosity(), holding_warnings() as warnings:
+            booster._learner.meet(samples_of(self._dtrain))
+            if order.epoch is not None:
                 booster.update(self._dtrain, order.epoch, self._objective())
                 scores = booster._scores(self._evals, self._metric, self._job.obj is not None)
         return Report(
@@ -86,6 +89,7 @@ class Member:
             model.forest.trees[known:],
             None if model.forest.edition is edition else model.forest.scales,
             scores,
+            warnings,
         )
 
     def _objective(self) -> Callable[..., Any] | None:

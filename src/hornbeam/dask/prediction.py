@@ -17,6 +17,7 @@ from hornbeam.core.booster import booster_of
 from hornbeam.core.dmatrix import borrowing
 from hornbeam.dask.matrix import DaskDMatrix, client_or_default, in_whole_rows, partitions_of, sample_of
 from hornbeam.dask.pieces import Piece
+from hornbeam.dask.unseen import reporting_to
 from hornbeam.runtime import Array
 
 Predict = Callable[..., Array]  # (model, data, base_margin=)
@@ -42,7 +43,7 @@ def predict(
 
     A frame gives a series or frame with its index, unless the result has more than two axes.
     """
-    client_or_default(client)
+    client = client_or_default(client)
     options = data._recipe.options if isinstance(data, DaskDMatrix) else {"missing": missing}
     request = {
         "output_margin": output_margin,
@@ -56,9 +57,10 @@ def predict(
     }
     function, booster = partial(_through_matrix, options, request), _booster_of(model)
     if not isinstance(data, DaskDMatrix):
-        return map_rows(function, booster, data)
+        return map_rows(client, function, booster, data)
     sample, node = function(booster, data._sample), dask.delayed(booster, traverse=False)
-    parts = [dask.delayed(partial(_on_partition, function))(node, each) for each in data._partitions]
+    task = dask.delayed(partial(_on_partition, reporting_to(client, function)))
+    parts = [task(node, each) for each in data._partitions]
     return _stacked(parts, np.diff(data._recipe.starts).tolist(), sample)
 
 
@@ -76,7 +78,7 @@ def inplace_predict(
     strict_shape: bool = False,
 ) -> Any:
     """`Booster.inplace_predict` on a Dask array or frame."""
-    client_or_default(client)
+    client = client_or_default(client)
     function = partial(
         _in_place,
         iteration_range=iteration_range,
@@ -85,15 +87,21 @@ def inplace_predict(
         validate_features=validate_features,
         strict_shape=strict_shape,
     )
-    return map_rows(function, _booster_of(model), data, base_margin)
+    return map_rows(client, function, _booster_of(model), data, base_margin)
 
 
 def map_rows(
-    function: Predict, model: Any, data: Any, base_margin: Any = None, as_array: bool = False
+    client: Client | None,
+    function: Predict,
+    model: Any,
+    data: Any,
+    base_margin: Any = None,
+    as_array: bool = False,
 ) -> Any:
     data = in_whole_rows("data", data)
     # Trying no rows gives the result's form, and refuses a bad request before anything is computed.
     sample, node = function(model, sample_of(data)), dask.delayed(model, traverse=False)
+    function = reporting_to(client, function)
     inputs = [data] if base_margin is None else [data, in_whole_rows("base_margin", base_margin, data)]
     is_array = isinstance(data, dask.array.Array)
     if is_array or as_array or sample.ndim > 2:
@@ -109,7 +117,7 @@ def map_rows(
         partial(_on_frame, function),
         *frames,
         node,
-        meta=_labelled(sample, data._meta.index),
+        meta=_labelled(sample, sample_of(data).index),
         align_dataframes=False,
         enforce_metadata=False,
         transform_divisions=False,

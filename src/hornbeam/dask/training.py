@@ -17,7 +17,7 @@ from hornbeam.core.arguments import keywords_by_position, whole_number
 from hornbeam.dask.crew import Crew, WorkerLost
 from hornbeam.dask.matrix import DaskDMatrix, client_or_default
 from hornbeam.dask.member import Job, Order, Report
-from hornbeam.errors import HornbeamError
+from hornbeam.errors import HornbeamError, warn, warning_once
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import STOPPING_ATTRIBUTES, Model
 from hornbeam.objective import TreeObjective
@@ -60,6 +60,8 @@ class _Rounds:
                 continue
             _apply(report, model)
             self._known, self._params = _identity(model), model.params
+            for warning in report.warnings:
+                warn(str(warning), type(warning))
             return report.scores
         raise HornbeamError(f"A worker was lost in each of {self._config.retry + 1} attempts at one round.")
 
@@ -155,7 +157,12 @@ def train(
     rereads = settings.tree_method == "approx" or bool(settings.rate_drop or settings.one_drop)
     numbered = [(matrices.index(data), name) for data, name in pairs]
     job = Job(
-        numbered, obj, custom_metric, max(requested_threads(settings.nthread), 0), get_config()["verbosity"]
+        evals=numbered,
+        obj=obj,
+        custom_metric=custom_metric,
+        nthread=max(requested_threads(settings.nthread), 0),
+        verbosity=get_config()["verbosity"],
+        new_settings=frozenset(booster._learner.new_settings),
     )
     rounds = booster._rounds_of_cluster = _Rounds(
         client_or_default(client),
@@ -165,7 +172,7 @@ def train(
     )
     try:
         rounds.advance(booster._learner.model, None)
-        with booster._verbosity():
+        with booster._verbosity(), warning_once():  # new workers would say it all again
             booster = run_rounds(booster, num_boost_round, container, None, pairs, obj)
     except BaseException as error:
         if finished := booster.num_boosted_rounds():

@@ -1,7 +1,7 @@
 """From batches of rows, as the user cuts them, to one table in pages, with its schema and targets."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple
@@ -97,7 +97,26 @@ def _join_schemas(one: Schema, other: Schema) -> Schema:
             times |= {column: other.times[source]} if source in other.times else {}
         elif kind != types[column] and other.meaning(source) == one.meaning(column) == "number":
             types[column] = "float"
-    return replace(one, types=tuple(types), levels=dict(sorted(levels.items())), times=times)
+    return replace(
+        one,
+        types=tuple(types),
+        levels=dict(sorted(levels.items())),
+        times=times,
+        text_rows=_join_text_rows(one, other, order),
+    )
+
+
+def _join_text_rows(one: Schema, other: Schema, order: Sequence[int]) -> tuple[tuple[int, int], ...]:
+    """A column is plain text unless some batch holds it with a categorical type."""
+    first, second = dict(one.text_rows), dict(other.text_rows)
+    joined = []
+    for column, source in enumerate(order):
+        declared_in_one = column not in first and len(one.levels.get(column, ())) > 0
+        declared_in_other = source not in second and len(other.levels.get(source, ())) > 0
+        rows = first.get(column, 0) + second.get(source, 0)
+        if (column in first or source in second) and not (declared_in_one or declared_in_other):
+            joined.append((column, rows))
+    return tuple(joined)
 
 
 def _evidence(schema: Schema, column: int) -> int:

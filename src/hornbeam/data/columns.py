@@ -22,6 +22,7 @@ class Column(NamedTuple):
     values: Array  # numbers of any type; for c, positions in `levels`, with -1 for missing
     levels: Sequence[Any] = ()  # as `as_level` gives them; they may repeat, be unused, or be None for missing
     declared: Any = None  # the categories of a pandas column, in the order of its own codes
+    is_text: bool = False  # for c: it came as plain strings, so nobody has said that they are categories
 
     def is_empty(self) -> bool:
         if self.kind == "c":
@@ -65,14 +66,14 @@ def factorise(values: list[Any]) -> tuple[Array, list[Any]]:
 def from_distinct(positions: Array, distinct: list[Any]) -> Column:
     """From Python objects: text is categorical, and numbers and times are ordered."""
     if set(map(type, distinct)) == {str}:
-        return Column("c", positions, distinct)
+        return Column("c", positions, distinct, is_text=True)
     examples = {_object_kind(value): value for value in distinct if not is_missing(value)}
     if len(examples) > 1:
         first, second, *_ = map(reprlib.repr, examples.values())
         raise UnreadableType(f"it mixes kinds of value, such as {first} and {second}.")
     kind = next(iter(examples), "float")
     if kind == "c":
-        return categorical(positions, distinct)
+        return categorical(positions, distinct)._replace(is_text=True)
     number = float if kind == "float" else seconds_of
     numbers = [math.nan if is_missing(value) else number(value) for value in distinct]
     return Column(kind, np.array([*numbers, math.nan])[positions])

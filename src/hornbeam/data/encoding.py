@@ -10,7 +10,7 @@ from hornbeam.data.columns import Column
 from hornbeam.data.floats import FLOAT32, FLOAT64, as_floats, float_type, without_marker
 from hornbeam.data.schema import MOST_LEVELS, TIMES, Schema, level_array
 from hornbeam.data.table import Dense
-from hornbeam.errors import HornbeamError, warn
+from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
 
 
@@ -44,7 +44,7 @@ def encode(columns: list[Column], schema: Schema) -> Dense:
     wide = any(column.kind != "c" and float_type(column.values) == FLOAT64 for column in columns)
     cells = np.empty((len(columns), len(columns[0].values)), FLOAT64 if wide else FLOAT32)
     marked = not math.isnan(schema.missing)
-    for index, (kind, values, levels, _) in enumerate(columns):
+    for index, (kind, values, levels, _, _) in enumerate(columns):
         if kind == "c":
             codes = np.array(code_table(levels, schema, index), cells.dtype)
             codes.take(values, out=cells[index], mode="wrap")
@@ -53,8 +53,3 @@ def encode(columns: list[Column], schema: Schema) -> Dense:
         else:
             cells[index] = values
     return Dense.of(cells.T)
-
-
-def warn_if_all_unknown(column: Column, codes: Array, schema: Schema, index: int) -> None:
-    if len(codes) and math.isnan(codes[0]) and np.isnan(codes).all() and not column.is_empty():
-        warn(f"{schema.label(index)} holds no level that was seen in training, so it counts as missing.")

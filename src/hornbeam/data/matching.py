@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.columns import Column, as_level
-from hornbeam.data.encoding import code_table, encode, sorted_levels, warn_if_all_unknown
+from hornbeam.data.encoding import code_table, encode, sorted_levels
 from hornbeam.data.floats import check_codes, without_marker
 from hornbeam.data.schema import TIMES, Schema, checked_names
 from hornbeam.data.sparse import read_sparse, to_scipy, with_absent
 from hornbeam.data.table import Dense, Sparse, Table
+from hornbeam.data.unseen import count_unseen, report_unseen, unknown_positions
 from hornbeam.errors import HornbeamError, suggestion, warn
 from hornbeam.runtime import Array
 
@@ -79,8 +80,11 @@ def conform_columns(columns: list[Column], schema: Schema, marked: Container[int
     cells = table.matrix.T
     for index in given_codes:
         check_codes(cells[index], schema.label(index))
-    for index in schema.levels:
-        warn_if_all_unknown(columns[index], cells[index], schema, index)
+        _warn_if_renumbered(schema, index)
+    for index, known in schema.codes.items():
+        column = columns[index]
+        if unknown := unknown_positions(column.levels, known, schema.missing):
+            report_unseen(count_unseen(schema.label(index), column.values, column.levels, unknown))
     return table
 
 
@@ -142,6 +146,8 @@ def _recoded(table: Table, its_schema: Schema, schema: Schema, order: Sequence[i
         trained, found = schema.meaning(column), its_schema.meaning(source)
         if (trained, found) == ("codes", "number"):
             check_codes(stored_values(table, column), schema.label(column))
+        elif (trained, found) == ("levels", "codes"):
+            _warn_if_renumbered(schema, column)
         elif trained == found == "levels":
             levels = its_schema.levels[source].tolist()
             if levels != schema.levels[column][: len(levels)].tolist():
@@ -166,9 +172,7 @@ def _positions(codes: Array) -> Array:
 
 
 def _model_codes(codes: Array, levels: list[object], schema: Schema, column: int) -> Array:
-    positions = _positions(codes)
-    found: Array = np.array(code_table(levels, schema, column), np.float32)[positions]
-    warn_if_all_unknown(Column("c", positions, levels), found, schema, column)
+    found: Array = np.array(code_table(levels, schema, column), np.float32)[_positions(codes)]
     return found
 
 
@@ -180,6 +184,18 @@ def _own_codes(levels: Sequence[Any], declared: Any, label: str) -> Array:
     )
     code_of = {as_level(level): code for code, level in enumerate(declared.tolist())}
     return np.array([code_of.get(level, math.nan) for level in levels] + [math.nan], np.float32)
+
+
+def _warn_if_renumbered(schema: Schema, column: int) -> None:
+    """Warn that the codes given for a column may be the training frame's, if the model's are others."""
+    if column not in schema.declared or column not in schema.levels:
+        return
+    levels = schema.levels[column].tolist()
+    if levels != list(map(as_level, schema.declared[column][: len(levels)].tolist())):
+        warn(
+            f"{schema.label(column)} is given as codes, but the model's codes are not those of the "
+            "training frame. Pass the levels themselves, or take their codes from get_categories()."
+        )
 
 
 def _conflict(trained: str, found: str) -> bool:

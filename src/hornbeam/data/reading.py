@@ -38,6 +38,7 @@ from hornbeam.data.schema import (
 )
 from hornbeam.data.sparse import is_sparse, read_sparse, with_absent, with_sparse_absent
 from hornbeam.data.table import Dense, Table
+from hornbeam.data.text import count_text_rows
 from hornbeam.errors import HornbeamError, UnreadableType
 from hornbeam.runtime import Array
 
@@ -63,12 +64,15 @@ def read_table(
     if isinstance(found, Frame) and isinstance(found.body, list):
         schema = _describe(found.names, found.body, missing)
         table = encode(found.body, schema)
+        text_rows = _text_rows(found.body, table, schema)
     else:
         table, schema = _numbers(found)
         table = mark_missing(table, missing)
+        text_rows = ()
     names = schema.names if feature_names is None else feature_names
     types = schema.types if feature_types is None else feature_types
-    schema = relabel(table, replace(schema, missing=missing, sparse_absent=sparse_absent), names, types)
+    schema = replace(schema, missing=missing, sparse_absent=sparse_absent, text_rows=text_rows)
+    schema = relabel(table, schema, names, types)
     if schema.categorical and not enable_categorical:
         raise HornbeamError(
             f"{schema.label(schema.categorical[0])} is categorical, but enable_categorical is off."
@@ -113,8 +117,12 @@ def read_like(
 
 def relabel(table: Table, schema: Schema, names: Iterable[str] | None, types: Iterable[str] | None) -> Schema:
     """The table's schema under other names and types, once they are found to suit what the table holds."""
+    keeps_types = types is schema.types  # otherwise the user has given them, and a "c" is taken at its word
     labelled = replace(
-        schema, names=checked_names(names, table.columns), types=checked_types(types, table.columns)
+        schema,
+        names=checked_names(names, table.columns),
+        types=checked_types(types, table.columns),
+        text_rows=schema.text_rows if keeps_types else (),
     )
     for column in schema.levels.keys() - labelled.categorical:
         raise HornbeamError(f"{labelled.label(column)} holds categories, so its feature type must be 'c'.")
@@ -226,6 +234,14 @@ def _numbers(found: Frame | Table) -> tuple[Table, Schema]:
         return found, Schema(found.columns)
     assert isinstance(found.body, np.ndarray)
     return Dense.of(found.body), Schema(found.body.shape[1], found.names, found.types)
+
+
+def _text_rows(columns: list[Column], table: Dense, schema: Schema) -> tuple[tuple[int, int], ...]:
+    return tuple(
+        (index, count_text_rows(table.matrix[:, index], schema.codes[index]))
+        for index, column in enumerate(columns)
+        if column.is_text
+    )
 
 
 def _describe(names: tuple[str, ...] | None, columns: list[Column], missing: float) -> Schema:

@@ -29,6 +29,8 @@ class Schema:
     times: dict[int, str] = field(default_factory=dict)  # column -> one of TIMES; the table holds seconds
     declared: dict[int, Any] = field(default_factory=dict)  # column -> its `Column.declared`; never saved
     open_ended: bool = False  # a LIBSVM file does not show the empty columns after its last entry
+    # For each column that came as plain text, the column and how many rows had text. Models do not save it.
+    text_rows: tuple[tuple[int, int], ...] = ()
 
     @once
     def categorical(self) -> list[int]:
@@ -86,6 +88,7 @@ class Schema:
                 float(document["missing"]),
                 document["sparse_absent"],
                 {int(column): kind for column, kind in document["times"].items()},
+                text_rows=tuple((int(column), int(rows)) for column, rows in document.get("text_rows", ())),
             )
             schema._check()
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -99,6 +102,8 @@ class Schema:
             raise ValueError(f"sparse_absent is {self.sparse_absent!r}")
         if not self.levels.keys() <= set(self.categorical):
             raise ValueError("a column has levels but is not categorical")
+        if any(self.levels[column].dtype != object for column, _ in self.text_rows):
+            raise ValueError("a column of text has numbers as levels")
         for column, kind in self.times.items():
             if not 0 <= column < self.columns or kind not in TIMES or self.meaning(column) != kind:
                 raise ValueError(f"column {column} cannot hold a {kind!r}")

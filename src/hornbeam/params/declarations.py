@@ -71,7 +71,7 @@ class Params:
 
     seed: int = param(0, INT64, "Seed of every random draw.", alias="random_state", heading="Running")
     nthread: int = param(0, INT64, "Most threads to use; 0 or less allows one a processor.", alias="n_jobs")
-    verbosity: int = param(1, Whole(0, 3), "0 silences warnings about parameters that have no effect.")
+    verbosity: int = param(1, Whole(0, 3), "0 silences the warnings of training, and the progress bar.")
     validate_parameters: bool = param(True, FLAG, "Refuse unknown names; otherwise they only warn.")
     booster: str = param(
         "gbtree", Choice("gbtree", dart="gbtree"), "Both mean trees; dropout is set by its own parameters."

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.boosting.unseen import warn_of_unseen_levels
 from hornbeam.config import requested_threads
 from hornbeam.core import DMatrix
 from hornbeam.core.booster import booster_of
 from hornbeam.core.dmatrix import samples_of
+from hornbeam.core.pinning import pinned
 from hornbeam.data.paged import in_memory
 from hornbeam.data.reading import read_like
 from hornbeam.data.rows import take_table, take_targets
@@ -90,6 +92,8 @@ class Subject:
 
 def read_subject(given: Any, X: Any, **fields: Any) -> Subject:
     """`fields` are the arguments of `read_targets`."""
+    booster_of(given)  # refuses anything else
+    given = pinned(given)
     booster = booster_of(given)
     model, estimator = booster._model, None if given is booster else given
     stopped = None if estimator is None else estimator._rounds(None)
@@ -98,6 +102,7 @@ def read_subject(given: Any, X: Any, **fields: Any) -> Subject:
             raise HornbeamError("A DMatrix brings its own labels, weights, margins and queries.")
         samples = samples_of(X)
         samples.check_predictable(model, True)
+        warn_of_unseen_levels(samples, model.schema)
         table, targets = in_memory(samples.truest_table(model.schema)), samples.targets
     else:
         table, targets = _read(model, estimator, X, fields)

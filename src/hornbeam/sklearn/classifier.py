@@ -8,12 +8,14 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from hornbeam.core import Booster
+from hornbeam.core.booster.predicting import chances_of
 from hornbeam.data.targets import read_targets
 from hornbeam.errors import HornbeamError, warn
+from hornbeam.model.model import Model
 from hornbeam.runtime import Array
 from hornbeam.sklearn.estimator import XGBModel
 from hornbeam.sklearn.inputs import Rows
-from hornbeam.sklearn.labels import class_weights, classes_of, codes_of, read_labels
+from hornbeam.sklearn.labels import class_weights, classes_of, codes_of, read_labels, warn_of_doubtful_classes
 from hornbeam.sklearn.settings import with_full_signature
 
 
@@ -39,19 +41,33 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         labels = read_labels(rows.y)
         if getattr(rows.y, "shape", ())[1:] == (1,):
             warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning)
-        classes = classes_of(labels) if start is None else _continued_classes(start, labels)
-        if len(classes) == 1:
-            warn(f"The training data has only one class, so every prediction is {classes.tolist()[0]!r}.")
-        if len(classes) > 2 and not str(params["objective"]).startswith("multi:"):
-            params["objective"] = "multi:softprob"
-        if str(params["objective"]).startswith("multi:"):
-            params["num_class"] = max(len(classes), 2)
+        classes = self._settle_classes(params, labels, len(labels), start)
         coded = replace(rows, y=codes_of(labels, classes))
         evals = [
             coded if each.is_same(rows) else replace(each, y=codes_of(read_labels(each.y), classes))
             for each in evals
         ]
         return classes, self._weighted(coded, classes), evals
+
+    def _settle_classes(
+        self, params: dict[str, Any], labels: Array, rows: int, start: Booster | None
+    ) -> Array:
+        """The classes of `rows` rows, each of whose labels is among `labels`. Fits `params` to them."""
+        if start is None:
+            classes = classes_of(labels)
+            warn_of_doubtful_classes(classes, rows)
+        else:
+            classes = _continued_classes(start, labels)
+        if len(classes) == 1:
+            warn(f"The training data has only one class, so every prediction is {classes.tolist()[0]!r}.")
+        objective = params["objective"]
+        if len(classes) > 2 and not str(objective).startswith("multi:"):
+            params["objective"] = "multi:softprob"
+            if objective != self._default_objective and self.verbosity != 0:
+                warn(f"The objective {objective} has no effect: {len(classes)} classes need multi:softprob.")
+        if str(params["objective"]).startswith("multi:"):
+            params["num_class"] = max(len(classes), 2)
+        return classes
 
     def _weighted(self, rows: Rows, classes: Array) -> Rows:
         if self.class_weight is None:
@@ -60,17 +76,18 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         factors = class_weights(self.class_weight, classes, rows.y, weights)
         return replace(rows, weight=factors if weights is None else factors * weights)
 
-    def _predictions(self, margins: Array, output_margin: bool) -> Array:
+    def _predictions(self, model: Model, margins: Array, output_margin: bool) -> Array:
         if output_margin:
-            return super()._predictions(margins, True)
-        booster = self._Booster
-        params = booster._model.params
+            return super()._predictions(model, margins, True)
+        params = model.params
         if params.num_class > 1:
             codes: Array = margins.argmax(axis=1)
         else:
-            above = margins > 0 if params.objective.startswith("binary:") else booster._chances(margins) > 0.5
+            above = (
+                margins > 0 if params.objective.startswith("binary:") else chances_of(params, margins) > 0.5
+            )
             codes = above[:, 0] if above.shape[1] == 1 else above
-        return _classes_of_model(booster).take(codes, mode="clip")  # a lone class has only the code 0
+        return _classes_of_model(model).take(codes, mode="clip")  # a lone class has only the code 0
 
     def predict_proba(
         self,
@@ -80,15 +97,15 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         iteration_range: tuple[int, int] | None = None,
     ) -> Array:
         """A column for each of `classes_`, or with several labels a row, for each label."""
-        margins = self._margins(X, validate_features, base_margin, iteration_range)
-        chances = self._Booster._chances(margins)
-        if len(_classes_of_model(self._Booster)) == 1:
+        model, margins = self._margins(X, validate_features, base_margin, iteration_range)
+        chances = chances_of(model.params, margins)
+        if len(_classes_of_model(model)) == 1:
             return np.ones((len(chances), 1), np.float32)
         return np.concatenate((1 - chances, chances), axis=1) if chances.shape[1] == 1 else chances
 
     @property
     def classes_(self) -> Array:
-        return _classes_of_model(self.get_booster())
+        return _classes_of_model(self.get_booster()._model)
 
     @property
     def n_classes_(self) -> int:
@@ -100,14 +117,13 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         return tags
 
 
-def _classes_of_model(booster: Booster) -> Array:
-    model = booster._model
+def _classes_of_model(model: Model) -> Array:
     return np.arange(max(model.params.num_class, 2)) if model.classes is None else model.classes
 
 
 def _continued_classes(start: Booster, labels: Array) -> Array:
     """The earlier model's classes, which may be more than these rows show."""
-    classes, found = _classes_of_model(start), classes_of(labels)
+    classes, found = _classes_of_model(start._model), classes_of(labels)
     if start._model.classes is None and len(found) == len(classes):
         return found
     if not set(found.tolist()) <= set(classes.tolist()):

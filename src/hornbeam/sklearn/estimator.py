@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -13,10 +14,14 @@ import hornbeam
 from hornbeam.callback import History, TrainingCallback
 from hornbeam.core import Booster, DMatrix
 from hornbeam.core.arguments import keywords_by_position
+from hornbeam.core.booster.predicting import finish, predict_margins
 from hornbeam.core.dmatrix import borrowing
 from hornbeam.core.neighbours import real_xgboost, xgboost_params
+from hornbeam.core.pinning import on_one_model, pinned
 from hornbeam.data.floats import read_marker
+from hornbeam.data.unseen import collecting_unseen
 from hornbeam.errors import HornbeamError
+from hornbeam.model.model import Model
 from hornbeam.params import read_params
 from hornbeam.runtime import Array
 from hornbeam.sklearn.functions import over_rows, split_metrics
@@ -74,7 +79,8 @@ class XGBModel(Settings):
         classes, rows, evals = self._prepare(params, rows, evals, start)
         dtrain = self._matrix(rows, self.feature_types, feature_weights)
         sets = [dtrain if each.is_same(rows) else self._matrix_to_score(each) for each in evals]
-        if self.early_stopping_rounds and not sets and not automatic:
+        holds_out = self.early_stopping_rounds and not sets and not automatic
+        if holds_out:
             (dtrain, *sets), verbose = hold_out(dtrain, read_params(params)), False
         history: History = {}
         stamp, settings = _Stamp(self._kind, classes), None
@@ -93,7 +99,10 @@ class XGBModel(Settings):
                 booster, settings = fit.booster, fit.settings
             else:
                 rounds = self.get_num_boosting_rounds()
-                booster = self._train(params, dtrain, rounds, xgb_model=start, **options)
+                if self.n_estimators is None and start is not None and params.get("process_type") == "update":
+                    rounds = start.num_boosted_rounds()  # or the later rounds would be lost
+                with collecting_unseen() if holds_out else nullcontext():
+                    booster = self._train(params, dtrain, rounds, xgb_model=start, **options)
         except KeyboardInterrupt as interrupt:
             if hasattr(interrupt, "booster") and interrupt.booster.num_boosted_rounds():
                 self._hold(stamp.before_training(interrupt.booster), history)
@@ -143,12 +152,14 @@ class XGBModel(Settings):
 
     def _hold(self, booster: Booster, history: History, settings: dict[str, Any] | None = None) -> None:
         self._Booster = booster
-        self.__dict__.pop("chosen_params_", None)
         if settings is not None:
             self.chosen_params_ = settings
-        self.__dict__.pop("evals_result_", None)
+        else:
+            self.__dict__.pop("chosen_params_", None)
         if history:
             self.evals_result_ = history
+        else:
+            self.__dict__.pop("evals_result_", None)
 
     @keywords_by_position
     def predict(
@@ -161,27 +172,36 @@ class XGBModel(Settings):
         iteration_range: tuple[int, int] | None = None,
     ) -> Array:
         """Predict with the rounds in `iteration_range`; by default all, or up to the best."""
-        margins = self._margins(X, validate_features, base_margin, iteration_range)
-        return self._predictions(margins, output_margin)
+        model, margins = self._margins(X, validate_features, base_margin, iteration_range)
+        return self._predictions(model, margins, output_margin)
 
-    def _predictions(self, margins: Array, output_margin: bool) -> Array:
-        return self._Booster._finish(margins, output_margin, False)
+    def _predictions(self, model: Model, margins: Array, output_margin: bool) -> Array:
+        return finish(model.params, margins, output_margin, False)
 
-    def _margins(self, X: Any, validate_features: bool, base_margin: Any, iteration_range: Any) -> Array:
-        booster, rounds = self.get_booster(), self._rounds(iteration_range)
+    def _margins(
+        self, X: Any, validate_features: bool, base_margin: Any, iteration_range: Any
+    ) -> tuple[Model, Array]:
+        """The margins, with the model that gave them: another thread may have replaced it since."""
+        booster = self.get_booster()
+        missing = self.missing
         types = self._types_of(X)
+        if booster is not self._Booster:  # the settings just read may be those of a newer model
+            return pinned(self)._margins(X, validate_features, base_margin, iteration_range)
+        predictor = booster._learner.predictor
+        model = predictor.model
+        rounds = _up_to_the_best(model, iteration_range)
         try:
-            return booster._margins(X, rounds, self.missing, validate_features, base_margin, types)
+            return model, predict_margins(
+                predictor, X, rounds, missing, validate_features, base_margin, types
+            )
         except HornbeamError:
-            check_width(X, type(self).__name__, booster.num_features())
+            check_width(X, type(self).__name__, model.schema.columns)
             raise
 
     def _rounds(self, iteration_range: Any) -> Any:
-        best = self._Booster.attr("best_iteration")
-        if best is None or (iteration_range is not None and iteration_range[1] != 0):
-            return iteration_range
-        return 0 if iteration_range is None else iteration_range[0], int(best) + 1
+        return _up_to_the_best(self._Booster._learner.model, iteration_range)
 
+    @on_one_model
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Array:
         """The leaf that each row reaches in each tree."""
         booster = self.get_booster()
@@ -202,6 +222,7 @@ class XGBModel(Settings):
             self._Booster.set_param("device", params["device"] or "cpu")
         return super().set_params(**params)
 
+    @on_one_model
     def save_model(self, fname: Any) -> None:
         booster = self.get_booster().copy()
         if not np.isnan(marker := read_marker(self.missing)):  # XGBoost's files leave it to the estimator
@@ -214,9 +235,17 @@ class XGBModel(Settings):
         Where the file is silent, an estimator that held no model keeps its own settings.
         """
         booster = Booster({"nthread": self.n_jobs, "device": self.device}, model_file=fname)
-        kind, model = _kind_of(booster), booster._model
+        kind = _kind_of(booster)
         if None not in (kind, self._kind) and kind != self._kind:
             raise TypeError(f"The file holds a {kind}, which {type(self).__name__} cannot load.")
+        # The settings change together with the model, so that no other thread sees one without the other.
+        successor = pinned(self)
+        successor._take_over(booster)
+        self.__dict__ = successor.__dict__
+
+    def _take_over(self, booster: Booster) -> None:
+        """Hold a loaded model, with the settings that it brings."""
+        model = booster._model
         fitted = self.__sklearn_is_fitted__()
         self._adopt(model.params, keep_others=not fitted)
         if not np.isnan(model.schema.missing) or (
@@ -225,6 +254,7 @@ class XGBModel(Settings):
             self.missing = model.schema.missing
         self._hold(booster, {})
 
+    @on_one_model
     def to_xgboost(self) -> Any:
         """XGBoost's estimator of the same name, holding this model. Its class labels are 0, 1, ..."""
         booster = self.get_booster().to_xgboost()
@@ -238,6 +268,7 @@ class XGBModel(Settings):
         params["n_estimators"] = self.n_estimators if as_asked else rounds
         return twin.set_params(**params, importance_type=self.importance_type)
 
+    @on_one_model
     def evals_result(self) -> History:
         if not hasattr(self, "evals_result_"):
             raise HornbeamError("There are no evaluation results, because `fit` was given no eval_set.")
@@ -263,6 +294,7 @@ class XGBModel(Settings):
         return self.get_booster().best_iteration
 
     @property
+    @on_one_model
     def feature_importances_(self) -> Array:
         """Each feature's share of `importance_type`, by default the mean gain of its splits."""
         booster = self.get_booster()
@@ -297,8 +329,8 @@ class XGBRegressor(RegressorMixin, XGBModel):
     def __init__(self, *, objective: Any = "reg:squarederror", **kwargs: Any) -> None:
         super().__init__(objective=objective, **kwargs)
 
-    def _predictions(self, margins: Array, output_margin: bool) -> Array:
-        return self._Booster._finish(margins, output_margin, False, np.float64)
+    def _predictions(self, model: Model, margins: Array, output_margin: bool) -> Array:
+        return finish(model.params, margins, output_margin, False, np.float64)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -316,6 +348,14 @@ class _Stamp(TrainingCallback):
         model.set_attr(**{KIND_ATTRIBUTE: self._kind and json.dumps({"_estimator_type": self._kind})})
         model._model.classes = self._classes
         return model
+
+
+def _up_to_the_best(model: Model, iteration_range: Any) -> Any:
+    """The range of rounds, which unless it has an end stops at the best round of early stopping."""
+    best = model.attributes.get("best_iteration")
+    if best is None or (iteration_range is not None and iteration_range[1] != 0):
+        return iteration_range
+    return 0 if iteration_range is None else iteration_range[0], int(best) + 1
 
 
 def _kind_of(booster: Booster) -> str | None:

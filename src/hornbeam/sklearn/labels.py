@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.data.text import FEW_LEVELS, are_fractions, are_nearly_all_different
 from hornbeam.data.vectors import read_vector
-from hornbeam.errors import HornbeamError
+from hornbeam.errors import HornbeamError, warn
 from hornbeam.runtime import Array, sums
 
 
@@ -62,6 +63,32 @@ def classes_of(labels: Array) -> Array:
     counted = np.arange(len(classes))
     # Programs index with XGBoost's predictions, which are integers whatever numbers it was given.
     return counted if classes.dtype.kind in "iuf" and (classes == counted).all() else classes
+
+
+def warn_of_doubtful_classes(classes: Array, rows: int) -> None:
+    """Warn if the labels of `rows` rows look like a quantity, or are text with blanks or stray spaces."""
+    labels = classes.tolist()
+    is_text = bool(labels) and isinstance(labels[0], str)
+    if are_nearly_all_different(len(labels), rows):
+        warn(
+            f"The labels are nearly all different: {len(labels):,} classes in {rows:,} rows. "
+            "If they are a quantity, use XGBRegressor."
+        )
+    elif is_text and len(labels) > FEW_LEVELS and are_fractions(labels):
+        warn(
+            f"The labels are numbers stored as text, and make {len(labels):,} classes. "
+            "If they are a quantity, use XGBRegressor."
+        )
+    elif is_text:
+        by_stripped: dict[str, str] = {}
+        for label in labels:
+            twin = by_stripped.setdefault(label.strip(), label)
+            if not label.strip():
+                warn(
+                    f"The blank label {label!r} is taken for a class. Leave out the rows that have no label."
+                )
+            elif twin != label:
+                warn(f"The labels {twin!r} and {label!r} differ only in spacing, but are two classes.")
 
 
 def codes_of(labels: Array, classes: Array) -> Array:

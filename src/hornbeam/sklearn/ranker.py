@@ -6,8 +6,10 @@ from typing import Any, Self
 
 from hornbeam.core import Booster
 from hornbeam.core.arguments import keywords_by_position
+from hornbeam.core.pinning import on_one_model
 from hornbeam.errors import HornbeamError
 from hornbeam.interrupts import import_whole
+from hornbeam.model.model import Model
 from hornbeam.runtime import Array
 from hornbeam.sklearn.estimator import XGBModel
 from hornbeam.sklearn.functions import over_queries, split_metrics
@@ -69,12 +71,15 @@ class XGBRanker(XGBModel):
         ]
         return None, train, others
 
-    def _margins(self, X: Any, validate_features: bool, base_margin: Any, iteration_range: Any) -> Array:
+    def _margins(
+        self, X: Any, validate_features: bool, base_margin: Any, iteration_range: Any
+    ) -> tuple[Model, Array]:
         return super()._margins(_split_qid(X)[0], validate_features, base_margin, iteration_range)
 
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Array:
         return super().apply(_split_qid(X)[0], iteration_range)
 
+    @on_one_model
     def score(self, X: Any, y: Any) -> float:
         """The last evaluation metric, on a frame that has a `qid` column."""
         booster = self.get_booster()

@@ -7,6 +7,8 @@ from typing import Any
 from hornbeam.callback import CallbackContainer, History, TrainingCallback
 from hornbeam.core import Booster, DMatrix
 from hornbeam.core.arguments import keywords_by_position
+from hornbeam.data.unseen import collecting_unseen
+from hornbeam.errors import warning_once
 from hornbeam.interrupts import import_whole
 from hornbeam.params import read_params
 from hornbeam.training.folds import fold_rows
@@ -108,14 +110,19 @@ def cv(
     `(dtrain, dtest, params)` and returns them. The table is a dict unless pandas is installed and wanted.
     """
     packs = []
-    for train_rows, test_rows in fold_rows(dtrain, nfold, stratified, folds, shuffle, seed):
-        fold = dtrain.slice(train_rows, True), dtrain.slice(test_rows, True), _with_metrics(params, metrics)
-        packs.append(CVPack(*(fpreproc(*fold) if fpreproc else fold)))
+    with warning_once():
+        for train_rows, test_rows in fold_rows(dtrain, nfold, stratified, folds, shuffle, seed):
+            fold = (
+                dtrain.slice(train_rows, True),
+                dtrain.slice(test_rows, True),
+                _with_metrics(params, metrics),
+            )
+            packs.append(CVPack(*(fpreproc(*fold) if fpreproc else fold)))
     hooks = with_built_ins(callbacks, verbose_eval, early_stopping_rounds, maximize, show_stdv)
     container = CallbackContainer(hooks, metric=custom_metric, output_margin=obj is not None, is_cv=True)
     model = Folds(packs)
     try:
-        with packs[0].bst._verbosity():
+        with packs[0].bst._verbosity(), warning_once(), collecting_unseen():
             run_rounds(model, num_boost_round, container, None, None, obj)
     finally:
         for pack in packs:

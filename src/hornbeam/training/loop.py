@@ -11,11 +11,18 @@ from hornbeam.errors import HornbeamError
 from hornbeam.training.progress import progress
 
 
+class _DefaultRounds(int):
+    """XGBoost's default number of rounds, which can be told from the same number given by the user."""
+
+
+DEFAULT_ROUNDS = _DefaultRounds(10)
+
+
 @keywords_by_position
 def train(
     params: Any,
     dtrain: DMatrix,
-    num_boost_round: int = 10,
+    num_boost_round: int = DEFAULT_ROUNDS,
     *,
     evals: Iterable[tuple[DMatrix, str]] | None = None,
     obj: Callable[..., Any] | None = None,
@@ -38,6 +45,8 @@ def train(
     hooks = with_built_ins(callbacks, verbose_eval, early_stopping_rounds, maximize)
     container = CallbackContainer(hooks, metric=custom_metric, output_margin=obj is not None)
     booster = Booster(params, [dtrain, *(data for data, _ in evals)], model_file=xgb_model)
+    if num_boost_round is DEFAULT_ROUNDS and booster._learner.model.params.process_type == "update":
+        num_boost_round = booster.num_boosted_rounds() or num_boost_round  # or the later rounds would be lost
     try:
         with booster._verbosity():
             booster = run_rounds(booster, num_boost_round, container, dtrain, evals, obj)

@@ -5,8 +5,9 @@ from typing import Any, Self
 
 from hornbeam.boosting.learner import Checkpoint
 from hornbeam.core.arguments import keywords_by_position
-from hornbeam.core.booster.predicting import Predicting
+from hornbeam.core.booster.predicting import Predicting, finish
 from hornbeam.core.dmatrix import DMatrix, samples_of
+from hornbeam.core.pinning import on_one_model
 from hornbeam.errors import HornbeamError
 from hornbeam.objective import Objective, TreeObjective
 from hornbeam.runtime import Array
@@ -27,18 +28,20 @@ class Learning(Predicting):
         """Add a round from `grad` and `hess`, or from `fobj(margins, dtrain)`, which returns them."""
         if (grad is None, hess is None) != (fobj is not None,) * 2:
             raise HornbeamError("boost needs either grad and hess, or fobj.")
+        learner = self._learner
 
         def derivatives(margins: Array) -> tuple[Any, Any]:
             if fobj is None:
                 return (grad, hess), None
-            shown = self._finish(margins.T.copy(), True, False)
+            shown = finish(learner.model.params, margins.T.copy(), True, False)
             if not isinstance(fobj, Objective):
                 return fobj(shown, dtrain), None
             pair = fobj(iteration, shown, dtrain)
             return pair, fobj.split_grad(iteration, *pair) if isinstance(fobj, TreeObjective) else None
 
-        self._learner.add_round(samples_of(dtrain), derivatives)
+        learner.add_round(samples_of(dtrain), derivatives)
 
+    @on_one_model
     def eval_set(
         self,
         evals: Iterable[tuple[DMatrix, str]],

@@ -1,4 +1,7 @@
-"""A Booster's predictions, in XGBoost's shapes."""
+"""A Booster's predictions, in XGBoost's shapes.
+
+Each call looks up the model once and hands it on, since another thread may load a new one at any time.
+"""
 
 import math
 import operator
@@ -8,10 +11,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hornbeam.boosting.dropout import as_next_round_sees
+from hornbeam.boosting.unseen import warn_of_unseen_levels
 from hornbeam.config import requested_threads
 from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.booster.one_row import shortcut_for_one_row
-from hornbeam.core.booster.state import State
+from hornbeam.core.booster.state import State, with_columns
 from hornbeam.core.dmatrix import DMatrix, samples_of
 from hornbeam.cuda import beside, device_named, on_host, ordinal_of
 from hornbeam.data.paged import by_pages
@@ -20,7 +24,9 @@ from hornbeam.data.table import Table
 from hornbeam.data.targets import read_base_margin
 from hornbeam.errors import HornbeamError
 from hornbeam.model.links import IDENTITY, LOGIT, SOFTMAX, link_of, prediction_type
+from hornbeam.model.model import Model
 from hornbeam.model.predict import Predictor, Rounds
+from hornbeam.params import Params
 from hornbeam.runtime import Array
 
 EVERY_ROUND = (0, 0)
@@ -53,16 +59,20 @@ class Predicting(State):
         `iteration_range` is half-open, and an end of 0 is the last round. `training` leaves out the trees
         that the next round will drop. docs/prediction.md gives the shapes.
         """
-        samples, model, rounds = samples_of(data), self._model, self._rounds(iteration_range)
+        samples = samples_of(data)
+        learner = self._learner
+        model = with_columns(learner.model)
+        rounds = _rounds(model, iteration_range)
         explained = pred_contribs or pred_interactions
         if bool(pred_leaf) + bool(pred_contribs) + bool(pred_interactions) > 1:
             raise HornbeamError("Ask for only one of pred_leaf, pred_contribs and pred_interactions.")
         if not (pred_leaf or explained or training or rounds):
-            margins = self._learner.known_margins(samples)
+            margins = learner.known_margins(samples)
             if margins is not None:
-                return self._finish(margins, output_margin, strict_shape)
+                return finish(model.params, margins, output_margin, strict_shape)
         samples.check_predictable(model, validate_features)
-        predictor = Predictor(as_next_round_sees(model)) if training else self._learner.predictor
+        warn_of_unseen_levels(samples, model.schema, validate_features)
+        predictor = Predictor(as_next_round_sees(model)) if training else learner.predictor
         base_margin, threads = samples.targets.base_margin, requested_threads(model.params.nthread)
 
         walker: Any = predictor
@@ -76,9 +86,10 @@ class Predicting(State):
         def predict_page(rows: slice, page: Table) -> Array:
             start = None if base_margin is None else np.ascontiguousarray(base_margin[:, rows])
             if pred_leaf:
-                return self._shape_leaves(walker.leaves(page, rounds, threads), rounds, strict_shape)
+                return _shape_leaves(model, walker.leaves(page, rounds, threads), rounds, strict_shape)
             if not explained:
-                return self._finish(walker.margins(page, rounds, start, threads), output_margin, strict_shape)
+                margins = walker.margins(page, rounds, start, threads)
+                return finish(model.params, margins, output_margin, strict_shape)
             if walker is predictor:
                 from hornbeam.explain import shap
 
@@ -108,90 +119,90 @@ class Predicting(State):
         """Predict straight from an array, frame or sparse matrix. By default `missing` is the model's own."""
         if predict_type not in ("value", "margin"):
             raise HornbeamError(f"predict_type must be 'value' or 'margin', not {predict_type!r}.")
-        margins = self._margins(data, iteration_range, missing, validate_features, base_margin)
-        values = self._finish(margins, predict_type == "margin", strict_shape)
+        predictor = self._learner.predictor
+        margins = predict_margins(predictor, data, iteration_range, missing, validate_features, base_margin)
+        values = finish(predictor.model.params, margins, predict_type == "margin", strict_shape)
         return values if type(data) is np.ndarray else beside(data, values)
 
-    def _margins(
-        self,
-        data: Any,
-        iteration_range: Any,
-        missing: float,
-        validate_features: bool,
-        base_margin: Any,
-        feature_types: Any = None,
-    ) -> Array:
-        model = self._model
-        table: Any = None
-        walker: Any = self._learner.predictor
-        if model.params.device != "cpu":
-            from hornbeam.boosting.resident import matrix_for, read_resident
 
-            walker = _on_device(walker)
-            if (ordinal := ordinal_of(data)) is not None:
-                samples = read_resident(
-                    data, ordinal, copy=False, missing=missing, feature_types=feature_types
-                )
-                table = matrix_for(samples, model.schema, walker.device, validate_features)
-        table = table or read_like(
-            on_host(data),
-            model.schema,
-            validate_features=validate_features,
-            missing=missing,
-            feature_types=feature_types,
+def predict_margins(
+    predictor: Predictor,
+    data: Any,
+    iteration_range: Any,
+    missing: float,
+    validate_features: bool,
+    base_margin: Any,
+    feature_types: Any = None,
+) -> Array:
+    """The `(rows, outputs)` float64 margins of an array, frame or sparse matrix."""
+    model = with_columns(predictor.model)
+    table: Any = None
+    walker: Any = predictor
+    if model.params.device != "cpu":
+        from hornbeam.boosting.resident import matrix_for, read_resident
+
+        walker = _on_device(walker)
+        if (ordinal := ordinal_of(data)) is not None:
+            samples = read_resident(data, ordinal, copy=False, missing=missing, feature_types=feature_types)
+            table = matrix_for(samples, model.schema, walker.device, validate_features)
+    table = table or read_like(
+        on_host(data),
+        model.schema,
+        validate_features=validate_features,
+        missing=missing,
+        feature_types=feature_types,
+    )
+    margins: Array = walker.margins(
+        table,
+        _rounds(model, iteration_range),
+        None if base_margin is None else read_base_margin(on_host(base_margin), table.rows),
+        requested_threads(model.params.nthread),
+    )
+    return margins
+
+
+def _rounds(model: Model, iteration_range: Any) -> Rounds:
+    if iteration_range is None or iteration_range is EVERY_ROUND:
+        return None
+    try:
+        first, end = map(operator.index, iteration_range)
+    except (TypeError, ValueError):
+        raise HornbeamError(f"iteration_range must be two whole numbers, not {iteration_range!r}.") from None
+    return (first, end or model.forest.rounds) if first or end else None
+
+
+def finish(
+    params: Params, margins: Array, output_margin: bool, strict_shape: bool, dtype: DTypeLike | None = None
+) -> Array:
+    """Predictions from `(rows, outputs)` margins, which the result may share memory with."""
+    values = margins if output_margin else link_of(params).predictions(margins)
+    if values.shape[1] == 1 and not strict_shape:
+        values = values[:, 0]
+    return values.astype(dtype or prediction_type(params), copy=False)
+
+
+def chances_of(params: Params, margins: Array) -> Array:
+    """`(rows, outputs)` probabilities, also where the objective predicts a class or a margin."""
+    link = (
+        SOFTMAX
+        if params.num_class > 1
+        else LOGIT
+        if params.objective == "binary:logitraw"
+        else link_of(params)
+    )
+    chances = link.predictions(margins)
+    return (chances.clip(0, 1) if link is IDENTITY else chances).astype(np.float32)
+
+
+def _shape_leaves(model: Model, leaves: Array, rounds: Rounds, strict_shape: bool) -> Array:
+    leaves = leaves.astype(np.float32)
+    if not strict_shape:
+        return leaves[:, 0] if leaves.shape[1] == 1 else leaves
+    first, end = rounds or (0, model.forest.rounds)
+    chosen = model.forest.take(range(first, end))
+    sizes = set(np.diff(chosen.round_starts).tolist())
+    if len(sizes) > 1 or any(tree.values.shape[1] > 1 for tree in chosen.trees):
+        raise HornbeamError(
+            "pred_leaf has a strict shape only if each round has as many trees for each output."
         )
-        margins: Array = walker.margins(
-            table,
-            self._rounds(iteration_range),
-            None if base_margin is None else read_base_margin(on_host(base_margin), table.rows),
-            requested_threads(model.params.nthread),
-        )
-        return margins
-
-    def _rounds(self, iteration_range: Any) -> Rounds:
-        if iteration_range is None or iteration_range is EVERY_ROUND:
-            return None
-        try:
-            first, end = map(operator.index, iteration_range)
-        except (TypeError, ValueError):
-            raise HornbeamError(
-                f"iteration_range must be two whole numbers, not {iteration_range!r}."
-            ) from None
-        return (first, end or self.num_boosted_rounds()) if first or end else None
-
-    def _finish(
-        self, margins: Array, output_margin: bool, strict_shape: bool, dtype: DTypeLike | None = None
-    ) -> Array:
-        """From `(rows, outputs)` margins, which the result may share memory with."""
-        params = self._learner.model.params
-        values = margins if output_margin else link_of(params).predictions(margins)
-        if values.shape[1] == 1 and not strict_shape:
-            values = values[:, 0]
-        return values.astype(dtype or prediction_type(params), copy=False)
-
-    def _chances(self, margins: Array) -> Array:
-        """`(rows, outputs)` probabilities, also where the objective predicts a class or a margin."""
-        params = self._learner.model.params
-        link = (
-            SOFTMAX
-            if params.num_class > 1
-            else LOGIT
-            if params.objective == "binary:logitraw"
-            else link_of(params)
-        )
-        chances = link.predictions(margins)
-        return (chances.clip(0, 1) if link is IDENTITY else chances).astype(np.float32)
-
-    def _shape_leaves(self, leaves: Array, rounds: Rounds, strict_shape: bool) -> Array:
-        leaves = leaves.astype(np.float32)
-        if not strict_shape:
-            return leaves[:, 0] if leaves.shape[1] == 1 else leaves
-        model = self._model
-        first, end = rounds or (0, model.forest.rounds)
-        chosen = model.forest.take(range(first, end))
-        sizes = set(np.diff(chosen.round_starts).tolist())
-        if len(sizes) > 1 or any(tree.values.shape[1] > 1 for tree in chosen.trees):
-            raise HornbeamError(
-                "pred_leaf has a strict shape only if each round has as many trees for each output."
-            )
-        return leaves.reshape(len(leaves), end - first, model.outputs, max(sizes, default=0) // model.outputs)
+    return leaves.reshape(len(leaves), end - first, model.outputs, max(sizes, default=0) // model.outputs)

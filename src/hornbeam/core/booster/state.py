@@ -8,6 +8,7 @@ from typing import Any
 from hornbeam.boosting.learner import Learner
 from hornbeam.config import config_context
 from hornbeam.core.categories import Categories
+from hornbeam.core.pinning import on_one_model
 from hornbeam.data.schema import checked_names, checked_types
 from hornbeam.errors import HornbeamError
 from hornbeam.model.links import link_of
@@ -16,17 +17,22 @@ from hornbeam.params import read_params
 from hornbeam.runtime import Array
 
 
+def with_columns(model: Model) -> Model:
+    """The model, unless it is still empty."""
+    if not model.schema.columns:
+        raise HornbeamError("This Booster is empty. Train it or load a model first.")
+    return model
+
+
 class State:
-    _learner: Learner
+    _learner: Learner  # `load_model` replaces it, so a method reads it once, or runs `on_one_model`
 
     @property
     def _model(self) -> Model:
         """The model, for whatever needs it to have columns."""
-        model = self._learner.model
-        if not model.schema.columns:
-            raise HornbeamError("This Booster is empty. Train it or load a model first.")
-        return model
+        return with_columns(self._learner.model)
 
+    @on_one_model
     def set_param(self, params: Any, value: Any = None) -> None:
         """Set one parameter by name, or several from a dict or a list of pairs. Metrics accumulate."""
         with self._learner.lock:
@@ -85,7 +91,8 @@ class State:
         return self._model.schema.columns
 
     def _base_score(self) -> Array:
-        return link_of(self._model.params).to_base_score(self._model.intercept)
+        model = self._model
+        return link_of(model.params).to_base_score(model.intercept)
 
     def get_categories(self, export_to_arrow: bool = False) -> Categories:
         return Categories(self._learner.model.schema)
@@ -96,6 +103,7 @@ class State:
         return None if names is None else list(names)
 
     @feature_names.setter
+    @on_one_model
     def feature_names(self, names: Sequence[str] | None) -> None:
         schema = self._model.schema
         self._learner.set_schema(replace(schema, names=checked_names(names, schema.columns)))
@@ -106,6 +114,7 @@ class State:
         return None if types is None else list(types)
 
     @feature_types.setter
+    @on_one_model
     def feature_types(self, types: Sequence[str] | None) -> None:
         schema = self._model.schema
         changed = replace(schema, types=checked_types(types, schema.columns))

@@ -9,6 +9,7 @@ import hornbeam
 from hornbeam.boosting.learner import Learner
 from hornbeam.core.booster.state import State
 from hornbeam.core.neighbours import real_xgboost, split_pickled, xgboost_params
+from hornbeam.core.pinning import on_one_model
 from hornbeam.errors import HornbeamError, warn
 from hornbeam.model import configuration, files
 from hornbeam.model.features import PathLike
@@ -27,6 +28,7 @@ class Storing(State):
         else:
             self._learner = Learner(None if source is None else _loaded(source))
 
+    @on_one_model
     def _copied_model(self) -> Model:
         with self._learner.lock:
             return self._learner.model.copy()
@@ -36,11 +38,13 @@ class Storing(State):
         booster._learner = Learner(model)
         return booster
 
+    @on_one_model
     def save_model(self, fname: PathLike) -> None:
         """Write JSON if the name ends in .json, and otherwise UBJSON."""
         with self._learner.lock:
             files.save(self._model, fname)
 
+    @on_one_model
     def save_raw(self, raw_format: str = "ubj") -> bytearray:
         with self._learner.lock:
             return bytearray(files.to_bytes(self._model, raw_format))
@@ -60,13 +64,16 @@ class Storing(State):
         learner.set_params(read_params(kept, learner.model.params))
         self._learner = learner
 
+    @on_one_model
     def save_config(self) -> str:
         """The parameters, as JSON in XGBoost's shape."""
         return configuration.save_config(self._learner.model, self._learner.default_metric())
 
+    @on_one_model
     def load_config(self, config: str) -> None:
         self._learner.set_params(configuration.load_config(config, self._learner.model.params))
 
+    @on_one_model
     def to_xgboost(self) -> Any:
         """A real `xgboost.Booster` that predicts the same, or an error that says why there can be none."""
         if obstacle := files.xgboost_obstacle(self._model):
@@ -92,14 +99,17 @@ class Storing(State):
         vars(twin).update(deepcopy(self._own_attributes(), _))
         return twin
 
+    @on_one_model
     def __getitem__(self, val: Any) -> Self:
         """A Booster of one round, or of a slice of the rounds."""
         with self._learner.lock:
             return self._holding(self._model.take(_chosen_rounds(val, self.num_boosted_rounds())))
 
+    @on_one_model
     def __iter__(self) -> Iterator[Self]:
         return (self[index] for index in range(self.num_boosted_rounds()))
 
+    @on_one_model
     def __getstate__(self) -> dict[str, Any]:
         # A pickle holds a model file, which later releases read, and none of our own classes.
         model = self._learner.model

@@ -63,7 +63,20 @@ def _read_mapping(data: Mapping[Any, Any]) -> Frame:
             raise HornbeamError(
                 f"Column {name!r} has {length} rows, and column {names[0]!r} has {lengths[0]}."
             )
+    _check_indexes(data)
     return frame
+
+
+def _check_indexes(data: Mapping[Any, Any]) -> None:
+    """Columns are joined by position, so pandas series that hold the same rows in two orders are refused."""
+    indexes = [(name, values.index) for name, values in data.items() if hasattr(values, "iloc")]
+    for name, index in indexes[1:]:
+        first_name, first = indexes[0]
+        if not index.equals(first) and index.isin(first).all():
+            raise HornbeamError(
+                f"Column {name!r} has the index of column {first_name!r} in another order. "
+                "Join the series in a DataFrame, which matches their rows."
+            )
 
 
 def _read_sequence(values: Any) -> Column:

@@ -26,8 +26,8 @@ def read_column(array: Any) -> Column:
     kind = array.type
     if kind.id in TEXT:
         if len(array) <= FEW_ROWS:
-            return Column("c", np.arange(len(array)), array.to_pylist())
-        return _dictionary(array.dictionary_encode())
+            return Column("c", np.arange(len(array)), array.to_pylist(), is_text=True)
+        return _dictionary(array.dictionary_encode())._replace(is_text=True)
     if types.is_dictionary(kind):
         return _dictionary(array)
     if types.is_time(kind):

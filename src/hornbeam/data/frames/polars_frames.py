@@ -41,10 +41,11 @@ def _column(series: pl.Series) -> Column:
 
 
 def _text(series: pl.Series) -> Column:
+    is_text = isinstance(series.dtype, pl.String)
     if len(series) <= FEW_ROWS:
-        return Column("c", np.arange(len(series)), series.to_list())
+        return Column("c", np.arange(len(series)), series.to_list(), is_text=is_text)
     if not isinstance(series.dtype, pl.Enum):
         series = series.cast(pl.Enum(series.unique().drop_nulls().cast(pl.String)))
     assert isinstance(series.dtype, pl.Enum)
     positions = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-    return Column("c", positions, series.dtype.categories.to_list())
+    return Column("c", positions, series.dtype.categories.to_list(), is_text=is_text)

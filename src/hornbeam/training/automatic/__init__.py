@@ -9,7 +9,8 @@ import numpy as np
 from hornbeam.callback import History, TrainingCallback
 from hornbeam.core import Booster, DMatrix
 from hornbeam.core.dmatrix import samples_of
-from hornbeam.errors import HornbeamError
+from hornbeam.data.unseen import collecting_unseen
+from hornbeam.errors import HornbeamError, warning_once
 from hornbeam.objectives import make_objective
 from hornbeam.params import FIELD_OF, as_dict, read_params
 from hornbeam.runtime import Array
@@ -58,14 +59,15 @@ def train_automatically(
         for ladders in rules.changes_to_try(known, start, samples)
     ]
     settings = rules.left_open(start, given)
-    with Booster(as_dict(known))._verbosity(), progress() as shown:
+    with Booster(as_dict(known))._verbosity(), progress() as shown, warning_once():
         plan = rules.plan_search(dtrain, known)
         search = Search(known, [], plan, shown, obj, custom_metric)
         try:
             divisions = sampled_folds(samples.targets, known, plan.rows)[: plan.folds]
             search.folds = [Fold.of(dtrain, known, *rows) for rows in divisions]
-            best = search.run(settings, matters, own_rate or 0) if divisions else None
-            rows, predictions = _held_out(best, search.folds)
+            with collecting_unseen():
+                best = search.run(settings, matters, own_rate or 0) if divisions else None
+                rows, predictions = _held_out(best, search.folds)
         except KeyboardInterrupt as interrupt:
             trial = search.best or next(iter(search.trials), None)
             leave_in(interrupt, trial.boosters[0] if trial else Booster(params, [dtrain]))

@@ -73,6 +73,8 @@ def starting_settings(params: Params, samples: Samples) -> Settings:
     }
     if params.tree_method == "exact":
         settings |= {"subsample": 0.7, "sampling_method": "uniform"}
+    if settings["subsample"] == 1:
+        settings["sampling_method"] = "uniform"
     if samples.schema.categorical:
         settings["cat_shrinkage"] = rounded(0.3 * weight)
     if samples.only_bins is not None:
@@ -88,6 +90,8 @@ def changes_to_try(params: Params, start: Settings, samples: Samples) -> list[li
     matters = [[deeper, shallower] if samples.targets.rows >= 5000 else [shallower, deeper]]
     if params.tree_method != "exact":
         smoother = {"random_thresholds": True, "colsample_bylevel": rounded(min(1.0, 1.5 * share))}
+        if len(samples.schema.categorical) == samples.schema.columns:
+            del smoother["random_thresholds"]
         matters.insert(0, [[smoother]])
     if _most_levels(samples) >= 10:
         wary = [{"cat_shrinkage": rounded(3 * weight)}]

@@ -89,6 +89,8 @@ class Search:
             params |= {"eval_metric": None, "disable_default_eval_metric": None}
         trial = Trial(settings, rate, [Booster(params, [fold.train]) for fold in self.folds])
         self.trials.append(trial)
+        for booster in trial.boosters:  # it is for the last training to warn of settings that cannot act
+            booster._learner.new_settings.clear()
         checkpoints = []
         try:
             for rounds in range(STRIDE, MOST_ROUNDS + 1, STRIDE):

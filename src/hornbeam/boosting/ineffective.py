@@ -1,0 +1,131 @@
+"""Warning of parameters that cannot act, given the objective, the metrics, the other settings and the data.
+
+A setting that gives the user what was asked for is no mistake even if it changes nothing, such as `seed`
+without sampling or `multi_strategy` with one output. Those are left out on purpose.
+"""
+
+from collections.abc import Collection, Iterator
+
+from hornbeam.boosting.samples import Samples
+from hornbeam.errors import warn
+from hornbeam.metrics import read_metric_name
+from hornbeam.model.model import Model
+from hornbeam.objectives import Objective
+from hornbeam.params import Params, as_dict
+
+Reason = tuple[tuple[str, ...], str]  # some parameters, and why they cannot act
+
+OF_CATEGORIES = ("max_cat_to_onehot", "max_cat_threshold", "cat_shrinkage")
+OF_COLUMN_SAMPLING = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
+OF_DROPOUT = ("skip_drop", "sample_type", "normalize_type")
+OF_PRUNING = ("gamma", "leaf_penalty")
+OF_GROWING = (
+    *("max_bin", "grow_policy", "max_leaves", "random_thresholds", "default_direction", "min_child_samples"),
+    *("interaction_constraints", "subsample", "sampling_method", "rate_drop", "one_drop"),
+    *OF_CATEGORIES,
+    *OF_COLUMN_SAMPLING,
+    *OF_DROPOUT,
+)
+OF_PAIRS = (
+    "lambdarank_normalization",
+    "lambdarank_score_normalization",
+    "lambdarank_unbiased",
+    "lambdarank_bias_norm",
+)
+OF_ONE_LOSS = (  # parameters, with the only objective and the only metric that read them
+    (("huber_slope",), "reg:pseudohubererror", "mphe"),
+    (("quantile_alpha",), "reg:quantileerror", "quantile"),
+    (("expectile_alpha",), "reg:expectileerror", "expectile"),
+    (("aft_loss_distribution", "aft_loss_distribution_scale"), "survival:aft", "aft-nloglik"),
+    (("ndcg_exp_gain",), "rank:ndcg", "ndcg"),
+)
+
+
+def warn_of_ineffective(
+    names: Collection[str],
+    model: Model,
+    samples: Samples,
+    objective: Objective | None,
+    metrics: Collection[str],
+) -> None:
+    """Warn of those of `names` that are not at their defaults and cannot act.
+
+    A custom loss has no `objective`. Peers must all call this with the same names.
+    """
+    params = model.params
+    if not params.verbosity:
+        return
+    if samples.feature_weights is not None and not model.forest.trees and not _samples_columns(params):
+        warn("feature_weights has no effect: it needs colsample_bytree, _bylevel or _bynode below 1.")
+    given = as_dict(params).keys() & names
+    if not given:
+        return
+    reasons = [
+        *_of_the_loss(params, objective, metrics),
+        *_of_the_settings(params),
+        *_of_the_data(model, samples, given),
+    ]
+    for parameters, reason in reasons:
+        for name in parameters:
+            if name in given:
+                given.remove(name)
+                warn(f"The parameter {name} has no effect: {reason}.")
+
+
+def _samples_columns(params: Params) -> bool:
+    return any(getattr(params, name) < 1 for name in OF_COLUMN_SAMPLING)
+
+
+def _of_the_loss(params: Params, objective: Objective | None, metrics: Collection[str]) -> Iterator[Reason]:
+    loss = "a custom objective" if objective is None else params.objective
+    families = {read_metric_name(metric)[0].removesuffix("-") for metric in metrics}
+    if not getattr(objective, "scales_positives", False):
+        advice = "Give the rows weights, or XGBClassifier a class_weight"
+        yield ("scale_pos_weight",), f"{loss} does not use it. {advice}"
+    for parameters, owner, metric in OF_ONE_LOSS:
+        if params.objective != owner and metric not in families:
+            yield parameters, f"only the objective {owner} and the metric {metric} use it"
+    if params.objective != "reg:tweedie":
+        yield ("tweedie_variance_power",), "only the objective reg:tweedie uses it"
+    ranks = params.objective.startswith("rank:")
+    if not ranks:  # these two also choose the default metric, which a custom objective keeps
+        yield ("lambdarank_pair_method", "lambdarank_num_pair_per_sample"), "only rank: objectives use it"
+    if not ranks or objective is None:
+        yield OF_PAIRS, f"it is for the built-in rank: objectives, not for {loss}"
+    if not params.lambdarank_unbiased:
+        yield ("lambdarank_bias_norm",), "it needs lambdarank_unbiased=True"
+
+
+def _of_the_settings(params: Params) -> Iterator[Reason]:
+    if params.process_type == "update":
+        yield OF_GROWING, "process_type='update' grows no trees"
+        if "prune" not in params.updater:
+            yield OF_PRUNING, "under process_type='update' it needs the updater 'prune'"
+    if "refresh" not in params.updater:
+        yield ("refresh_leaf",), "it needs process_type='update' and the updater 'refresh'"
+    if params.tree_method == "exact":
+        yield ("max_bin",), "tree_method='exact' makes no bins"
+    if params.subsample == 1:
+        yield ("sampling_method",), "it needs subsample below 1"
+    if not (params.rate_drop or params.one_drop):
+        yield OF_DROPOUT, "dropout is off without rate_drop or one_drop"
+    if params.skip_drop == 1:
+        yield ("rate_drop", "one_drop"), "skip_drop=1 skips dropout in every round"
+    # A search over both caps often leaves one slack, so only a depth left at its default is reported.
+    most_leaves = 2**Params.max_depth
+    if params.max_depth == Params.max_depth and params.max_leaves > most_leaves:
+        advice = "Set max_depth=0 to lift that cap"
+        yield ("max_leaves",), f"max_depth={params.max_depth} allows only {most_leaves} leaves. {advice}"
+
+
+def _of_the_data(model: Model, samples: Samples, given: Collection[str]) -> Iterator[Reason]:
+    schema, targets = model.schema, samples.targets
+    if not schema.categorical:
+        advice = "Give such columns a categorical type, or mark them with 'c' in feature_types"
+        yield OF_CATEGORIES, f"no feature is categorical. {advice}"
+    if len(schema.categorical) == schema.columns:
+        yield ("random_thresholds",), "every feature is categorical"
+    if "scale_pos_weight" in given and targets.labels is not None:
+        has_positives = targets.peers.any((targets.labels == 1).any())
+        if not has_positives:
+            yield ("scale_pos_weight",), "it weighs the rows whose label is 1, and there are none"
