@@ -8,6 +8,7 @@ import hashlib
 import os
 import re
 import stat
+import sys
 import time
 import warnings
 from collections.abc import Iterator
@@ -114,16 +115,29 @@ def read(path: Path) -> bytes | None:
     return code
 
 
+def _open_unshared(name: str, flags: int) -> int:
+    return os.open(name, flags, 0o644)
+
+
 def write(path: Path, code: bytes) -> None:
     """Keep `code` if the folder allows it. Readers see all of the file or none."""
     part = path.with_name(f"{path.name}.{os.urandom(6).hex()}.part")
     with suppress(OSError):
         try:
-            with open(part, "xb", opener=lambda name, flags: os.open(name, flags, 0o644)) as file:
+            with open(part, "xb", opener=_open_unshared) as file:
                 file.write(hashlib.sha256(code).digest() + code)
             part.replace(path)
         finally:
             part.unlink(missing_ok=True)
+
+
+def _require_flock(lock_path: Path) -> None:
+    """Raise `OSError` where files cannot be locked. Some releases of filelock would wait, and others warn."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with open(lock_path, "ab+", opener=_open_unshared) as file, suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
 
 
 @contextmanager
@@ -132,10 +146,11 @@ def claimed(path: Path) -> Iterator[None]:
 
     It only saves time. Without a writable folder, the filelock package or `flock`, each compiles alone.
     """
+    lock_path = path.with_name(f"{path.name}.lock")
     with ExitStack() as held:
-        with suppress(OSError, ImportError, NotImplementedError):
-            lock = import_whole("filelock").FileLock(path.with_name(f"{path.name}.lock"), timeout=60)
-            held.enter_context(lock)
+        with suppress(OSError, ImportError):
+            _require_flock(lock_path)
+            held.enter_context(import_whole("filelock").FileLock(lock_path, timeout=60))
         yield
 
 

@@ -16,7 +16,7 @@ import llvmlite.binding as llvm
 from hornbeam.interrupts import import_whole, uninterrupted
 from hornbeam.runtime import disk_cache, fingerprint
 from hornbeam.runtime.record import RecordType
-from hornbeam.runtime.target import host
+from hornbeam.runtime.target import Target, host
 
 UNCACHED = "_uncached"  # ends the symbol of a kernel whose dependencies cannot all be seen
 
@@ -57,24 +57,25 @@ def _engine() -> Any:
 
 
 @cache
-def _compiler_digest() -> str:
-    return fingerprint.compiler_digest(host())
+def _compiler_digest(target: Target) -> str:
+    return fingerprint.compiler_digest(target)
 
 
 @cache
 def cache_folder() -> Path | None:
     """Where the kernels of this compiler and target are kept, if anywhere."""
     root = disk_cache.root()
-    return None if root is None else root / _compiler_digest()[:20]
+    return None if root is None else root / _compiler_digest(host())[:20]
 
 
-def symbol_for(function: Callable[..., Any], *details: Any) -> str:
+def symbol_for(function: Callable[..., Any], *details: Any, target: Target | None = None) -> str:
     """A name for one compilation of `function`. Processes agree on it only if the code would be alike."""
     name = re.sub(r"\W", "_", function.__name__, flags=re.ASCII)
     try:
-        digest = fingerprint.digest_of(_compiler_digest() + fingerprint.kernel_digest(function, *details))
+        kernel = fingerprint.kernel_digest(function, *details)
     except fingerprint.Opaque:
         return f"{name}_{os.urandom(12).hex()}{UNCACHED}"
+    digest = fingerprint.digest_of(_compiler_digest(target or host()) + kernel)
     return f"{name}_{digest[:24]}"
 
 
@@ -134,7 +135,7 @@ def _compile_and_store(compile_: Callable[[], bytes], path: Path) -> bytes:
             return code
         code = _compile(compile_)
         # The compiler is imported late, so an upgrade under a running process could have changed it.
-        if fingerprint.compiler_digest(host()) == _compiler_digest():
+        if fingerprint.compiler_digest(host()) == _compiler_digest(host()):
             disk_cache.write(path, code)
     _prune_once(path.parent)
     return code

@@ -130,7 +130,8 @@ def link(entry_text: str, called: list[Any], symbol: str, target: Target | None 
         libraries += [
             callee for callee in dict.fromkeys(getattr(each, "callees", ())) if callee not in libraries
         ]
-    definitions = llvm.parse_assembly(targeted.definitions(target or host()))
+    declared = [function.name for function in module.functions if function.is_declaration]
+    definitions = llvm.parse_assembly(targeted.definitions(target or host(), declared))
     definitions.triple, definitions.data_layout = module.triple, module.data_layout
     module.link_in(definitions)
     for value in (*module.functions, *module.global_variables):

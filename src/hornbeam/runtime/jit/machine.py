@@ -122,7 +122,9 @@ def unrolled(typing: Any, step: Any, count: Any, limit: Any, context_tuple: Any)
             builder.branch(entries[steps_left - 1])
         builder.position_at_end(entries[0])
 
-    return types.void(step, types.int64, limit, types.Tuple(step_signature.args[1:])), emit
+    # Numba finds `emit` by the signature, so a constant count must be part of that.
+    count_type = count if isinstance(count, types.IntegerLiteral) else types.int64
+    return types.void(step, count_type, limit, types.Tuple(step_signature.args[1:])), emit
 
 
 def _call_kernel(builder: Any, address: Any, integers: Any) -> Any:

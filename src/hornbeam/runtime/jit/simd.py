@@ -14,7 +14,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from hornbeam.runtime.jit.spans import Span, pointer_to
-from hornbeam.runtime.jit.targeted import PERMUTE_8
+from hornbeam.runtime.jit.targeted import PERMUTE_8, compress_name
 from hornbeam.runtime.kernel import select
 
 INT32 = ir.IntType(32)
@@ -259,11 +259,11 @@ def compress(_: Any, vector: Any, mask: Any) -> Any:
     """The lanes of a comparison, moved to the front, and then zeros."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        # Where there is no instruction for this, LLVM can spell it out only for integers.
-        kind = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.lanes)
-        name = f"llvm.experimental.vector.compress.{_suffix(kind)}"
-        moved = call_llvm(builder, name, kind, builder.bitcast(arguments[0], kind), arguments[1], kind(None))
-        return builder.bitcast(moved, arguments[0].type)
+        value, wanted = arguments
+        integers = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.lanes)
+        name = compress_name(vector.lanes, vector.dtype.bitwidth)
+        moved = call_llvm(builder, name, integers, builder.bitcast(value, integers), wanted)
+        return builder.bitcast(moved, value.type)
 
     return vector(vector, mask), emit
 
