@@ -424,3 +424,21 @@ def test_an_unfinished_model_goes_beside_the_earlier_one(table, monkeypatch, err
         assert run(f"{TRAIN} --rounds 50") == status
         assert hornbeam.Booster(model_file=name).num_boosted_rounds() == 7
     assert Path("m.json").read_bytes() == earlier
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
+def test_a_prediction_that_stops_leaves_the_earlier_output(table, monkeypatch, error):
+    from hornbeam.cli import model_commands
+
+    assert run(f"{TRAIN} --rounds 2") == 0
+    Path("out.csv").write_text("earlier")
+    write_table = model_commands.write_table
+
+    def stopping(batches):
+        yield from batches
+        raise error
+
+    monkeypatch.setattr(model_commands, "write_table", lambda path, rows: write_table(path, stopping(rows)))
+    for command in ("predict", "explain"):
+        assert run(f"{command} m.json data.csv --output out.csv") != 0
+        assert Path("out.csv").read_text() == "earlier"

@@ -56,7 +56,7 @@ class Batches(xgb.DataIter):
         rows = slice(self.first, self.first + self.size)
         if self.first >= len(self.frame):
             return False
-        input_data(data=self.frame.iloc[rows], label=self.labels[rows])
+        input_data(data=self.frame[rows], label=self.labels[rows])
         self.first += self.size
         return True
 
@@ -68,7 +68,18 @@ def test_amounts_held_as_text_are_refused(container):
 
 
 @pytest.mark.parametrize(
-    "spelling", ["${:,.2f} ", "{:.1f}%", "({:.2f})", "{:.3f} kg", "EUR {:.2f}", "-{:.4e}", "{:_.2f} €"]
+    "spelling",
+    [
+        "${:,.2f} ",
+        "{:.1f}%",
+        "({:.2f})",
+        "{:.3f} kg",
+        "{:.2f}-",
+        "{:.2f} USD",
+        "EUR {:.2f}",
+        "-{:.4e}",
+        "{:_.2f} €",
+    ],
 )
 def test_amounts_are_known_in_many_spellings(spelling):
     text = [spelling.format(0.37 + 17.31 * row) for row in range(ROWS)]
@@ -132,6 +143,14 @@ def test_the_verdict_does_not_depend_on_batches(kind):
     assert len(whole) == 1
     for size in (7, 35):  # within a batch, zip is all different, or id has too few levels to tell
         assert said_in_training(kind(Batches(frame, LABELS, size))) == whole
+
+
+def test_an_object_array_means_the_same_in_batches():
+    codes = np.array([str(row % 5) for row in range(ROWS - 1)] + ["other"], object)[:, None]
+    whole, cut = xgb.DMatrix(codes, LABELS), xgb.DMatrix(Batches(codes, LABELS, 50))
+    assert xgb.train({}, cut, 1).save_raw() == xgb.train({}, whole, 1).save_raw()
+    with pytest.raises(HornbeamError, match="numbers stored as text"):
+        said_in_training(xgb.DMatrix(Batches(np.array(AMOUNTS, object)[:, None], LABELS, 50)))
 
 
 def test_the_verdict_outlives_saving_and_is_given_once_for_folds(tmp_path):
@@ -213,6 +232,14 @@ def test_only_levels_that_rows_have_are_counted(model):
     assert said == [
         "Column 'x' has 1 row with a level not seen in training, such as 'C'. Such levels count as missing."
     ]
+
+
+def test_a_warning_points_at_the_caller_and_is_not_repeated(model):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        for _ in range(3):
+            model.predict({"x": ["new"], "z": ["u"]})
+    assert [each.filename for each in caught] == [__file__]
 
 
 def test_our_own_splits_of_the_training_rows_do_not_warn():

@@ -6,10 +6,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
+from typing import Any
+
+MOST_REMEMBERED_WARNINGS = 1000  # for each of the user's files
 
 QUIET = ContextVar("hornbeam_quiet", default=False)  # set by a verbosity of 0
 _GIVEN: ContextVar[set[str] | None] = ContextVar("hornbeam_given_warnings", default=None)
 _HELD: ContextVar[list[Warning] | None] = ContextVar("hornbeam_held_warnings", default=None)
+_SHOWN: dict[str, dict[Any, Any]] = {}  # by file, the registry in which `warnings` notes what it has shown
 
 
 class HornbeamError(ValueError):
@@ -31,11 +35,19 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     if (held := _HELD.get()) is not None:
         held.append(category(message))
         return
-    level = 1
     frame = inspect.currentframe()
     while frame is not None and frame.f_globals.get("__name__", "").startswith("hornbeam"):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+        frame = frame.f_back
+    if frame is None:
+        warnings.warn(message, category, stacklevel=2)
+        return
+    # Python remembers every text that it has shown. A server may meet new levels for ever.
+    filename = frame.f_code.co_filename
+    shown = _SHOWN.setdefault(filename, {})
+    if len(shown) > MOST_REMEMBERED_WARNINGS:
+        shown.clear()
+    module = frame.f_globals.get("__name__", "<string>")
+    warnings.warn_explicit(message, category, filename, frame.f_lineno, module, shown)
 
 
 @contextmanager

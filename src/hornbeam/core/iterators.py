@@ -13,9 +13,8 @@ from hornbeam.core import fields
 from hornbeam.core.arguments import whole_number
 from hornbeam.core.categories import Categories
 from hornbeam.cuda import on_host
-from hornbeam.data.batches import Batch, read_fields, survey
+from hornbeam.data.batches import Batch, read_batch, survey
 from hornbeam.data.paged import Storage
-from hornbeam.data.reading import read_table
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError, suggestion
 from hornbeam.runtime.cpus import thread_count
@@ -103,11 +102,9 @@ class _Passes:
         data, given = on_host(data), {name: on_host(value) for name, value in given.items()}
         names, types, weights = (given.pop(name, None) for name in COLUMN_FIELDS)
         labels = {"feature_names": names, "feature_types": None if isinstance(types, Categories) else types}
-        table, schema = read_table(
-            data, **self._options | {name: value for name, value in labels.items() if value is not None}
-        )
+        options = self._options | {name: value for name, value in labels.items() if value is not None}
         self.feature_weights = self.feature_weights if weights is None else weights
-        batches.append(Batch(table, schema, read_fields(table.rows, **given)))
+        batches.append(read_batch(data, options, given))
 
 
 def read_batches(

@@ -11,8 +11,7 @@ from hornbeam.core import DMatrix
 from hornbeam.core.dmatrix import _holding
 from hornbeam.core.fields import agree_on_types
 from hornbeam.core.iterators import storage_at
-from hornbeam.data.batches import Batch, read_fields, survey
-from hornbeam.data.reading import read_table
+from hornbeam.data.batches import Batch, read_batch, read_fields, survey
 from hornbeam.data.targets import read_feature_weights, read_targets, read_weights
 from hornbeam.data.value_pages import keep_values
 from hornbeam.errors import HornbeamError
@@ -75,9 +74,8 @@ def local_matrix(
 
     def batches() -> Iterator[Batch]:
         for piece in pieces():
-            table, schema = read_table(piece["data"], **recipe.options)
             given = {name: piece[name] for name in piece.keys() - {PARTITION, POSITIONS, "data"}}
-            yield Batch(table, schema, read_fields(table.rows, **given))
+            yield read_batch(piece["data"], recipe.options, given)
 
     ids = [recipe.starts[piece[PARTITION]] + _as_array(piece[POSITIONS]) for piece in pieces()]
     storage = storage_at(recipe.cache_prefix or ())

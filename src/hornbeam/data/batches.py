@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 from hornbeam.data.encoding import sorted_levels
 from hornbeam.data.matching import column_order, conform
 from hornbeam.data.paged import Paged, Storage, copied, join, some_rows
+from hornbeam.data.reading import read_table
 from hornbeam.data.schema import MOST_CELLS_ALONG_AXIS, Schema
 from hornbeam.data.table import Dense, Sparse, Table
 from hornbeam.data.targets import read_base_margin, read_targets
@@ -31,6 +33,23 @@ class Batch(NamedTuple):
     table: Table
     schema: Schema
     fields: dict[str, Array]  # from `read_fields`
+    # For an object array that was read as numbers: reads it again, with any text as categories.
+    read_as_text: Callable[[], tuple[Table, Schema]] | None = None
+
+    def as_text(self) -> "Batch":
+        return self if self.read_as_text is None else Batch(*self.read_as_text(), self.fields)
+
+
+def read_batch(data: Any, options: dict[str, Any], given: dict[str, Any]) -> Batch:
+    """`options` are for `read_table`, and `given` for `read_fields`."""
+    table, schema = read_table(data, **options)
+    was_parsed = type(data) is np.ndarray and data.dtype == object and not (schema.levels or schema.times)
+    return Batch(
+        table=table,
+        schema=schema,
+        fields=read_fields(table.rows, **given),
+        read_as_text=partial(read_table, data, parse_numbers=False, **options) if was_parsed else None,
+    )
 
 
 def read_fields(rows: int, **given: Any) -> dict[str, Array]:
@@ -60,12 +79,16 @@ class _Outline(NamedTuple):
     shapes: dict[str, tuple[int, ...]]  # of one row of each field
     rows: int
     cells: int
+    has_parsed_text: bool
 
 
 def _outline(batch: Batch) -> _Outline:
     table, shapes = batch.table, {name: values.shape[1:] for name, values in batch.fields.items()}
     absent = table.absent if isinstance(table, Sparse) else None
-    return _Outline(replace(batch.schema, declared={}), absent, shapes, table.rows, len(table.values))
+    has_parsed_text = batch.read_as_text is not None
+    return _Outline(
+        replace(batch.schema, declared={}), absent, shapes, table.rows, len(table.values), has_parsed_text
+    )
 
 
 def _join_outlines(one: _Outline | None, other: _Outline | None) -> _Outline | None:
@@ -76,7 +99,12 @@ def _join_outlines(one: _Outline | None, other: _Outline | None) -> _Outline | N
     for name, _ in sorted(one.shapes.items() ^ other.shapes.items()):
         raise HornbeamError(f"{name} must come with every batch or with none, and with as many columns.")
     schema = _join_schemas(one.schema, other.schema)
-    return one._replace(schema=schema, rows=one.rows + other.rows, cells=one.cells + other.cells)
+    return one._replace(
+        schema=schema,
+        rows=one.rows + other.rows,
+        cells=one.cells + other.cells,
+        has_parsed_text=one.has_parsed_text or other.has_parsed_text,
+    )
 
 
 def _join_schemas(one: Schema, other: Schema) -> Schema:
@@ -190,6 +218,16 @@ def survey(
     whole = peers.combine(own, _join_outlines) or peers.combine(blank, lambda one, other: one or other)
     if whole is None:
         raise HornbeamError("The data has no batches.")
+    if whole.has_parsed_text and (whole.schema.levels or whole.schema.times):
+        # Text in object arrays is numbers only if all of it spells numbers, in every batch.
+        return survey(
+            lambda: map(Batch.as_text, batches()),
+            storage,
+            threads,
+            least_page_cells=least_page_cells,
+            peers=peers,
+            steady=steady,
+        )
     schema, rows = whole.schema, own.rows if own else 0
     if rows > MOST_CELLS_ALONG_AXIS:
         raise HornbeamError(

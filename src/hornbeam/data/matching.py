@@ -26,6 +26,8 @@ DESCRIPTIONS = {
     "time": "times of day",
 }
 ADVICE = {  # by what the column held in training and what it holds now
+    ("number", "levels"): " If it is text that spells numbers, convert it, as with pandas.to_numeric.",
+    ("datetime", "levels"): " If it is text that spells dates, convert it, as with pandas.to_datetime.",
     ("levels", "number"): (
         " Numbers could be levels or their codes: pass levels as a categorical column of a frame,"
         " or mark codes with 'c' in feature_types."

@@ -56,10 +56,14 @@ def read_table(
     enable_categorical: bool = True,
     sparse_absent: str = "zero",
     copy: bool = False,
+    parse_numbers: bool = True,
 ) -> tuple[Table, Schema]:
-    """Read features on their own terms. Unless `copy` is set, the table may share memory with `data`."""
+    """Read features on their own terms. Unless `copy` is set, the table may share memory with `data`.
+
+    Without `parse_numbers`, text in an object array is categorical even if all of it spells numbers.
+    """
     missing = read_marker(missing)
-    found = _open(_numbers_if_spelt(data), copy)
+    found = _open(_numbers_if_spelt(data) if parse_numbers else data, copy)
     table: Table
     if isinstance(found, Frame) and isinstance(found.body, list):
         schema = _describe(found.names, found.body, missing)

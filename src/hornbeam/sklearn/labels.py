@@ -83,7 +83,7 @@ def warn_of_doubtful_classes(classes: Array, rows: int) -> None:
         by_stripped: dict[str, str] = {}
         for label in labels:
             twin = by_stripped.setdefault(label.strip(), label)
-            if not label.strip():
+            if label.strip() in ("", "nan", "<NA>"):  # `astype(str)` makes these of missing labels
                 warn(
                     f"The blank label {label!r} is taken for a class. Leave out the rows that have no label."
                 )
