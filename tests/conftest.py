@@ -3,6 +3,7 @@ import subprocess
 import sys
 import textwrap
 from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 
 # XGBoost's threads otherwise spin while they wait, which is ruinous beside other test processes.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Tests neither fill nor trust the user's own kernel cache.
+os.environ.setdefault("HORNBEAM_CACHE_DIR", str(Path(__file__).parents[1] / ".venv" / "kernels"))
 
 
 class AbsentXGBoost(ModuleType):
