@@ -155,7 +155,7 @@ def test_releases_in_zip_files_have_their_own_keys(run_python, tmp_path):
     printed = []
     for release in ("same", "edited"):
         archive = shutil.make_archive(str(tmp_path / release), "zip", copy.parent)
-        printed.append(run_python(program, PYTHONPATH=archive).split())
+        printed.append(run_python(f"import sys; sys.path.insert(0, {archive!r}); {program}").split())
         with (copy / "runtime" / "jit" / "simd.py").open("a") as file:
             file.write("total = largest\n")
     assert printed[0] == ["True", loader.cache_folder().name]

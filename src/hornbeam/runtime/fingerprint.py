@@ -135,6 +135,12 @@ def _is_intrinsic_or_library(module: ModuleType) -> bool:
     return name in LIBRARIES or name.startswith(("hornbeam.runtime.jit.", "hornbeam.cuda.intrinsics"))
 
 
+@cache
+def _describe_dtype(dtype: np.dtype[Any], is_aligned: bool) -> str:
+    """NumPy spells a dtype slowly, and in its comparisons ignores whether one is aligned."""
+    return f"{dtype!r}{is_aligned}"
+
+
 def _describe(value: Any, callees: list[Any]) -> str:
     """Text that differs whenever `value` would compile differently. Compiled functions join `callees`."""
     kind = type(value)
@@ -147,9 +153,11 @@ def _describe(value: Any, callees: list[Any]) -> str:
         items = ",".join([_describe(item, callees) for item in value])
         return f"{getattr(kind, '_fields', '')}({items})"
     if isinstance(value, np.dtype):
-        return value.str if value.names is None and value.subdtype is None else repr(value)
+        return _describe_dtype(value, value.isalignedstruct)
     if isinstance(value, np.ndarray | np.generic):
-        return f"{kind.__name__}({value.dtype!r},{value.shape},{digest_of(value.tobytes())})"
+        return (
+            f"{kind.__name__}({_describe(value.dtype, callees)},{value.shape},{digest_of(value.tobytes())})"
+        )
     if isinstance(value, frozenset):
         return repr(sorted(_describe(item, callees) for item in value))
     if isinstance(value, Enum):
