@@ -10,25 +10,35 @@ from hornbeam.params import Params
 from hornbeam.runtime.draws import stream, substream, uniform
 
 
-def dropped_trees(params: Params, forest: Forest) -> list[int]:
-    """The positions of the trees that the next round ignores, from the seed and the forest alone."""
-    if not (params.rate_drop or params.one_drop) or not forest.trees:
+def has_dropout(params: Params) -> bool:
+    return bool(params.rate_drop or params.one_drop)
+
+
+def dropped_trees(model: Model) -> list[int]:
+    """The positions of the trees that the next round ignores, from the model alone."""
+    params, forest = model.params, model.forest
+    if not has_dropout(params) or not forest.trees:
+        return []
+    # A first round that carries a shift does an intercept's job, so it is never dropped.
+    first = 0 if model.shift is None else forest.round_starts[1]
+    scales = np.array(forest.scales[first:])
+    if not len(scales):
         return []
     key = substream(np.array([stream(params.seed, "dropout")]), np.array([forest.rounds]))
-    draws = uniform(key, np.arange(len(forest.trees) + 2))
+    draws = uniform(key, np.arange(len(scales) + 2))
     if draws[0] < params.skip_drop:
         return []
-    shares = np.array(forest.scales) if params.sample_type == "weighted" else np.ones(len(forest.trees))
+    shares = scales if params.sample_type == "weighted" else np.ones(len(scales))
     total = math.fsum(shares)
     dropped = np.flatnonzero(draws[2:] * total < params.rate_drop * len(shares) * shares)
     if params.one_drop and not len(dropped):
-        return [int(np.searchsorted(shares.cumsum()[:-1], draws[1] * total, side="right"))]
-    return list(dropped.tolist())
+        return [first + int(np.searchsorted(shares.cumsum()[:-1], draws[1] * total, side="right"))]
+    return list((first + dropped).tolist())
 
 
 def as_next_round_sees(model: Model) -> Model:
     seen = model.copy()
-    seen.forest.rescale(dropped_trees(model.params, model.forest), 0.0)
+    seen.forest.rescale(dropped_trees(model), 0.0)
     return seen
 
 

@@ -22,7 +22,7 @@ from hornbeam.data.text import check_text_columns
 from hornbeam.errors import HornbeamError, suggestion, warn
 from hornbeam.metrics import make_metric, read_metric_name
 from hornbeam.model.forest import Forest
-from hornbeam.model.model import STOPPING_ATTRIBUTES, Model
+from hornbeam.model.model import SHIFT, STOPPING_ATTRIBUTES, Model
 from hornbeam.model.predict import Predictor
 from hornbeam.objectives import OBJECTIVES, Objective, make_objective
 from hornbeam.objectives.base import given_intercept
@@ -116,7 +116,7 @@ class Learner:
             if "sparse_absent" in changed:
                 self.set_schema(replace(model.schema, sparse_absent=params.sparse_absent))
             if "objective" in changed:
-                model.objective_state = {}
+                model.objective_state = {} if model.shift is None else {SHIFT: model.shift}
             if "process_type" in changed:
                 self._revisited = None
             if "nthread" in changed or "device" in changed:

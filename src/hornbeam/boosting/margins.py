@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hornbeam.boosting.dropout import has_dropout
 from hornbeam.boosting.samples import Samples
 from hornbeam.data.paged import Paged, pages_of
 from hornbeam.data.table import Table
@@ -30,28 +31,43 @@ class RunningMargins:
         self._model, self._samples, self._team = model, samples, team
         self._edition: object = None
         self._added = 0
+        self._adder: TreeAdder | None = None
+
+    # Tables are made late: a new model's training set needs none, since the grower adds its own leaves.
+    @once
+    def _true_table(self) -> Table | Paged:
+        return self._samples.truest_table(self._model.schema)
 
     @once
-    def _table(self) -> Table | Paged:
-        # Made late: a new model's training set never needs one, since the grower adds its own leaves.
-        return self._samples.table_for(self._model.schema)
+    def _decoded_bins(self) -> Table | Paged:
+        if has_dropout(self._model.params):  # which reads the table in every round
+            return self._samples.table_for(self._model.schema)
+        return self._samples.decoded_pages(self._model.schema)
 
-    @once
-    def _adder(self) -> TreeAdder:
-        assert not isinstance(self._table, Paged)
-        return TreeAdder(self._table, self.values, self._team)
+    def _table_for(self, trees: Sequence[Tree]) -> Table | Paged:
+        """A table that gives these trees' true leaves. If it is not in pages, it is always the same one."""
+        if self._samples.scores_from_bins(self._model.schema, trees):
+            return self._decoded_bins
+        return self._true_table
 
     def _add(self, trees: Sequence[Tree], scales: Sequence[float]) -> None:
-        if not isinstance(self._table, Paged):
+        table = self._table_for(trees)
+        if not isinstance(table, Paged):
+            self._adder = self._adder or TreeAdder(table, self.values, self._team)
             self._adder.add(trees, scales)
             return
-        for rows, page in pages_of(self._samples.table_to_score(self._model)):
+        for rows, page in pages_of(table):
             margins = np.ascontiguousarray(self.values[:, rows])
             TreeAdder(page, margins, self._team).add(trees, scales)
             self.values[:, rows] = margins
 
-    def _restart(self) -> None:
-        self.values[...] = self._start
+    def _restart(self, start: Array) -> None:
+        self.values[...] = start
+
+    def start_shifted(self, shift: Array) -> None:
+        """Hold the margins before any tree, plus a constant for each output."""
+        self._edition = None
+        self._restart(self._start + shift[:, None])
 
     def read(self) -> Array:
         return self.values
@@ -63,7 +79,7 @@ class RunningMargins:
     def advance(self, forest: Forest) -> None:
         edition, self._edition = self._edition, None
         if edition is not forest.edition:
-            self._restart()
+            self._restart(self._start)
             self._added = 0
         if self._added < len(forest.trees):
             self._add(forest.trees[self._added :], forest.scales[self._added :])
@@ -72,7 +88,7 @@ class RunningMargins:
     def leave_out(self, forest: Forest, dropped: Sequence[int]) -> None:
         """Hold the margins without some trees. Subtracting them would make the bits depend on history."""
         self._edition = None
-        self._restart()
+        self._restart(self._start)
         kept = sorted(set(range(len(forest.trees))).difference(dropped))
         self._add([forest.trees[each] for each in kept], [forest.scales[each] for each in kept])
 

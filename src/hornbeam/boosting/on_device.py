@@ -13,6 +13,7 @@ from hornbeam.cuda.grower import DeviceGrower
 from hornbeam.cuda.losses import device_form
 from hornbeam.cuda.memory import Twins
 from hornbeam.cuda.predict import DeviceTreeAdder
+from hornbeam.cuda.tables import Matrix
 from hornbeam.data.gradients import Gradients
 from hornbeam.data.paged import Paged, pages_of
 from hornbeam.model.forest import Tree
@@ -30,23 +31,24 @@ class DeviceMargins(RunningMargins):
     def __init__(self, model: Model, samples: Samples, team: Team) -> None:
         super().__init__(model, samples, team)
         self.on_device = device_named(model.params.device).empty(self.values.shape, np.float64)
+        self._device_adder: DeviceTreeAdder | None = None
+
+    def _restart(self, start: Array) -> None:
+        with (device := self.on_device.device).in_use():
+            self.on_device.view()[...] = device.put(start).view()
 
     @once
-    def _device_adder(self) -> DeviceTreeAdder | None:
-        matrix = resident.matrix_for(self._samples, self._model.schema, self.on_device.device)
-        table = matrix or self._table
-        return None if isinstance(table, Paged) else DeviceTreeAdder(table, self.on_device)
-
-    def _restart(self) -> None:
-        with (device := self.on_device.device).in_use():
-            self.on_device.view()[...] = device.put(self._start).view()
+    def _resident_table(self) -> Matrix | None:
+        return resident.matrix_for(self._samples, self._model.schema, self.on_device.device)
 
     def _add(self, trees: Sequence[Tree], scales: Sequence[float]) -> None:
-        if self._device_adder:
+        table = self._resident_table or self._table_for(trees)
+        if not isinstance(table, Paged):
+            self._device_adder = self._device_adder or DeviceTreeAdder(table, self.on_device)
             self._device_adder.add(trees, scales)
             return
         values = self.read()
-        for rows, page in pages_of(self._samples.table_to_score(self._model)):
+        for rows, page in pages_of(table):
             margins = self.on_device.device.put(values[:, rows])
             DeviceTreeAdder(page, margins).add(trees, scales)
             values[:, rows] = margins.fetch()

@@ -1,5 +1,6 @@
 """What a DMatrix holds: features as values or only as bins, with their schema and targets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -15,7 +16,7 @@ from hornbeam.data.table import Dense, Table
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.model.batches import joined
-from hornbeam.model.forest import NODE
+from hornbeam.model.forest import NODE, Tree
 from hornbeam.params import Params
 from hornbeam.runtime import Array
 from hornbeam.runtime.cpus import thread_count
@@ -154,29 +155,67 @@ class Samples:
     def truest_table(self, schema: Schema, validate_features: bool = True) -> Table | Paged:
         return self._conformed(self.features.source or self.table(), schema, validate_features)
 
-    def _bins_suit(self, model: "Model", validate_features: bool) -> bool:
-        """Whether the model sends the same way all the values that share a bin."""
+    def _hides_marker(self, bins: "Bins | BinPages", schema: Schema) -> bool:
+        """Whether cells that a model with `schema` takes for missing may have been binned with others."""
+        is_unmarked = np.isnan(self.schema.missing) and not np.isnan(schema.missing)
+        return bool(is_unmarked and bins.may_hide(schema.missing))
+
+    def _bins_suit(self, schema: Schema, trees: Sequence[Tree], validate_features: bool) -> bool:
+        """Whether the trees send the same way all the values that share a bin."""
         binning = self.features.binning
         if binning is None or (binning.weights is not None and not binning.weights.all()):
             return False  # a row of no weight may fit no bin
-        order = column_order(self.schema.names, self.schema.columns, model.schema, validate_features)
-        nodes = joined([tree.nodes for tree in model.forest.trees], NODE)
+        if self._hides_marker(binning.bins, schema):
+            return False
+        order = column_order(self.schema.names, self.schema.columns, schema, validate_features)
+        nodes = joined([tree.nodes for tree in trees], NODE)
         splits = nodes[nodes["left"] > 0]
         return binning.bins.can_split_at(np.asarray(order)[splits["feature"]], splits["threshold"])
 
+    def scores_from_bins(self, schema: Schema, trees: Sequence[Tree], validate_features: bool = True) -> bool:
+        """Whether `trees` are to be walked on the bins, which must then give what the values would.
+
+        If only bins are left, and they would give something else, this is an error.
+        """
+        bins, source = self.only_bins, self.features.source
+        if bins is None:
+            return False
+        if source is not None:
+            is_slow = isinstance(source, Paged)
+            return is_slow and self._reads_as(schema) and self._bins_suit(schema, trees, validate_features)
+        self._check_marker(bins, schema)
+        if not self._bins_suit(schema, trees, validate_features):
+            raise HornbeamError(
+                "This QuantileDMatrix keeps only bins, and the model splits inside them, so predictions "
+                "would be off. To predict, evaluate or go on training, use a DMatrix, or make it with "
+                "ref=dtrain, which keeps the values."
+            )
+        return True
+
+    def _check_marker(self, bins: "Bins | BinPages", schema: Schema) -> None:
+        if self._hides_marker(bins, schema):
+            raise HornbeamError(
+                f"The model takes {schema.missing:g} for missing, but this QuantileDMatrix has binned it "
+                f"as a value. Make it with missing={schema.missing:g}."
+            )
+
     def table_to_score(self, model: "Model", validate_features: bool = True) -> Table | Paged:
-        """Bins stand in for values where they suit the model, or for want of a source."""
-        is_slow = isinstance(self.features.source, Paged)
-        if is_slow and self._reads_as(model.schema) and self._bins_suit(model, validate_features):
+        """A table from which the model gives every row its true margins."""
+        if self.scores_from_bins(model.schema, model.forest.trees, validate_features):
             return self.table_for(model.schema, validate_features)
         return self.truest_table(model.schema, validate_features)
 
     def check_predictable(self, model: "Model", validate_features: bool) -> None:
-        if self.only_bins and self.features.source is None and not self._bins_suit(model, validate_features):
-            raise HornbeamError(
-                "This QuantileDMatrix keeps only bins, and the model splits inside them, so predictions "
-                "would be off. Make it with ref=dtrain, or use a DMatrix or inplace_predict."
-            )
+        if self.features.source is None:
+            self.scores_from_bins(model.schema, model.forest.trees, validate_features)
+
+    def decoded_pages(self, schema: Schema) -> Table | Paged:
+        """As `table_for` of a set that has only bins, but large ones are decoded a page at a time."""
+        from hornbeam.data.bin_pages import decode_in_pages
+
+        bins = self.only_bins
+        assert bins is not None
+        return self._conformed(decode_in_pages(bins), schema)
 
     def values_for(self, schema: Schema, tree_method: str) -> Table | Paged:
         """The values, for a tree method that reads them again and again."""
@@ -195,11 +234,14 @@ class Samples:
     def bins_for(self, schema: Schema, max_bin: int, team: Team) -> "Bins | BinPages":
         """Bins of the features as a model with `schema` reads them."""
         self.check_max_bin(self.features.promised_max_bin, max_bin)
+        source = self.features.source if self.is_on_disk else None
         if (bins := self.only_bins) is not None:
             self._check_fixed_bins(bins, schema, max_bin)
             if self._reads_as(schema):
                 return bins
-        own = self.features.source if self.is_on_disk and self.features.source else self.table()
+            if source is None:
+                self._check_marker(bins, schema)
+        own = source or self.table()
         table = self._conformed(own, schema)
         if isinstance(table, Paged) or isinstance(own, Paged):
             unchanged = self._reads_as(schema)

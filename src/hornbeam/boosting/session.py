@@ -9,16 +9,17 @@ import numpy as np
 from hornbeam.boosting import custom, dropout
 from hornbeam.boosting.margins import RunningMargins
 from hornbeam.boosting.samples import Samples
+from hornbeam.boosting.shift import fit_shift, with_shift
 from hornbeam.data.gradients import Gradients
 from hornbeam.data.paged import Paged, by_pages
 from hornbeam.data.table import Table
 from hornbeam.errors import HornbeamError, warn
 from hornbeam.model.forest import Forest, Tree
-from hornbeam.model.model import Model
+from hornbeam.model.model import SHIFT, Model
 from hornbeam.model.predict import Predictor
 from hornbeam.objectives import Objective
 from hornbeam.params import Params, for_columns
-from hornbeam.runtime import aligned
+from hornbeam.runtime import Array, aligned
 from hornbeam.runtime.once import once
 from hornbeam.runtime.peers import Company
 from hornbeam.runtime.team import Team
@@ -50,9 +51,12 @@ class Session:
     def grow(self, derivatives: custom.Derivatives | None) -> None:
         """Add a round of new trees to the model."""
         model, forest = self._model, self._model.forest
-        dropped = dropout.dropped_trees(model.params, forest)
+        dropped = dropout.dropped_trees(model)
+        shift = None if forest.trees or self.objective is None else fit_shift(self.objective, self._team)
         if dropped:
             self._margins.leave_out(forest, dropped)
+        elif shift is not None:
+            self._margins.start_shifted(shift)
         else:
             self._margins.advance(forest)
         for_splits = self._differentiate(derivatives)
@@ -60,15 +64,24 @@ class Session:
             trees = self._grower.grow(forest.rounds, model.params.learning_rate)
         else:
             trees = self._grow_from(for_splits)
+        if shift is not None:
+            trees = with_shift(trees, shift)
         self._check_leaves(trees)
         if not forest.trees:
             self._warn_if_too_light(trees)
+            self._record_shift(shift)
         if dropped:
             model.forest = dropout.with_round(forest, trees, dropped, model.params)
             return
         forest.add_round(trees)
-        if for_splits is None:
+        if for_splits is None and shift is None:  # or else the leaves are not those that the grower added
             self._margins.now_hold(forest)
+
+    def _record_shift(self, shift: Array | None) -> None:
+        if shift is None:
+            self._model.objective_state.pop(SHIFT, None)
+        else:
+            self._model.objective_state[SHIFT] = shift
 
     def revisit(self, earlier: Forest, derivatives: custom.Derivatives | None) -> None:
         """Add the next round of `earlier` to the model, as the updaters leave it."""
@@ -77,13 +90,20 @@ class Session:
             raise HornbeamError(f"process_type='update' has only {earlier.rounds} rounds to revisit.")
         revisited = earlier.take([forest.rounds])
         trees = revisited.trees
+        shift = None if forest.trees else model.shift  # it stays, as the intercept does
         for updater in model.params.updater:
             if updater == "refresh":
-                self._margins.advance(forest)
+                if shift is None:
+                    self._margins.advance(forest)
+                else:
+                    self._margins.start_shifted(shift)
                 self._differentiate(derivatives)
                 trees = self._refreshed(trees, model.params)
             else:
                 trees = [prune(tree, model.params) for tree in trees]
+        if shift is not None:
+            has_new_leaves = "refresh" in model.params.updater and model.params.refresh_leaf
+            trees = with_shift(trees, shift, None if has_new_leaves else revisited.trees)
         self._check_leaves(trees)
         forest.add_round(trees)
         for position, scale in zip(forest.positions(forest.rounds - 1), revisited.scales, strict=True):
@@ -123,6 +143,7 @@ class Session:
         walker = Predictor(replace(self._model, forest=Forest(trees, [0, len(trees)], [1.0] * len(trees))))
         if self._samples.targets.peers.size > 1:
             raise HornbeamError("Leaves cannot be refreshed over several workers.")
+        self._samples.check_predictable(walker.model, True)
         leaves = by_pages(self._table, lambda _, page: walker.leaves(page, threads=self._team.size)).T.copy()
         weights = np.float64(1) if self._weights is None else self._weights
         grad, hess = self._gradients.grad * weights, self._gradients.hess * weights

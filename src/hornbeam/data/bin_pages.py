@@ -7,17 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hornbeam.data.batches import PAGE_CELLS
 from hornbeam.data.bins import Binned, Bins, arrange
 from hornbeam.data.by_row import Rows, arrange_by_row
 from hornbeam.data.codes import ENTRIES, Codes, empty_codes, encode
 from hornbeam.data.cuts import Cuts, find_cuts_in_pages
 from hornbeam.data.layout import Layout, for_rows, plan_shared_layout
 from hornbeam.data.page_files import PageFiles
-from hornbeam.data.paged import Paged
+from hornbeam.data.paged import Paged, Storage
 from hornbeam.data.stored import StoredColumns
 from hornbeam.data.table import Table
 from hornbeam.runtime import Array, aligned
 from hornbeam.runtime.once import once
+from hornbeam.runtime.peers import ALONE
 from hornbeam.runtime.record import CACHE_LINE
 from hornbeam.runtime.team import Team
 
@@ -143,6 +145,30 @@ class PageReader:
             start += -(-arrays[-1].nbytes // CACHE_LINE) * CACHE_LINE
         codes = Codes(blank.features, blank.forms, blank.places, *arrays[:5], arrays[0].shape[1])  # type: ignore[call-arg, arg-type]
         return Page(codes, for_rows(layout, 0), Rows(*arrays[5:]))
+
+
+def decode_in_pages(bins: Bins | BinPages) -> Table | Paged:
+    """What `bins.decode()` gives, but in pages if it is dense and large: its values may not fit in memory."""
+    if isinstance(bins, BinPages) or bins.absent is not None or bins.rows * bins.columns <= PAGE_CELLS:
+        return bins.decode()
+    codes, dtype = bins.by_column, bins.dtype
+    page_rows = max(1, PAGE_CELLS // bins.columns)
+
+    def read() -> Iterator[Table]:
+        for first in range(0, codes.rows, page_rows):
+            bytes_ = codes.bytes_[:, first : first + page_rows].copy()
+            words = codes.words[:, first : first + page_rows].copy()
+            yield bins.values_of(replace(codes, bytes_=bytes_, words=words, rows=bytes_.shape[1]), dtype)
+
+    return Paged(
+        read=read,
+        rows=bins.rows,
+        columns=bins.columns,
+        absent=None,
+        all_rows=bins.rows,
+        peers=ALONE,
+        storage=Storage(),
+    )
 
 
 def _encoded(table: Paged, cuts: Cuts, team: Team) -> Iterator[tuple[slice, Codes, np.dtype]]:

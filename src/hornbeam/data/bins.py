@@ -35,11 +35,24 @@ class Binned:
     def can_split_at(self, columns: Array, thresholds: Array) -> bool:
         """Whether none of these splits falls inside a bin that holds several values."""
         features, edges = self.boundaries.features, self.boundaries.edges
-        for column in np.unique(columns[features["merges_values"][columns] == 1]).tolist():
+        dividing = self._may_divide_a_bin(columns, thresholds)
+        for column in np.unique(columns[dividing]).tolist():
             own = edges[features["first_edge"][column] :][: features["bins"][column] + 1]
-            if not np.isin(thresholds[columns == column], own).all():
+            if not np.isin(thresholds[dividing & (columns == column)], own).all():
                 return False
         return True
+
+    def may_hide(self, value: float) -> bool:
+        """Whether `value` may share a bin with other values, in any column."""
+        around = np.array([[value], [np.nextafter(value, np.inf)]])
+        return bool(self._may_divide_a_bin(np.arange(self.columns), around).any())
+
+    def _may_divide_a_bin(self, columns: Array, thresholds: Array) -> Array:
+        """Whether each threshold has values on both sides, in a column whose bins hold several values."""
+        features = self.boundaries.features[columns]
+        least = self.boundaries.least_values[features["first_edge"]]
+        largest = self.boundaries.least_values[features["first_edge"] + features["bins"]]
+        return np.asarray((features["merges_values"] == 1) & (least < thresholds) & (thresholds <= largest))
 
     def _values(self, column: int, codes: Array, dtype: np.dtype) -> Array:
         feature = self.boundaries.features[column]

@@ -9,6 +9,7 @@ from hornbeam.params import Params
 from hornbeam.runtime import Array
 
 STOPPING_ATTRIBUTES = ("best_iteration", "best_score")
+SHIFT = "shift"  # its name in `objective_state`
 
 
 @dataclass(eq=False)
@@ -27,6 +28,12 @@ class Model:
     def outputs(self) -> int:
         return len(self.intercept)
 
+    @property
+    def shift(self) -> Array | None:
+        """The constant, one for each output, that the first round's leaves add on top of base margins."""
+        shift = self.objective_state.get(SHIFT)
+        return shift if shift is not None and shift.shape == self.intercept.shape else None
+
     def copy(self) -> "Model":
         """A model that can be changed without changing this one."""
         return self._with(self.forest.copy(), self.attributes.copy())
@@ -34,7 +41,11 @@ class Model:
     def take(self, rounds: Iterable[int]) -> "Model":
         """A copy with only the given rounds. The results of early stopping count rounds, so they go."""
         kept = {name: value for name, value in self.attributes.items() if name not in STOPPING_ATTRIBUTES}
-        return self._with(self.forest.take(rounds), kept)
+        chosen = list(rounds)
+        taken = self._with(self.forest.take(chosen), kept)
+        if chosen[:1] != [0]:
+            taken.objective_state.pop(SHIFT, None)
+        return taken
 
     def _with(self, forest: Forest, attributes: dict[str, str]) -> "Model":
         state = {name: array.copy() for name, array in self.objective_state.items()}

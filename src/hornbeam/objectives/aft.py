@@ -118,6 +118,7 @@ def _differentiate(job: Fitting, part: int, thread: int) -> None:
 
 class FailureTime(Objective):
     metric = "aft-nloglik"
+    fits_shift = True
 
     def __init__(self, params: Params, targets: Targets) -> None:
         super().__init__(params, targets)
@@ -147,6 +148,11 @@ class FailureTime(Objective):
 
     def estimate_intercept(self, team: Team) -> Array:
         return np.array([sums.mean(*self._typical_log_times, self.peers) if self.guarded else USUAL_START])
+
+    def best_shift(self, margins: Array, team: Team) -> Array:
+        middles, weights = self._typical_log_times
+        start = np.array([sums.mean(middles - margins[0], weights, self.peers)])
+        return self.search_for_shift(margins, start, team)
 
     def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
         per_longest_step = self.guarded / (LONGEST_STEP * self.times.scale)

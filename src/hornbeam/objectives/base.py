@@ -17,6 +17,8 @@ from hornbeam.runtime.team import Team
 LEAST_GAIN = 1e-6
 DEFAULT_BASE_SCORE = 0.5
 MANY_ROWS = 10_000
+FAR_SHIFT = 0.5  # in margins that have no unit, such as log odds
+MOST_NEWTON_STEPS, SETTLED_STEP = 30, 1e-3
 
 
 def given_intercept(params: Params, outputs: int) -> Array:
@@ -32,6 +34,7 @@ class Objective(ABC):
 
     metric: str
     outputs = 1
+    fits_shift = False  # whether `best_shift` can be asked for
 
     def __init__(self, params: Params, targets: Targets) -> None:
         self.name, self.params, self.targets = params.objective, params, targets
@@ -63,23 +66,56 @@ class Objective(ABC):
         """The margins, one for each output, that a row without a base margin starts from."""
         if self.params.base_score is not None:
             return given_intercept(self.params, self.outputs)
-        if (given := self._base_margin()) is not None:
+        if (given := self.base_margin()) is not None:
             # The trees learn what base margins leave over, so a typical one stands in where none is given.
             return self.means(given)
         return self.estimate_intercept(team)
 
     def first_margins(self, usual_intercept: Array) -> Array:
         """Where rows start if the loss estimates this intercept, as (outputs, rows) or (outputs, 1)."""
-        if (given := self._base_margin()) is not None:
+        if (given := self.base_margin()) is not None:
             return given
         estimated = self.params.base_score is None and self.params.boost_from_average
         return (usual_intercept if estimated else given_intercept(self.params, self.outputs))[:, None]
 
-    def _base_margin(self) -> Array | None:
+    def base_margin(self) -> Array | None:
         given = self.targets.base_margin
         if given is not None and len(given) != self.outputs:
             raise HornbeamError(f"base_margin has {len(given)} columns for {self.outputs} outputs.")
         return given
+
+    def gradients_at(self, margins: Array, team: Team) -> Gradients:
+        """New gradients at `margins`, which are (outputs, rows) or (outputs, 1)."""
+        gradients = Gradients.empty(self.outputs, self.targets.rows)
+        gradients.margins[:] = margins
+        self.bind(gradients, team)(0)
+        return gradients
+
+    def newton_move(self, margins: Array, team: Team) -> Array:
+        """The constant that one Newton step adds to each output's margins."""
+        gradients = self.gradients_at(margins, team)
+        return np.asarray(-self.means(gradients.grad) / np.maximum(self.means(gradients.hess), 1e-300))
+
+    def best_shift(self, margins: Array, team: Team) -> Array:
+        """The constant, for each output, whose sum with `margins` (outputs, rows) has the least loss."""
+        return self.search_for_shift(margins, self.estimate_intercept(team) - self.means(margins), team)
+
+    def search_for_shift(self, margins: Array, start: Array, team: Team) -> Array:
+        """Newton's method for margins that have no unit, with bounded steps: hessians vanish in a tail."""
+        shift = start.copy()
+        longest, previous = np.ones(self.outputs), np.zeros(self.outputs)
+        for _ in range(MOST_NEWTON_STEPS):
+            step = self.newton_move(margins + shift[:, None], team)
+            longest[(step * previous < 0) & (abs(step) >= longest)] /= 2  # it is swinging to and fro
+            previous = step.clip(-longest, longest)
+            shift += previous
+            if not abs(previous).max() > SETTLED_STEP:
+                break
+        return shift
+
+    def far_shift(self, shifted: Array) -> Array | float:
+        """The size from which a shift is worth fitting, given the margins with it."""
+        return FAR_SHIFT
 
     def means(self, values: Array) -> Array:
         """The weighted mean of each of `values` (outputs, rows)."""

@@ -18,6 +18,7 @@ class Logistic(Pointwise):
     metric = "logloss"
     domain = UNIT_INTERVAL
     scales_positives = True
+    fits_shift = True
 
     @staticmethod
     @compiled

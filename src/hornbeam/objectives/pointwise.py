@@ -11,7 +11,7 @@ from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.model.links import link_of
 from hornbeam.objectives.base import LEAST_GAIN, Objective
-from hornbeam.objectives.labels import ANY, Domain, checked_labels
+from hornbeam.objectives.labels import ANY, Domain, checked_labels, quantiles
 from hornbeam.objectives.rows import LANES, RowMeans, load, narrow, part_count, runner, store32
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Record, compiled
@@ -22,6 +22,7 @@ from hornbeam.runtime.team import Team, share
 LARGEST_ROOT_GAIN = 1e19  # gains are float32, and reach the total weight times the square of a label
 LEAST_HESSIAN = 1e-16
 SMALL_HESSIAN = 0.01
+FAR_RESIDUALS = 1.5  # in typical residuals, (mean √|r|)²: for normal ones, a standard deviation
 
 
 class Cells(Record):
@@ -99,11 +100,15 @@ class Pointwise(Objective):
                 self.labels, self.name, self.targets
             )
 
+    def cell_means(self, values: Array) -> Array:
+        """As `means`, but where outputs have weights of their own, by those."""
+        if self._cell_weights is None:
+            return self.means(values)
+        return np.asarray(self.means(values * self._cell_weights) / self.means(self._cell_weights))
+
     @once
     def label_means(self) -> Array:
-        if self._cell_weights is None:
-            return self.means(self.labels)
-        return self.means(self.labels * self._cell_weights) / self.means(self._cell_weights)
+        return self.cell_means(self.labels)
 
     @once
     def label_variances(self) -> Array:
@@ -126,11 +131,16 @@ class Pointwise(Objective):
 
     def newton_step(self, start: Array, team: Team) -> Array:
         """The margins one Newton step from `start`."""
-        gradients = Gradients.empty(self.outputs, self.targets.rows)
-        gradients.margins[:] = start[:, None]
-        self.bind(gradients, team)(0)
-        grad, hess = self.means(gradients.grad), self.means(gradients.hess)
-        return np.asarray(start - grad / np.maximum(hess, 1e-300))
+        return np.asarray(start + self.newton_move(start[:, None], team))
+
+    def far_shift(self, shifted: Array) -> Array | float:
+        if not self.in_label_units:
+            return super().far_shift(shifted)
+        return np.asarray(np.square(self.means(np.sqrt(abs(shifted - self.labels)))) * FAR_RESIDUALS)
+
+    def medians(self, values: Array) -> Array:
+        """The weighted median of each of `values` (outputs, rows)."""
+        return np.concatenate([quantiles(each, self.weights, np.array([0.5]), self.peers) for each in values])
 
     def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
         table = settings_table(self.outputs, self.settings())
@@ -162,6 +172,7 @@ class FollowsResiduals(Pointwise):
     """A loss whose first setting is each round's typical residual, (mean √|margin − label|)²."""
 
     in_label_units = True
+    fits_shift = True
 
     def bind_settings(self, cells: Cells, team: Team) -> Callable[[], None] | None:
         residuals = Cells(_root_residual, cells.margins, cells.labels, cells.settings)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.model.links import mapped
 from hornbeam.objectives.labels import NOT_NEGATIVE, POSITIVE
 from hornbeam.objectives.pointwise import Pointwise, restoring_factor
 from hornbeam.params import Params
@@ -13,6 +14,7 @@ from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team
 
 MEAN_OF_ZEROS = 1e-6  # where the model starts if every label is 0
+FAR_LOG_SHIFT = 0.25  # Poisson's steps are short, so even this takes many rounds
 AMPLE_HESSIAN = 1000.0  # over all rows
 
 
@@ -20,6 +22,7 @@ class LogMean(Pointwise):
     """The labels' variance goes as μ to some power, and the hessian as μ^(2 − power)."""
 
     domain = NOT_NEGATIVE
+    fits_shift = True
     power: float
 
     @once
@@ -39,6 +42,16 @@ class LogMean(Pointwise):
 
     def estimate_intercept(self, team: Team) -> Array:
         return np.asarray(log(self.means_above_zero))
+
+    def best_shift(self, margins: Array, team: Team) -> Array:
+        level = self.means(margins)
+        centred = margins - level[:, None]  # or a power of μ might overflow
+        observed = self.cell_means(self.labels * mapped(exp, (1 - self.power) * centred))
+        expected = self.cell_means(mapped(exp, (2 - self.power) * centred))
+        return np.asarray(log(np.where(observed > 0, observed, MEAN_OF_ZEROS) / expected) - level)
+
+    def far_shift(self, shifted: Array) -> Array | float:
+        return FAR_LOG_SHIFT
 
 
 class Poisson(LogMean):

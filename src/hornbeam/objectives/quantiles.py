@@ -20,6 +20,7 @@ from hornbeam.runtime.team import Team, share
 
 WIDTH = 0.04  # the pinball's corner is rounded off within this share of the typical residual
 FLOOR_DEPTH = 4.0  # a gap's floor is this far below 0, or below its first margin
+EXPECTILE_SHIFT_STEPS = 4
 NARROW, FLOOR, FIRST_SLOPE, FACTOR = range(4)
 
 
@@ -53,6 +54,10 @@ class Quantile(FollowsResiduals):
 
     def estimate_intercept(self, team: Team) -> Array:
         return quantiles(self.labels[0], self.weights, self.levels, self.peers)
+
+    def best_shift(self, margins: Array, team: Team) -> Array:
+        pairs = zip(self.labels - margins, self.levels[:, None], strict=True)
+        return np.concatenate([quantiles(rest, self.weights, level, self.peers) for rest, level in pairs])
 
 
 @compiled
@@ -107,6 +112,7 @@ class Expectile(Pointwise):
 
     metric = "expectile"
     one_column = in_label_units = True
+    fits_shift = True
 
     def __init__(self, params: Params, targets: Targets) -> None:
         super().__init__(params, targets)
@@ -133,6 +139,14 @@ class Expectile(Pointwise):
 
     def estimate_intercept(self, team: Team) -> Array:
         return self._first_margins.copy()
+
+    def best_shift(self, margins: Array, team: Team) -> Array:
+        """Only the first margin is shifted, which moves all the expectiles together."""
+        shift = np.zeros(self.outputs)
+        shift[0] = self.means(self.labels - margins[:1])[0]
+        for _ in range(EXPECTILE_SHIFT_STEPS):
+            shift[0] += self.newton_move(margins + shift[:, None], team)[0]
+        return shift
 
     def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
         residuals = aligned((team.size, self.outputs, LANES), np.float64)

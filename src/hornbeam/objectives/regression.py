@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hornbeam.model.links import EPSILON, mapped
-from hornbeam.objectives.labels import ABOVE_MINUS_ONE, quantiles
+from hornbeam.objectives.labels import ABOVE_MINUS_ONE
 from hornbeam.objectives.pointwise import Cells, FollowsResiduals, Pointwise, restoring_factor
 from hornbeam.objectives.rows import LANES
 from hornbeam.runtime import Array, compiled, simd
@@ -21,11 +21,15 @@ LARGE_LOG_LABEL = 3.4  # a label of about 30, whose hessian is 0.001
 class SquaredError(Pointwise):
     metric = "rmse"
     in_label_units = scales_positives = True
+    fits_shift = True
 
     @staticmethod
     @compiled
     def derivatives(margin: Any, label: Any, settings: Any) -> tuple[Any, Any]:
         return margin - label, simd.splat(1.0, LANES)
+
+    def best_shift(self, margins: Array, team: Team) -> Array:
+        return self.cell_means(self.labels - margins)
 
 
 class AbsoluteError(FollowsResiduals):
@@ -46,6 +50,9 @@ class AbsoluteError(FollowsResiduals):
 
     def estimate_intercept(self, team: Team) -> Array:
         return self.newton_step(self.label_means, team)
+
+    def best_shift(self, margins: Array, team: Team) -> Array:
+        return self.medians(self.labels - margins)
 
 
 class PseudoHuber(FollowsResiduals):
@@ -91,12 +98,14 @@ class PseudoHuber(FollowsResiduals):
     def estimate_intercept(self, team: Team) -> Array:
         if not self.guarded:
             return self._step_from_zero.copy()
-        margins = np.concatenate(
-            [quantiles(labels, self.weights, np.array([0.5]), self.peers) for labels in self.labels]
-        )
-        for _ in range(HUBER_INTERCEPT_STEPS):
-            margins = (margins + self.newton_step(margins, team)) / 2  # a whole step may be twice too long
-        return margins
+        return self.best_shift(np.zeros((self.outputs, 1)), team)
+
+    def best_shift(self, margins: Array, team: Team) -> Array:
+        shift = self.medians(self.labels - margins)
+        for _ in range(HUBER_INTERCEPT_STEPS if self.guarded else 0):  # plain steps have no bound
+            stepped = shift + self.newton_move(margins + shift[:, None], team)
+            shift = (shift + stepped) / 2  # a whole step may be twice too long
+        return shift
 
 
 class LogLabels(NamedTuple):

@@ -65,6 +65,7 @@ def _differentiate(job: Classes, part: int, thread: int) -> None:
 
 class Softmax(Objective):
     metric = "mlogloss"
+    fits_shift = True
 
     def __init__(self, params: Params, targets: Targets) -> None:
         super().__init__(params, targets)
@@ -82,6 +83,10 @@ class Softmax(Objective):
             )
         margins: Array = log(counts / sums.total(counts) + EPSILON)
         return margins - sums.mean(margins)
+
+    def best_shift(self, margins: Array, team: Team) -> Array:
+        shift = super().best_shift(margins, team)
+        return shift - sums.mean(shift)  # only differences between classes count
 
     def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
         odds = aligned((team.size, self.outputs, LANES), np.float32)

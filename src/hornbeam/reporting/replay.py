@@ -30,6 +30,8 @@ class Replay:
         gradients = Gradients.empty(model.outputs, targets.rows)
         earlier = Predictor(_before(model, round))
         gradients.margins[...] = earlier.margins(subject.table, None, targets.base_margin, subject.threads).T
+        if round == 0 and model.shift is not None:
+            gradients.margins[...] += model.shift[:, None]
         objective = make_objective(model.params, targets)
         with Team(1) as team:
             objective.bind(gradients, team)(round)
@@ -81,11 +83,11 @@ def paths_below(tree: Tree, top: int) -> dict[int, int]:
 def _before(model: Model, round: int) -> Model:
     """The model whose margins a round learned from. Later dropout has rescaled its trees since."""
     params, forest = model.params, Forest()
-    if not (params.rate_drop or params.one_drop):
+    if not dropout.has_dropout(params):
         return model.take(range(round))
     for earlier in range(round):
         trees = model.forest.take([earlier]).trees
-        if dropped := dropout.dropped_trees(params, forest):
+        if dropped := dropout.dropped_trees(replace(model, forest=forest)):
             forest = dropout.with_round(forest, trees, dropped, params)
         else:
             forest.add_round(trees)
