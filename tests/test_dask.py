@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Status
 from sklearn.base import clone
 from sklearn.metrics import f1_score, roc_auc_score
 
@@ -403,6 +403,62 @@ def test_a_cluster_that_loses_every_worker_times_out(table):
 async def close_all(cluster):
     for worker in cluster.workers.values():
         await worker.close(executor_wait=False)
+
+
+@pytest.mark.parametrize(("protocol", "workers"), [("inproc", 2), ("ws", 3)])
+def test_workers_in_one_process_and_over_websockets(protocol, workers, table, monkeypatch):
+    monkeypatch.setattr("distributed.comm.inproc.get_ip", lambda: "127.0.0.1")  # or it looks for a route out
+    place = {"host": None, "worker_dashboard_address": "127.0.0.1:0"} if protocol == "inproc" else {}
+    with start(workers, processes=False, protocol=protocol, **place) as cluster, Client(cluster) as client:
+        assert_same_training(client, matrices(client, table), BINARY, rounds=3)
+
+
+def test_a_shift_is_fitted_to_all_the_workers_rows(client, table):
+    X, y = table
+    margins = np.linspace(3, 4, ROWS)
+    spread = dxgb.DaskDMatrix(client, over_all_workers(client, X), chunked(y), base_margin=chunked(margins))
+    for params in (BINARY | {"rate_drop": 0.5}, {"objective": "count:poisson"}):
+        expected = xgb.train(params, xgb.DMatrix(X, y, base_margin=margins), 3)
+        assert expected._model.shift[0] < -3
+        assert dxgb.train(client, params, spread, 3)["booster"].save_raw() == expected.save_raw()
+
+
+def test_a_paused_worker_times_out_but_a_long_round_does_not(table):
+    def slowly(margins, data):
+        time.sleep(5)
+        return margins - data.get_label(), np.ones_like(margins)
+
+    def set_status(status, dask_worker):
+        dask_worker.status = status
+
+    patience = dxgb.Config(timeout=3)
+    unmanaged = dask.config.set({"distributed.worker.memory.pause": False})
+    with unmanaged, start(2, processes=False, protocol="tcp") as cluster, Client(cluster) as client:
+        matrix = dxgb.DaskDMatrix(client, over_all_workers(client, table[0]), chunked(table[1]))
+        paused = max(client.nthreads())
+        client.run(set_status, Status.paused, workers=[paused])
+        with pytest.raises(xgb.HornbeamError, match=f"{paused} has taken no part for 3 seconds"):
+            dxgb.train(client, {}, matrix, coll_cfg=patience)
+        client.run(set_status, Status.running, workers=[paused])
+        result = dxgb.train(client, {}, matrix, 1, obj=slowly, coll_cfg=patience)
+        assert result["booster"].num_boosted_rounds() == 1
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs POSIX signals")
+def test_a_frozen_worker_times_out(client, table):
+    matrix = dxgb.DaskDMatrix(client, over_all_workers(client, table[0]), chunked(table[1]))
+    dxgb.train(client, {}, matrix, 1)  # so that no worker is slow for want of an import
+    address, pid = max(client.run(os.getpid).items())
+    hook, patience = After(1, lambda: os.kill(pid, signal.SIGSTOP)), dxgb.Config(timeout=3)
+    try:
+        with pytest.raises(xgb.HornbeamError, match=f"{address} has taken no part") as caught:
+            dxgb.train(client, {}, matrix, callbacks=[hook], coll_cfg=patience)
+        with pytest.raises(xgb.HornbeamError, match=f"{address} has taken no part"):
+            dxgb.train(client, {}, matrix, coll_cfg=patience)
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert caught.value.booster.num_boosted_rounds() == 2
+    assert dxgb.train(client, {}, matrix, 2)["booster"].save_raw() == caught.value.booster.save_raw()
 
 
 def test_eight_workers(table):

@@ -4,6 +4,7 @@ import asyncio
 import pickle
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from concurrent import futures
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,11 @@ from hornbeam.dask.pieces import Holding
 from hornbeam.errors import HornbeamError
 
 WATCH_SECONDS, CLOSING_SECONDS = 0.5, 10.0
+PING_SECONDS = 10.0  # at most, between pings in a long round
+STALLED_ADVICE = (
+    "It may be paused for lack of memory, busy with other tasks, or frozen. "
+    "Free or restart it, or raise the timeout in coll_cfg."
+)
 
 
 class WorkerLost(Exception):
@@ -57,6 +63,32 @@ def locate(client: Client, shares: list[Future], timeout: float) -> dict[Any, st
     return chosen
 
 
+class Watchdog:
+    """Pings the workers while a round goes on. A round may take any time, so long as they all answer."""
+
+    def __init__(
+        self, addresses: list[str], ping: Callable[[str], "futures.Future[dict[str, bool]]"], timeout: float
+    ) -> None:
+        self._addresses, self._ping, self._timeout = addresses, ping, timeout
+        self._last_pinged = time.monotonic()
+        self._pings: dict[str, futures.Future[dict[str, bool]]] = {}  # that are on their way
+        self._asked_since: dict[str, float] = {}  # of the workers that have yet to say that they are at work
+
+    def stalled(self) -> list[str]:
+        """The workers that have been silent, or have not started, for `timeout` seconds."""
+        now = time.monotonic()
+        for address in [address for address, ping in self._pings.items() if ping.done()]:
+            if self._pings.pop(address).result().get(address):
+                del self._asked_since[address]
+        if now - self._last_pinged > min(self._timeout / 4, PING_SECONDS):
+            self._last_pinged = now
+            for address in self._addresses:
+                if address not in self._pings:
+                    self._pings[address] = self._ping(address)
+                    self._asked_since.setdefault(address, now)
+        return [address for address, since in self._asked_since.items() if now - since > self._timeout]
+
+
 class Crew:
     """One attempt, by the workers that hold the data when it begins."""
 
@@ -66,6 +98,8 @@ class Crew:
         self._places = locate(client, [share for matrix, _ in matrices for share in matrix._shares], timeout)
         self._addresses = list(dict.fromkeys(self._places.values()))
         self._tasks: dict[str, Future] = {}
+        self._timeout = timeout
+        self._stalled: list[str] = []
 
     def start(self, job: Job) -> None:
         holdings: dict[str, list[Holding]] = defaultdict(list)
@@ -74,10 +108,7 @@ class Crew:
                 holdings[address].append(Holding(matrix._recipe, [], is_read_often))
             for share in matrix._shares:
                 holdings[self._places[share.key]][-1].keys.append(share.key)
-        try:
-            self._client.run(post.open_post, self._attempt, self._addresses, workers=self._addresses)
-        except OSError as error:
-            raise WorkerLost from error
+        self._open_posts()
         for rank, address in enumerate(self._addresses):
             self._tasks[address] = self._client.submit(
                 _Call(self._attempt, job, holdings[address]),
@@ -85,11 +116,40 @@ class Crew:
                 workers=[address],
             )
 
+    def _open_posts(self) -> None:
+        calls = {}
+        for address in self._addresses:
+            opening = self._client.run(
+                post.open_post, self._attempt, self._addresses, workers=[address], asynchronous=True
+            )
+            calls[address] = self._in_background(opening)
+        deadline = time.monotonic() + self._timeout
+        while futures.wait(calls.values(), WATCH_SECONDS).not_done:
+            if self._present() != self._addresses:
+                raise WorkerLost
+            if time.monotonic() > deadline:
+                self._give_up_on([address for address, call in calls.items() if not call.done()])
+        try:
+            for call in calls.values():
+                call.result()
+        except OSError as error:
+            raise WorkerLost from error
+
+    def _give_up_on(self, stalled: list[str]) -> None:
+        """An error, if any worker has stalled. A new attempt would not help, since it has the data."""
+        self._stalled = stalled
+        if stalled:
+            raise HornbeamError(
+                f"The worker {stalled[0]} has taken no part for {self._timeout:g} seconds. {STALLED_ADVICE}"
+            )
+
     def ask(self, order: Order) -> Report:
         call = self._tell(self._addresses[:1], op=post.ORDER, order=pickle.dumps(order))
+        watchdog = Watchdog(self._addresses, lambda each: self._tell([each], op=post.PING), self._timeout)
         while not futures.wait([call], WATCH_SECONDS).done:
             if any(task.done() for task in self._tasks.values()) or self._present() != self._addresses:
                 raise WorkerLost
+            self._give_up_on(watchdog.stalled())
         if (reply := call.result().get(self._addresses[0])) is None:
             raise WorkerLost
         report: Report = pickle.loads(reply)
@@ -99,7 +159,10 @@ class Crew:
         """Release every worker. Gives the error of one that raised any."""
         failed = {}
         with suppress(OSError):  # a time-out is one
-            failed = self._tell(self._present(), op=post.CLOSE).result(CLOSING_SECONDS)
+            if self._stalled:
+                self._tell(self._stalled, op=post.CLOSE)  # for when they wake
+            awake = [address for address in self._present() if address not in self._stalled]
+            failed = self._tell(awake, op=post.CLOSE).result(CLOSING_SECONDS)
         tasks, self._tasks = self._tasks, {}
         for address, task in tasks.items():
             with suppress(TimeoutError):
@@ -118,6 +181,9 @@ class Crew:
         call = self._client.scheduler.broadcast(
             msg=message | {"attempt": self._attempt}, workers=addresses, on_error="ignore"
         )
+        return self._in_background(call)
+
+    def _in_background(self, call: Any) -> "futures.Future[Any]":
         loop: Any = self._client.loop
         return asyncio.run_coroutine_threadsafe(call, loop.asyncio_loop)
 

@@ -129,6 +129,7 @@ def serve(attempt: str, job: Job, holdings: list[Holding]) -> None:
     worker = get_worker()
     if (post := posts_of(worker).get(attempt)) is None:
         return
+    post.has_started = True
     peers = ExchangingPeers(post.rank, post.size, post.send, post.receive)
     try:
         secede()  # two trainings that each held some workers' only thread would wait for each other

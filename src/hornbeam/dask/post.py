@@ -13,6 +13,7 @@ from distributed.comm import Comm, connect
 from distributed.protocol import Serialized
 
 LINK, ORDER, CLOSE = "hornbeam_link", "hornbeam_order", "hornbeam_close"
+PING = "hornbeam_ping"
 CLIENT = -1  # beside the ranks
 PATIENCE = 1.0  # seconds between looks at whether the client still wants the task
 
@@ -29,10 +30,12 @@ class Post:
         self._loop = asyncio.get_running_loop()
         self.rank, self.size = addresses.index(worker.address), len(addresses)
         self.has_failed = self._is_shut = False
+        self.has_started = False  # whether its task runs; a paused worker starts none
         self._inboxes: dict[int, SimpleQueue[Any]] = {
             each: SimpleQueue() for each in range(CLIENT, self.size)
         }
         self._links: dict[int, Comm] = {}
+        self._write_locks = [asyncio.Lock() for _ in addresses]
         self._replies: asyncio.Queue[bytes | None] = asyncio.Queue()
 
     def send(self, rank: int, message: bytes) -> None:
@@ -78,7 +81,9 @@ class Post:
 
     async def _write(self, rank: int, message: bytes) -> None:
         try:
-            await self._links[rank].write({"body": Serialized({}, [message])})
+            # Some kinds of connection write a message in pieces. The lock serves its waiters in order.
+            async with self._write_locks[rank]:
+                await self._links[rank].write({"body": Serialized({}, [message])})
         except OSError:
             self.shut()
 
@@ -101,7 +106,9 @@ class PostOffice:
 
     def __init__(self, worker: Worker) -> None:
         self.posts: dict[str, Post] = {}
-        worker.handlers.update({LINK: self._on_link, ORDER: self._on_order, CLOSE: self._on_close})
+        worker.handlers.update(
+            {LINK: self._on_link, ORDER: self._on_order, PING: self._on_ping, CLOSE: self._on_close}
+        )
 
     async def _on_link(self, comm: Comm, attempt: str, rank: int) -> None:
         if post := self.posts.get(attempt):
@@ -111,6 +118,11 @@ class PostOffice:
     async def _on_order(self, attempt: str, order: bytes) -> bytes | None:
         post = self.posts.get(attempt)
         return None if post is None else await post.carry_out(order)
+
+    def _on_ping(self, attempt: str) -> bool:
+        """Tell whether this worker's task has started."""
+        post = self.posts.get(attempt)
+        return post is not None and post.has_started
 
     def _on_close(self, attempt: str) -> bool:
         """Tell whether this worker's task raised an error."""

@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 
 from distributed import Client
 
+from hornbeam.boosting.dropout import has_dropout
 from hornbeam.callback import CallbackContainer, History, TrainingCallback
 from hornbeam.config import get_config, requested_threads
 from hornbeam.core import Booster
@@ -28,10 +29,12 @@ from hornbeam.tree.weights import MOST_ROWS
 
 @dataclass(frozen=True)
 class Config:
-    """How long training persists when workers are lost."""
+    """How long training persists when workers are lost or stall."""
 
     retry: int = 5  # new starts in a row that finish no round
-    timeout: float = 300  # seconds in which Dask must compute some lost partition again
+    # Seconds in which a worker must answer, or Dask compute some lost partition again. By default, the
+    # scheduler drops a frozen worker sooner, and training goes on without it.
+    timeout: float = 900
 
 
 class TrainReturnT(TypedDict):
@@ -154,7 +157,7 @@ def train(
     container = CallbackContainer(hooks, metric=custom_metric)
     _check_task(dtrain, settings, obj)
     matrices = list(dict.fromkeys([dtrain, *(data for data, _ in pairs)]))
-    rereads = settings.tree_method == "approx" or bool(settings.rate_drop or settings.one_drop)
+    rereads = settings.tree_method == "approx" or has_dropout(settings)
     numbered = [(matrices.index(data), name) for data, name in pairs]
     job = Job(
         evals=numbered,
