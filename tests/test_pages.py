@@ -258,6 +258,34 @@ def test_pages_are_shared_out_private_and_removed(rng, tmp_path):
     assert model.num_boosted_rounds() == 2
 
 
+def test_sparse_values_are_compressed_where_it_pays(tmp_path, monkeypatch):
+    fields, sizes = {"data": scipy.sparse.csr_matrix(np.ones((2000, 10)))}, []
+    for available in (2**30, 10_000):
+        monkeypatch.setattr("hornbeam.data.page_files.available_memory", lambda bytes_=available: bytes_)
+        matrix = xgb.DMatrix(Batches([0, 1000, 2000], fields, tmp_path))
+        sizes.append(sum(page.stat().st_size for page in tmp_path.rglob("*.page")))
+        assert matrix.num_nonmissing() == 20_000
+        del matrix
+    assert sizes[1] < sizes[0] / 4
+
+
+@pytest.mark.skipif(os.name == "nt", reason="folders cannot be locked")
+def test_pages_of_a_killed_process_are_removed_but_no_others(rng, tmp_path, run_python):
+    living = xgb.DMatrix(Batches([0, ROWS], dense(rng), tmp_path))
+    own = set(tmp_path.iterdir())
+    run_python(f"""
+        import os
+        from hornbeam.data.page_files import PageFiles, Storage
+        files = PageFiles(Storage(({str(tmp_path)!r},)))
+        files.append({{}}, 0)
+        os._exit(0)
+    """)
+    [left] = set(tmp_path.iterdir()) - own
+    xgb.DMatrix(Batches([0, ROWS], dense(rng), tmp_path))
+    assert not left.exists()
+    assert living.num_nonmissing() > 0
+
+
 def test_pages_are_compressed_only_where_it_pays(rng, tmp_path, monkeypatch):
     def size(fields, memory):
         monkeypatch.setattr(page_files, "available_memory", lambda: memory)

@@ -182,11 +182,8 @@ def bin_in_pages(
     cuts = find_cuts_in_pages(table, categorical, weights, max_bin, team)
     layout = plan_shared_layout(cuts.features)
     cells = table.rows * cuts.features["stored_share"].sum()
-    files = (
-        PageFiles(table.storage, cells * (2 if table.absent is None else 10))
-        if table.storage.prefixes
-        else None
-    )
+    expected_bytes = cells * (2 if table.absent is None else 10)
+    files = PageFiles(table.storage) if table.storage.prefixes else None
     bins = BinPages(cuts, max_bin, table.absent, layout, replace(table, read=list), [], [], files)
     with nullcontext() if files is None else files.being_written():
         for rows, codes, dtype in _encoded(table, cuts, team):
@@ -199,7 +196,7 @@ def bin_in_pages(
             parts = _column_parts(codes, None)
             for group in range(len(layout.groups)):
                 parts |= _group_parts(page, group)
-            files.append(parts)
+            files.append(parts, expected_bytes)
     return bins
 
 

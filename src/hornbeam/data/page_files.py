@@ -1,8 +1,6 @@
 """Pages on disk. Each is a file of arrays, its *parts*, which are checked every time that they are read."""
 
 import os
-import shutil
-import tempfile
 import weakref
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hornbeam.data.page_folders import PAGE_SUFFIX, PageFolder
 from hornbeam.data.paged import Storage
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
@@ -27,9 +26,9 @@ class _Part(NamedTuple):
     digest: int
 
 
-def _remove(folders: list[str], owner: int) -> None:
-    for folder in folders if os.getpid() == owner else ():  # a forked child leaves its parent's pages
-        shutil.rmtree(folder, ignore_errors=True)
+def _remove(folders: list[PageFolder]) -> None:
+    for folder in folders:
+        folder.remove()
 
 
 @contextmanager
@@ -43,30 +42,32 @@ def _explained(failure: str) -> Iterator[None]:
 class PageFiles:
     """Pages go to the folders in turn. Only their owner can read them, and they last as long as this."""
 
-    def __init__(self, storage: Storage, expected_bytes: float) -> None:
-        self._folders: list[str] = []
+    def __init__(self, storage: Storage) -> None:
+        self._folders: list[PageFolder] = []
         self._parts: list[dict[Hashable, _Part]] = []
-        self.remove = weakref.finalize(self, _remove, self._folders, os.getpid())
+        self.remove = weakref.finalize(self, _remove, self._folders)
         for prefix in storage.prefixes:
-            folder, name = (prefix, "hornbeam") if os.path.isdir(prefix) else os.path.split(prefix)
             with _explained(f"cache_prefix {prefix!r} cannot hold pages"):
-                self._folders.append(tempfile.mkdtemp(prefix=f"{name}-", dir=os.path.abspath(folder)))
-        # From the system's cache, plain pages come several times faster than any can be unpacked.
-        self._compress = expected_bytes > available_memory() if storage.compress is None else storage.compress
+                self._folders.append(PageFolder(prefix))
+        self._compress = storage.compress
+        self._available_memory = available_memory()
 
     def _path(self, page: int) -> str:
-        return os.path.join(self._folders[page % len(self._folders)], f"{page}.page")
+        return os.path.join(self._folders[page % len(self._folders)].path, f"{page}{PAGE_SUFFIX}")
 
     @property
     def size(self) -> int:
         return sum(part.size for parts in self._parts for part in parts.values())
 
-    def append(self, arrays: Mapping[Hashable, Array]) -> None:
+    def append(self, arrays: Mapping[Hashable, Array], expected_bytes: float) -> None:
+        """Write a page. `expected_bytes` estimates the size of all the pages together."""
+        # From the system's cache, plain pages come several times faster than any can be unpacked.
+        compress = expected_bytes > self._available_memory if self._compress is None else self._compress
         path, parts, start = self._path(len(self._parts)), {}, 0
         with _explained(f"The page {path} cannot be written"), open(path, "xb") as file:
             for key, array in arrays.items():
                 plain = array.reshape(-1).view(np.uint8).data
-                packed = zstandard.compress(plain, 1) if self._compress else plain
+                packed = zstandard.compress(plain, 1) if compress else plain
                 stored = packed if len(packed) < WORTHWHILE_SHARE * len(plain) else plain
                 parts[key] = _Part(start, len(stored), stored is not plain, xxhash.xxh3_64_intdigest(stored))
                 start += file.write(stored)

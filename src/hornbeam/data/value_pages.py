@@ -26,10 +26,12 @@ def keep_values(table: Paged) -> Paged:
     if not table.storage.prefixes:
         return replace(table, read=[copied(page) for _, page in table].__iter__)
     shells: list[tuple[Table, dict[Hashable, int]]] = []  # each page without its cells, and their counts
-    files = PageFiles(table.storage, 4 * table.rows * table.columns * (table.absent is None))
+    files, bytes_so_far = PageFiles(table.storage), 0
     with files.being_written():
-        for _, page in table:
-            files.append(arrays := _arrays(page))
+        for rows, page in table:
+            arrays = _arrays(page)
+            bytes_so_far += sum(array.nbytes for array in arrays.values())
+            files.append(arrays, expected_bytes=bytes_so_far * table.rows / max(rows.stop, 1))
             shell = _with_arrays(page, {name: array[:0].copy() for name, array in arrays.items()})
             shells.append((shell, {name: len(array) for name, array in arrays.items()}))
 
