@@ -21,6 +21,7 @@ DIGIT_BITS = 32
 PLACES = 64  # a digit in place p counts units of 2 ** (32 p − 1074)
 TOP, UNBOUNDED = PLACES, PLACES + 1  # the highest place in use; a float, for terms beyond every place
 TALLY_WIDTH = PLACES + 8
+MOST_COPIES, COPIED_BLOCK = 2**12, 2**14  # a block's digits, times their copies, stay within 63 bits
 
 
 class Tallies(Record):
@@ -42,11 +43,17 @@ def _cut(terms: Any, rounder: float) -> tuple[Any, Any]:
 
 
 @compiled
+def _top_place(largest_bits: Any) -> Any:
+    """The highest place that a term needs, from the bits of its absolute value."""
+    return max(((largest_bits >> 52) + 52) // DIGIT_BITS, 2)
+
+
+@compiled
 def _add_block(terms: Any, tally: Any) -> None:
     largest = simd.splat(0, LANES)
     for index in range(0, len(terms), LANES):
         largest = max(largest, to_bits(abs(simd.load_inside(terms, index, LANES))))
-    top = max(((simd.largest(largest) >> 52) + 52) // DIGIT_BITS, 2)
+    top = _top_place(simd.largest(largest))
     if top >= PLACES:
         for term in terms:
             tally[UNBOUNDED] = to_bits(from_bits(tally[UNBOUNDED]) + term)
@@ -122,7 +129,27 @@ def total(values: Array, peers: Peers = ALONE) -> float:
 
 
 def mean(values: Array, weights: Array | None = None, peers: Peers = ALONE) -> float:
-    """The weighted mean of finite values."""
+    """The weighted mean of finite values. A small whole weight gives the bits of that many copies."""
     if weights is None:
         return total(values, peers) / int(peers.total(values.size))
-    return total(values * weights, peers) / total(weights, peers)
+    are_copies = weights.max(initial=0) <= MOST_COPIES and (weights == np.floor(weights)).all()
+    if peers.any(not are_copies):
+        return total(values * weights, peers) / total(weights, peers)
+    own = Sum(2, [0, 0, 0], 0.0)
+    for first in range(0, len(values), COPIED_BLOCK):
+        rows = slice(first, first + COPIED_BLOCK)
+        own = own.plus(_sum_of_copies(values[rows], weights[rows].astype(np.int64)))
+    return peers.combine(own, Sum.plus).value() / total(weights, peers)
+
+
+def _sum_of_copies(values: Array, copies: Array) -> Sum:
+    """A value times its copies would round, so its digits are multiplied instead."""
+    rest = np.where(copies > 0, values, 0).astype(np.float64, copy=False)
+    top = int(_top_place(to_bits(abs(rest).max())))
+    if top >= PLACES:
+        return Sum(2, [0, 0, 0], float((rest * copies).sum()))
+    totals = []
+    for place in (top, top - 1, top - 2):
+        digits, rest = _cut(rest, _rounder(place))
+        totals.append(int(digits @ copies))
+    return Sum(top, totals[::-1], 0.0)

@@ -20,6 +20,7 @@ from hornbeam.data.paged import Paged
 from hornbeam.data.ranks import ROW_MASK, rank_columns
 from hornbeam.data.table import Table
 from hornbeam.runtime import Array, Kernel, Record, compiled
+from hornbeam.runtime.peers import ALONE, Peers
 from hornbeam.runtime.team import Team
 from hornbeam.tree.weights import RowWeights
 
@@ -110,14 +111,29 @@ def _propose(job: Proposal, task: int, thread: int) -> None:
         _translate(job.ranks.words[job.ranks.places[column]], code_of, codes.words[codes.places[column]])
 
 
+def _row_masses(hessians: Array, weights: Array | None, peers: Peers = ALONE) -> Array | None:
+    """Each row's hessians, summed, or None if they give no reason to weigh rows differently."""
+    masses: Array = np.abs(hessians).sum(axis=0, dtype=np.float64)
+    if weights is not None:
+        masses[weights == 0] = 0
+    counted = True if weights is None else weights > 0
+    least = peers.combine(masses.min(initial=np.inf, where=counted), np.minimum)
+    peak = peers.combine(masses.max(initial=0), np.maximum)
+    return masses if least < peak < np.inf else None
+
+
 class ChangingBins:
-    """`bins` that `propose` rewrites in place."""
+    """`bins` that `propose` rewrites in place. They depend on one tree's hessians, never on earlier ones."""
 
     def __init__(
         self, table: Table, categorical: list[int], weights: Array | None, max_bin: int, team: Team
     ) -> None:
         self.bins = bins = make_bins(table, categorical, weights, max_bin, team)
-        self._team, self._weights, self._evenly_weighted = team, RowWeights.of(weights, table.rows), True
+        self._team = team
+        self._given_weights = weights
+        self._weights = RowWeights.of(weights, table.rows)
+        self._even_contents: list[Array] = []  # of `_rewritten`, saved before it is first rewritten
+        self._is_even = True  # whether the bins are those of equal hessians
         features = bins.boundaries.features
         self._columns = np.flatnonzero((features["merges_values"] == 1) & (features["bins"] > 1))
         if len(self._columns) == 0:
@@ -146,16 +162,19 @@ class ChangingBins:
 
     def propose(self, hessians: Array) -> None:
         """Rebin by one tree's hessians, of shape (width, rows)."""
-        was_even, self._evenly_weighted = self._evenly_weighted, hessians.min() == hessians.max()
-        if len(self._columns) == 0 or (was_even and self._evenly_weighted):
+        if len(self._columns) == 0:
             return
-        weights, masses = self._weights, np.abs(hessians).sum(axis=0, dtype=np.float64)
-        if weights.scaled:
+        is_constant = hessians.min() == hessians.max()  # a quick answer for squared error
+        masses = None if is_constant else _row_masses(hessians, self._given_weights)
+        weights = self._weights
+        if masses is not None and weights.scaled:
             masses *= weights.scales
-        if weights.copied:
-            masses[weights.copies == 0] = 0
-        if not 0 < (peak := masses.max()) < np.inf:
+        if masses is None or not 0 < (peak := masses.max()) < np.inf:
+            self._restore_even_bins()
             return
+        if not self._even_contents:
+            self._even_contents = [array.copy() for array in self._rewritten()]
+        self._is_even = False
         self._masses[:-1] = np.ceil(
             masses * (2.0 ** (sketch.WEIGHT_BITS - weights.total_copies.bit_length()) / peak)
         )
@@ -165,6 +184,19 @@ class ChangingBins:
         self._team.run(self._propose, len(self._columns))
         self._rearrange()
 
+    def _rewritten(self) -> list[Array]:
+        """The arrays that a proposal changes."""
+        codes, edges, layout = self.bins.by_column, self.bins.boundaries.edges, self.bins.layout
+        return [codes.features, codes.bytes_, codes.words, codes.entry_codes, edges, layout.lane_common_codes]
+
+    def _restore_even_bins(self) -> None:
+        if self._is_even:
+            return
+        for array, contents in zip(self._rewritten(), self._even_contents, strict=True):
+            array[...] = contents
+        self._rearrange()
+        self._is_even = True
+
 
 class ChangingPages:
     """`bins` that `propose` replaces. Pages are not kept sorted, so their values are summarised anew."""
@@ -173,15 +205,19 @@ class ChangingPages:
         self, table: Paged, categorical: list[int], weights: Array | None, max_bin: int, team: Team
     ) -> None:
         self._bin = partial(bin_in_pages, table, categorical, max_bin=max_bin, team=team)
-        self._weights, self._peers, self._evenly_weighted = weights, table.peers, True
+        self._weights, self._peers = weights, table.peers
         self.bins = self._bin(weights)
+        self._has_choices = self.bins.boundaries.features["merges_values"].any()
+        self._is_even = True  # whether the bins are those of equal hessians
 
     def propose(self, hessians: Array) -> None:
-        masses = np.abs(hessians).sum(axis=0, dtype=np.float64)
-        least = self._peers.combine(masses.min(initial=np.inf), np.minimum)
-        peak = self._peers.combine(masses.max(initial=0), np.maximum)
-        was_even, self._evenly_weighted = self._evenly_weighted, least == peak
-        has_choices = self.bins.boundaries.features["merges_values"].any()
-        if has_choices and 0 < peak < np.inf and not (was_even and self._evenly_weighted):
+        if not self._has_choices:
+            return
+        masses = _row_masses(hessians, self._weights, self._peers)
+        if masses is not None:
+            peak = self._peers.combine(masses.max(initial=0), np.maximum)
             masses = np.maximum(masses / peak, LEAST_MASS)  # every level keeps its bin
             self.bins = self._bin(masses if self._weights is None else masses * self._weights)
+        elif not self._is_even:
+            self.bins = self._bin(self._weights)
+        self._is_even = masses is None
