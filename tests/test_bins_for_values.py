@@ -56,7 +56,9 @@ def test_splits_beyond_all_the_values_divide_no_bin():
     steps = np.array([[-1.0], [5.0]] * 10)
     booster = xgb.train({}, xgb.DMatrix(steps, steps[:, 0]), 2)
     fields = sample(0)
-    assert_array_equal(booster.predict(xgb.QuantileDMatrix(**fields)), booster.inplace_predict(fields["data"]))
+    assert_array_equal(
+        booster.predict(xgb.QuantileDMatrix(**fields)), booster.inplace_predict(fields["data"])
+    )
 
 
 def test_a_marker_that_was_binned_as_a_value_is_refused():

@@ -326,3 +326,17 @@ def test_every_kernel_compiles_to_ptx_that_cannot_be_fused(table, device, tmp_pa
             subprocess.run([ptxas, "-O0", "-arch=sm_90", path, "-o", tmp_path / "kernel.cubin"], check=True)
     assert {"mul.rn.f32", "add.rn.f64", "div.rn.f64"} < seen
     assert any(each.endswith("shared.add.u32") for each in seen)
+
+
+def test_a_shift_and_a_safeguard_that_a_round_switches_on(table):
+    X, y = table[0][:600], table[1][:600]
+    distant = X[:, 0] > 1.5
+    cases = {
+        "shift": ({"objective": "count:poisson"}, matrix(X, abs(y), base_margin=X[:, 0] / 9 + 3)),
+        "guarded_from": ({"objective": "reg:pseudohubererror"}, matrix(X, y / 9 + 50 * distant)),
+    }
+    for state, (params, data) in cases.items():
+        params |= {"max_depth": 2, "min_child_weight": 0, "reg_lambda": 0.01}
+        on_cpu, on_gpu = (xgb.train(params | {"device": each}, data, 3) for each in ("cpu", "cuda"))
+        assert state in on_gpu._model.objective_state
+        assert on_gpu.save_raw() == on_cpu.save_raw()

@@ -71,7 +71,7 @@ def compare(X, y, params, **info):
         own_data.set_base_margin(margins)
         other_data.set_base_margin(margins)
         ours, theirs = (
-            hornbeam.train(params, own_data, 1),
+            hornbeam.train(params | {"boost_from_average": False}, own_data, 1),
             xgboost.train(params | {"nthread": 1}, other_data, 1),
         )
         counts += sum(count_splits(*pair) for pair in zip(trees_of(ours), trees_of(theirs), strict=True))

@@ -10,7 +10,7 @@ from hornbeam.data.gradients import Gradients
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.objectives.base import LEAST_GAIN
-from hornbeam.objectives.labels import variance
+from hornbeam.objectives.labels import tamed_variance
 from hornbeam.params import Params
 from hornbeam.runtime import Array
 
@@ -22,7 +22,7 @@ def least_gain(params: Params, targets: Targets) -> float:
     """The loss is unknown, so small labels are taken to mean small gains."""
     if targets.labels is None or params.objective != "reg:squarederror":
         return LEAST_GAIN
-    spreads = [variance(labels, targets.row_weights(), targets.peers) for labels in targets.labels]
+    spreads = [tamed_variance(labels, targets.row_weights(), targets.peers) for labels in targets.labels]
     return LEAST_GAIN * min([1.0, *filter(None, spreads)])
 
 

@@ -92,6 +92,10 @@ class RunningMargins:
         kept = sorted(set(range(len(forest.trees))).difference(dropped))
         self._add([forest.trees[each] for each in kept], [forest.scales[each] for each in kept])
 
+    def forget(self) -> None:
+        """Note that the values are no longer those of any forest."""
+        self._edition = None
+
     def now_hold(self, forest: Forest) -> None:
         """Note that the values include all of `forest`."""
         self._added, self._edition = len(forest.trees), forest.edition

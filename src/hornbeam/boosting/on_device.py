@@ -70,8 +70,9 @@ class DeviceSession(Session):
         return twins
 
     def _bind(self, objective: Objective) -> Callable[[int], None]:
-        if (fill := device_form(objective, self._gradients, self._twins)) is not None:
-            self._filled_on_host = False
+        fill = device_form(objective, self._gradients, self._twins)
+        self._filled_on_host = fill is None
+        if fill is not None:
             return lambda round_number: fill()
         fill_on_host, margins = super()._bind(objective), self._margins
 

@@ -1,5 +1,6 @@
 """A model's loss and grower, bound to one training set."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,7 @@ from hornbeam.model.forest import Forest, Tree
 from hornbeam.model.model import SHIFT, Model
 from hornbeam.model.predict import Predictor
 from hornbeam.objectives import Objective
+from hornbeam.objectives.base import GUARDED_FROM
 from hornbeam.params import Params, for_columns
 from hornbeam.runtime import Array, aligned
 from hornbeam.runtime.once import once
@@ -41,7 +43,8 @@ class Session:
         self._gradients = Gradients(margins.values, grad, hess)
         self._narrow: tuple[Gradients, Grower] | None = None
         if objective is not None:
-            objective.state.update({name: array.copy() for name, array in model.objective_state.items()})
+            is_updating = model.params.process_type == "update"  # its forest starts again from no rounds
+            objective.resume(model.objective_state, math.inf if is_updating else model.forest.rounds)
             self._fill = self._bind(objective)
             model.objective_state = objective.state
 
@@ -53,17 +56,17 @@ class Session:
         model, forest = self._model, self._model.forest
         dropped = dropout.dropped_trees(model)
         shift = None if forest.trees or self.objective is None else fit_shift(self.objective, self._team)
-        if dropped:
-            self._margins.leave_out(forest, dropped)
-        elif shift is not None:
-            self._margins.start_shifted(shift)
-        else:
-            self._margins.advance(forest)
+        self._prepare_margins(dropped, shift)
         for_splits = self._differentiate(derivatives)
         if for_splits is None:
             trees = self._grower.grow(forest.rounds, model.params.learning_rate)
         else:
             trees = self._grow_from(for_splits)
+        if self._overshoots(trees):
+            self._switch_on_safeguard()
+            self._prepare_margins(dropped, shift)
+            self._fill(forest.rounds)
+            trees = self._grower.grow(forest.rounds, model.params.learning_rate)
         if shift is not None:
             trees = with_shift(trees, shift)
         self._check_leaves(trees)
@@ -76,6 +79,33 @@ class Session:
         forest.add_round(trees)
         if for_splits is None and shift is None:  # or else the leaves are not those that the grower added
             self._margins.now_hold(forest)
+
+    def _prepare_margins(self, dropped: list[int], shift: Array | None) -> None:
+        """Hold the margins that the next round learns from."""
+        if dropped:
+            self._margins.leave_out(self._model.forest, dropped)
+        elif shift is not None:
+            self._margins.start_shifted(shift)
+        else:
+            self._margins.advance(self._model.forest)
+
+    def _overshoots(self, trees: list[Tree]) -> bool:
+        def steps() -> Array:
+            values = np.concatenate([tree.values for tree in trees], dtype=np.float64)
+            return values * self._params.num_parallel_tree
+
+        objective = self.objective
+        if objective is None or objective.guarded:
+            return False
+        return objective.overshoots(steps, self._margins.read)
+
+    def _switch_on_safeguard(self) -> None:
+        """From this round on. The model keeps the fact, so that a resumed training knows it."""
+        assert self.objective is not None
+        self.objective.state[GUARDED_FROM] = np.array([self._model.forest.rounds])
+        self._fill = self._bind(self.objective)
+        del self._grower  # on a GPU, it depends on where the gradients are computed
+        self._margins.forget()
 
     def _record_shift(self, shift: Array | None) -> None:
         if shift is None:
@@ -93,10 +123,7 @@ class Session:
         shift = None if forest.trees else model.shift  # it stays, as the intercept does
         for updater in model.params.updater:
             if updater == "refresh":
-                if shift is None:
-                    self._margins.advance(forest)
-                else:
-                    self._margins.start_shifted(shift)
+                self._prepare_margins([], shift)
                 self._differentiate(derivatives)
                 trees = self._refreshed(trees, model.params)
             else:

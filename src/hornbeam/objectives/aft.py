@@ -9,7 +9,7 @@ from hornbeam.data.gradients import Gradients
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.model.links import mapped
-from hornbeam.objectives.base import LEAST_GAIN, Objective
+from hornbeam.objectives.base import LEAST_GAIN, OVERSHOOT, Objective
 from hornbeam.objectives.labels import variance
 from hornbeam.objectives.noise import NOISES, Noise
 from hornbeam.objectives.pointwise import LEAST_HESSIAN
@@ -139,7 +139,7 @@ class FailureTime(Objective):
         return LEAST_GAIN * min(1.0, variance(*self._typical_log_times, self.peers) or 1.0)
 
     @once
-    def guarded(self) -> bool:
+    def starts_guarded(self) -> bool:
         """Whether the times are so far from the start that plain Newton steps would diverge or crawl."""
         middles, weights = self._typical_log_times
         distances = middles - self.first_margins(np.array([USUAL_START]))[0]
@@ -147,7 +147,12 @@ class FailureTime(Objective):
         return sums.mean(np.square(distances), weights, self.peers) > safe * safe
 
     def estimate_intercept(self, team: Team) -> Array:
-        return np.array([sums.mean(*self._typical_log_times, self.peers) if self.guarded else USUAL_START])
+        if not self.starts_guarded:
+            return np.array([USUAL_START])
+        return np.array([sums.mean(*self._typical_log_times, self.peers)])
+
+    def overshoots(self, steps: Callable[[], Array], margins: Callable[[], Array]) -> bool:
+        return bool(abs(steps()).max() > OVERSHOOT * self.times.scale)
 
     def best_shift(self, margins: Array, team: Team) -> Array:
         middles, weights = self._typical_log_times

@@ -17,6 +17,8 @@ from hornbeam.runtime.team import Team
 LEAST_GAIN = 1e-6
 DEFAULT_BASE_SCORE = 0.5
 MANY_ROWS = 10_000
+GUARDED_FROM = "guarded_from"  # in `Objective.state`: the round that overshot, and was grown again
+OVERSHOOT = 10.0  # a round's step that only a vanishing hessian explains, in the loss's own unit
 FAR_SHIFT = 0.5  # in margins that have no unit, such as log odds
 MOST_NEWTON_STEPS, SETTLED_STEP = 30, 1e-3
 
@@ -40,7 +42,7 @@ class Objective(ABC):
         self.name, self.params, self.targets = params.objective, params, targets
         self.peers = targets.peers  # every statistic of the rows includes theirs
         self.weights = row_weights(targets)  # for the grower to apply: gradients come unweighted
-        self.state: dict[str, Array] = {}  # what the loss learns; to resume, update it before `bind`
+        self.state: dict[str, Array] = {}  # what the loss learns, which the model keeps
         self.default_metric = self.metric_for(params)
 
     @classmethod
@@ -61,6 +63,29 @@ class Objective(ABC):
     def has_many_rows(self) -> bool:
         """Whether rows far out in a tail can make a leaf despite `min_child_weight`, and so overshoot."""
         return self.total_weight > MANY_ROWS
+
+    def resume(self, state: dict[str, Array], rounds: float) -> None:
+        """Take up a model's `state`, as it was after so many rounds. Call this before `bind`."""
+        self.state.update({name: array.copy() for name, array in state.items()})
+        if GUARDED_FROM in state and not (state[GUARDED_FROM] < rounds).all():
+            del self.state[GUARDED_FROM]
+
+    @property
+    def starts_guarded(self) -> bool:
+        """Whether the labels and first margins alone show that plain Newton steps would diverge or stall."""
+        return False
+
+    @property
+    def guarded(self) -> bool:
+        """Whether the loss's safeguard is on."""
+        return GUARDED_FROM in self.state or self.starts_guarded
+
+    def overshoots(self, steps: Callable[[], Array], margins: Callable[[], Array]) -> bool:
+        """Whether a round without the safeguard has gone so far that it must be grown again with it.
+
+        `steps` gives what its leaves add, and `margins` the training rows' margins after it.
+        """
+        return False
 
     def intercept(self, team: Team) -> Array:
         """The margins, one for each output, that a row without a base margin starts from."""

@@ -12,6 +12,7 @@ from hornbeam.runtime import Array, sums
 from hornbeam.runtime.peers import ALONE, Peers
 
 EXACT_BITS = 52  # whole numbers add exactly as floats while their sum is about this long
+MOST_SPREADS = 30  # interquartile ranges in a tamed standard deviation
 SIGN = np.uint64(2**63)
 
 
@@ -75,6 +76,27 @@ def variance(values: Array, weights: Array | None, peers: Peers = ALONE) -> floa
     return sums.mean(np.square(deviations, out=deviations), weights, peers)
 
 
+def bulk_of(values: Array, weights: Array | None, peers: Peers = ALONE) -> tuple[float, float]:
+    """The median, and a spread that wild values do not change: the interquartile range.
+
+    Where most values are equal, a wider range serves, and failing that the spread is infinite.
+    """
+    median, *ends = quantiles(values, weights, np.array([0.5, 0.25, 0.75, 0.1, 0.9, 0.01, 0.99]), peers)
+    ranges = [high - low for low, high in zip(ends[::2], ends[1::2], strict=True)]
+    return median, next((each for each in ranges if each > 0), math.inf)
+
+
+def tamed_variance(values: Array, weights: Array | None, peers: Peers = ALONE) -> float:
+    """The variance, but where a few wild values make nearly all of it, a bound that the others set."""
+    distances = abs(values - sums.mean(values, weights, peers))
+    whole = sums.mean(np.square(distances), weights, peers)
+    typical = sums.mean(distances, weights, peers)
+    if 4 * typical * typical >= whole:  # light tails: this spares a sort
+        return whole
+    bound = MOST_SPREADS * bulk_of(values, weights, peers)[1]
+    return min(whole, bound * bound)
+
+
 def quantiles(values: Array, weights: Array | None, levels: Array, peers: Peers = ALONE) -> Array:
     """Interpolated at rank `level · (n + 1)`, a whole-number weight counting as that many rows.
 
@@ -84,7 +106,7 @@ def quantiles(values: Array, weights: Array | None, levels: Array, peers: Peers 
         ordered, reached, are_counts = np.sort(values), np.arange(len(values) + 1.0), True
     else:
         kept = np.flatnonzero(weights)
-        order = kept[np.argsort(values[kept], kind="stable")]
+        order = kept[np.argsort(values[kept])]
         spare_bits = EXACT_BITS - math.frexp(sums.total(weights, peers))[1]
         are_counts = spare_bits >= 0 and not peers.any((weights != np.floor(weights)).any())
         masses = weights[order] if are_counts else np.ceil(np.ldexp(weights[order], spare_bits))

@@ -11,10 +11,10 @@ from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.model.links import link_of
 from hornbeam.objectives.base import LEAST_GAIN, Objective
-from hornbeam.objectives.labels import ANY, Domain, checked_labels, quantiles
+from hornbeam.objectives.labels import ANY, Domain, bulk_of, checked_labels, quantiles, tamed_variance
 from hornbeam.objectives.rows import LANES, RowMeans, load, narrow, part_count, runner, store32
 from hornbeam.params import Params
-from hornbeam.runtime import Array, Record, compiled
+from hornbeam.runtime import Array, Record, compiled, select
 from hornbeam.runtime.elementary import sqrt
 from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team, share
@@ -22,6 +22,9 @@ from hornbeam.runtime.team import Team, share
 LARGEST_ROOT_GAIN = 1e19  # gains are float32, and reach the total weight times the square of a label
 LEAST_HESSIAN = 1e-16
 SMALL_HESSIAN = 0.01
+WILD_SPREADS = 100.0  # a residual of more interquartile ranges of the labels is wild
+LEAST_WIDTH = 1e-3  # in those ranges
+TYPICAL, SMOOTHING = 0, 1  # the first settings of a `Smoothed` loss
 FAR_RESIDUALS = 1.5  # in typical residuals, (mean √|r|)²: for normal ones, a standard deviation
 
 
@@ -120,7 +123,9 @@ class Pointwise(Objective):
 
     def gain_units(self) -> Array:
         """For each output, about what a row gains when the model goes from the intercept to its label."""
-        return self.label_variances if self.in_label_units else np.ones(1)
+        if not self.in_label_units:
+            return np.ones(1)
+        return np.array([tamed_variance(labels, self.weights, self.peers) for labels in self.labels])
 
     def settings(self) -> tuple[Any, ...]:
         """The numbers that `derivatives` needs."""
@@ -175,14 +180,71 @@ class FollowsResiduals(Pointwise):
     fits_shift = True
 
     def bind_settings(self, cells: Cells, team: Team) -> Callable[[], None] | None:
-        residuals = Cells(_root_residual, cells.margins, cells.labels, cells.settings)
-        roots = RowMeans(apply_to_cells, residuals, cells.margins.shape, self.weights, team, self.peers)
-        typical = cells.settings[:, 0]
+        roots = self._row_means(Cells(_root_residual, cells.margins, cells.labels, cells.settings), team)
+        typical = cells.settings[:, TYPICAL]
 
         def measure() -> None:
             typical[:] = [root * root for root in roots.by_output()]
 
         return measure
+
+    def _row_means(self, cells: Cells, team: Team) -> RowMeans:
+        return RowMeans(apply_to_cells, cells, cells.margins.shape, self.weights, team, self.peers)
+
+
+@compiled
+def _root_of_tame_residual(margin: Any, label: Any, settings: Any) -> Any:
+    size = abs(margin - label)
+    return sqrt(narrow(select(size < settings[0], size, 0.0)))
+
+
+class Smoothed(FollowsResiduals):
+    """A loss with a corner, which is rounded off over a width: its second setting.
+
+    The width is the typical residual, unless wild labels would make that so large that the loss is a
+    parabola to all other rows. Wild residuals are then left out of the width, and still scale the loss.
+    """
+
+    @once
+    def _spreads_if_wild(self) -> Array | None:
+        """The spread of each column of labels, if wild ones make most of any's mean root deviation."""
+        spreads, is_wild = [], False
+        for labels in self.labels:
+            median, spread = bulk_of(labels, self.weights, self.peers)
+            distances = abs(labels - median)
+            roots = np.sqrt(distances)
+            wild, whole = self.means(np.array([roots * (distances > WILD_SPREADS * spread), roots]))
+            is_wild |= wild > whole / 2
+            spreads.append(spread)
+        return np.array(spreads) if is_wild else None
+
+    @property
+    def has_wild_labels(self) -> bool:
+        return self._spreads_if_wild is not None
+
+    def bind_settings(self, cells: Cells, team: Team) -> Callable[[], None] | None:
+        measure_typical, spreads = super().bind_settings(cells, team), self._spreads_if_wild
+        assert measure_typical is not None
+        typical, width = cells.settings[:, TYPICAL], cells.settings[:, SMOOTHING]
+        if spreads is not None:
+            limits = settings_table(self.outputs, (WILD_SPREADS * spreads,))
+            roots = self._row_means(Cells(_root_of_tame_residual, cells.margins, cells.labels, limits), team)
+
+        def measure() -> None:
+            measure_typical()
+            width[:] = typical
+            if spreads is not None:
+                tame = np.maximum(np.square(roots.by_output()), LEAST_WIDTH * spreads)
+                np.minimum(width, tame, out=width)
+
+        return measure
+
+
+@compiled
+def narrowing(settings: Any) -> float:
+    """How many times the width of a `Smoothed` loss goes into its typical residual: usually 1."""
+    ratio: float = max(settings[TYPICAL], 1e-100) / max(settings[SMOOTHING], 1e-100)
+    return ratio
 
 
 def restoring_factor(typical_hessians: Array) -> Array:

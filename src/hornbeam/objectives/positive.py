@@ -1,10 +1,12 @@
 """Likelihoods of counts and amounts, whose margin is the logarithm of the mean μ."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from hornbeam.model.links import mapped
+from hornbeam.objectives.base import OVERSHOOT
 from hornbeam.objectives.labels import NOT_NEGATIVE, POSITIVE
 from hornbeam.objectives.pointwise import Pointwise, restoring_factor
 from hornbeam.params import Params
@@ -81,11 +83,17 @@ class Gamma(LogMean):
         ratio = label * exp(-margin)
         return 1.0 - ratio, max(ratio, settings[0])
 
+    @once
+    def starts_guarded(self) -> bool:
+        """Whether a tenth of the labels are below 1/50 of μ, whose leaf would step by −49 and not −4."""
+        return bool(self.means(self.labels < self.label_means[:, None] / 50).max() > 0.1)
+
+    def overshoots(self, steps: Callable[[], Array], margins: Callable[[], Array]) -> bool:
+        return bool(steps().min() < -OVERSHOOT)
+
     def settings(self) -> tuple[Any, ...]:
-        # A leaf of labels at 1/50 of μ would step by −49 where −4 is right. If a tenth of the labels
-        # start so far down, the hessian gets a floor of half its expected value.
-        far_below = self.means(self.labels < self.label_means[:, None] / 50)
-        return (np.where(far_below > 0.1, 0.5, 0.0),)
+        """The hessian's floor: under the safeguard, half of its expected value."""
+        return (0.5 * self.guarded,)
 
 
 class Tweedie(LogMean):

@@ -10,7 +10,15 @@ from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.model.links import EPSILON, EXPECTILES
 from hornbeam.objectives.labels import quantiles
-from hornbeam.objectives.pointwise import SMALL_HESSIAN, FollowsResiduals, Pointwise, restoring_factor
+from hornbeam.objectives.pointwise import (
+    SMALL_HESSIAN,
+    SMOOTHING,
+    TYPICAL,
+    Pointwise,
+    Smoothed,
+    narrowing,
+    restoring_factor,
+)
 from hornbeam.objectives.rows import LANES, load, narrow, part_count, runner, store32
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Record, aligned, compiled, select, simd
@@ -30,7 +38,7 @@ def levels_of(params: Params, parameter: str, user: str) -> Array:
     return np.array(levels, np.float64)
 
 
-class Quantile(FollowsResiduals):
+class Quantile(Smoothed):
     metric = "quantile"
     one_column = True
 
@@ -42,15 +50,16 @@ class Quantile(FollowsResiduals):
     @staticmethod
     @compiled
     def derivatives(margin: Any, label: Any, settings: Any) -> tuple[Any, Any]:
-        typical, level = settings[0], settings[1]
-        relative = narrow((margin - label) * (1.0 / max(WIDTH * typical, 1e-100)))
+        typical, level = settings[TYPICAL], settings[2]
+        relative = narrow((margin - label) * (1.0 / max(WIDTH * settings[SMOOTHING], 1e-100)))
         distance = max(abs(relative), 1e-6)
         side = tanh32(distance)
         signed = select(relative < 0.0, -side, select(relative > 0.0, side, 0.0))
-        return (signed + (1.0 - 2.0 * level)) * (0.5 * typical), max(side / distance, 3e-4) * (0.5 / WIDTH)
+        hess = max(side / distance * narrowing(settings), 3e-4) * (0.5 / WIDTH)
+        return (signed + (1.0 - 2.0 * level)) * (0.5 * typical), hess
 
     def settings(self) -> tuple[Any, ...]:
-        return 0.0, self.levels
+        return 0.0, 0.0, self.levels
 
     def estimate_intercept(self, team: Team) -> Array:
         return quantiles(self.labels[0], self.weights, self.levels, self.peers)

@@ -7,7 +7,15 @@ import numpy as np
 
 from hornbeam.model.links import EPSILON, mapped
 from hornbeam.objectives.labels import ABOVE_MINUS_ONE
-from hornbeam.objectives.pointwise import Cells, FollowsResiduals, Pointwise, restoring_factor
+from hornbeam.objectives.pointwise import (
+    SMOOTHING,
+    Cells,
+    FollowsResiduals,
+    Pointwise,
+    Smoothed,
+    narrowing,
+    restoring_factor,
+)
 from hornbeam.objectives.rows import LANES
 from hornbeam.runtime import Array, compiled, simd
 from hornbeam.runtime.elementary import exp, expm1, log1p, sqrt
@@ -15,6 +23,7 @@ from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team
 
 HUBER_INTERCEPT_STEPS = 4
+HUBER_OVERSHOOT = 30.0  # in slopes; shorter steps come from small leaves, which `reg_lambda` brings back
 LARGE_LOG_LABEL = 3.4  # a label of about 30, whose hessian is 0.001
 
 
@@ -32,7 +41,7 @@ class SquaredError(Pointwise):
         return self.cell_means(self.labels - margins)
 
 
-class AbsoluteError(FollowsResiduals):
+class AbsoluteError(Smoothed):
     """|r| is rounded off within the typical residual, and the hessian is that of a parabola above it."""
 
     metric = "mae"
@@ -41,14 +50,16 @@ class AbsoluteError(FollowsResiduals):
     @compiled
     def derivatives(margin: Any, label: Any, settings: Any) -> tuple[Any, Any]:
         residual = margin - label
-        relative = residual * (1.0 / max(settings[0], 1e-100))
-        hess = 1.0 / sqrt(1.0 + relative * relative)
+        relative = residual * (1.0 / max(settings[SMOOTHING], 1e-100))
+        hess = narrowing(settings) / sqrt(1.0 + relative * relative)
         return residual * hess, hess
 
     def settings(self) -> tuple[Any, ...]:
-        return (0.0,)
+        return 0.0, 0.0
 
     def estimate_intercept(self, team: Team) -> Array:
+        if self.has_wild_labels:
+            return self.medians(self.labels)
         return self.newton_step(self.label_means, team)
 
     def best_shift(self, margins: Array, team: Team) -> Array:
@@ -81,13 +92,16 @@ class PseudoHuber(FollowsResiduals):
         return np.asarray(self.means(self.labels * shrink) / np.maximum(hess, 1e-100))
 
     @once
-    def guarded(self) -> bool:
+    def starts_guarded(self) -> bool:
         """Whether most rows start far off on one side, or a typical row further still on either."""
         residuals = (self.first_margins(self._step_from_zero) - self.labels) / self.params.huber_slope
         far, further = (1.0, 1.0) if self.has_many_rows else (2.0, 4.0)
         one_sided = np.maximum(self.means(residuals > far), self.means(residuals < -far))
         typical = np.square(self.means(np.sqrt(abs(residuals))))
         return bool(one_sided.max() > 0.5 or typical.max() > further)
+
+    def overshoots(self, steps: Callable[[], Array], margins: Callable[[], Array]) -> bool:
+        return bool(abs(steps()).max() > HUBER_OVERSHOOT * self.params.huber_slope)
 
     def settings(self) -> tuple[Any, ...]:
         return 0.0, self.params.huber_slope, 0.5 * self.guarded
@@ -96,13 +110,13 @@ class PseudoHuber(FollowsResiduals):
         return super().bind_settings(cells, team) if self.guarded else None
 
     def estimate_intercept(self, team: Team) -> Array:
-        if not self.guarded:
+        if not self.starts_guarded:
             return self._step_from_zero.copy()
         return self.best_shift(np.zeros((self.outputs, 1)), team)
 
     def best_shift(self, margins: Array, team: Team) -> Array:
         shift = self.medians(self.labels - margins)
-        for _ in range(HUBER_INTERCEPT_STEPS if self.guarded else 0):  # plain steps have no bound
+        for _ in range(HUBER_INTERCEPT_STEPS if self.starts_guarded else 0):  # plain steps have no bound
             stepped = shift + self.newton_move(margins + shift[:, None], team)
             shift = (shift + stepped) / 2  # a whole step may be twice too long
         return shift
@@ -156,18 +170,22 @@ class SquaredLogError(Pointwise):
         return np.asarray(self._logs.means / self._logs.hess_at_zero)
 
     @once
-    def guarded(self) -> bool:
+    def starts_guarded(self) -> bool:
         """Whether labels are large, or 1% of the rows start where a step could pass −1."""
         start = 1 + self.first_margins(self._step_from_zero)
         astray = self.means((start > 2 * (1 + self.labels)) | (start < 0.25))
         return bool(self._logs.large.max() > LARGE_LOG_LABEL or astray.max() > 0.01)
 
+    def overshoots(self, steps: Callable[[], Array], margins: Callable[[], Array]) -> bool:
+        counted = True if self.weights is None else self.weights > 0
+        return bool(self.peers.any(margins().min(initial=0, where=counted) <= -1))
+
     @once
     def _factor(self) -> Array:
-        return restoring_factor(exp(-2 * self._logs.large)) if self.guarded else np.ones(1)
+        return restoring_factor(exp(-2 * self._logs.large)) if self.starts_guarded else np.ones(1)
 
     def gain_units(self) -> Array:
         return np.asarray(self._logs.variances * self._factor)
 
     def estimate_intercept(self, team: Team) -> Array:
-        return np.asarray(expm1(self._logs.means)) if self.guarded else self._step_from_zero.copy()
+        return np.asarray(expm1(self._logs.means)) if self.starts_guarded else self._step_from_zero.copy()

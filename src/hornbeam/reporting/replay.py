@@ -11,6 +11,7 @@ from hornbeam.model.forest import Forest, Tree
 from hornbeam.model.model import Model
 from hornbeam.model.predict import Predictor
 from hornbeam.objectives import make_objective
+from hornbeam.objectives.base import GUARDED_FROM
 from hornbeam.params import for_columns
 from hornbeam.reporting.subject import Subject
 from hornbeam.runtime import Array
@@ -33,6 +34,8 @@ class Replay:
         if round == 0 and model.shift is not None:
             gradients.margins[...] += model.shift[:, None]
         objective = make_objective(model.params, targets)
+        if GUARDED_FROM in model.objective_state:
+            objective.resume(model.objective_state, round + 1)
         with Team(1) as team:
             objective.bind(gradients, team)(round)
         self.row_weights = objective.weights
