@@ -72,6 +72,10 @@ class RunningMargins:
     def read(self) -> Array:
         return self.values
 
+    def least(self, weights: Array | None) -> float:
+        """The least margin of the rows that have weight."""
+        return float(self.read().min(initial=np.inf, where=True if weights is None else weights > 0))
+
     def catch_up(self, forest: Forest) -> Array:
         self.advance(forest)
         return self.read()

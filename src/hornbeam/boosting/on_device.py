@@ -54,6 +54,12 @@ class DeviceMargins(RunningMargins):
             values[:, rows] = margins.fetch()
         self.on_device.send(values)
 
+    def least(self, weights: Array | None) -> float:
+        if weights is not None and not weights.all():
+            return super().least(weights)
+        with self.on_device.device.in_use():
+            return float(self.on_device.view().min())
+
     def read(self) -> Array:
         return self.on_device.fetch(self.values)
 

@@ -97,7 +97,7 @@ class Session:
         objective = self.objective
         if objective is None or objective.guarded:
             return False
-        return objective.overshoots(steps, self._margins.read)
+        return objective.overshoots(steps, lambda: self._margins.least(self._weights))
 
     def _switch_on_safeguard(self) -> None:
         """From this round on. The model keeps the fact, so that a resumed training knows it."""

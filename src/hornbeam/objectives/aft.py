@@ -151,7 +151,7 @@ class FailureTime(Objective):
             return np.array([USUAL_START])
         return np.array([sums.mean(*self._typical_log_times, self.peers)])
 
-    def overshoots(self, steps: Callable[[], Array], margins: Callable[[], Array]) -> bool:
+    def overshoots(self, steps: Callable[[], Array], least_margin: Callable[[], float]) -> bool:
         return bool(abs(steps()).max() > OVERSHOOT * self.times.scale)
 
     def best_shift(self, margins: Array, team: Team) -> Array:

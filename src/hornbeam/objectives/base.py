@@ -80,10 +80,10 @@ class Objective(ABC):
         """Whether the loss's safeguard is on."""
         return GUARDED_FROM in self.state or self.starts_guarded
 
-    def overshoots(self, steps: Callable[[], Array], margins: Callable[[], Array]) -> bool:
+    def overshoots(self, steps: Callable[[], Array], least_margin: Callable[[], float]) -> bool:
         """Whether a round without the safeguard has gone so far that it must be grown again with it.
 
-        `steps` gives what its leaves add, and `margins` the training rows' margins after it.
+        `steps` gives what its leaves add, and `least_margin` the least of this process's rows after it.
         """
         return False
 

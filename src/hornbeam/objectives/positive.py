@@ -88,7 +88,7 @@ class Gamma(LogMean):
         """Whether a tenth of the labels are below 1/50 of μ, whose leaf would step by −49 and not −4."""
         return bool(self.means(self.labels < self.label_means[:, None] / 50).max() > 0.1)
 
-    def overshoots(self, steps: Callable[[], Array], margins: Callable[[], Array]) -> bool:
+    def overshoots(self, steps: Callable[[], Array], least_margin: Callable[[], float]) -> bool:
         return bool(steps().min() < -OVERSHOOT)
 
     def settings(self) -> tuple[Any, ...]:

@@ -100,7 +100,7 @@ class PseudoHuber(FollowsResiduals):
         typical = np.square(self.means(np.sqrt(abs(residuals))))
         return bool(one_sided.max() > 0.5 or typical.max() > further)
 
-    def overshoots(self, steps: Callable[[], Array], margins: Callable[[], Array]) -> bool:
+    def overshoots(self, steps: Callable[[], Array], least_margin: Callable[[], float]) -> bool:
         return bool(abs(steps()).max() > HUBER_OVERSHOOT * self.params.huber_slope)
 
     def settings(self) -> tuple[Any, ...]:
@@ -176,9 +176,8 @@ class SquaredLogError(Pointwise):
         astray = self.means((start > 2 * (1 + self.labels)) | (start < 0.25))
         return bool(self._logs.large.max() > LARGE_LOG_LABEL or astray.max() > 0.01)
 
-    def overshoots(self, steps: Callable[[], Array], margins: Callable[[], Array]) -> bool:
-        counted = True if self.weights is None else self.weights > 0
-        return bool(self.peers.any(margins().min(initial=0, where=counted) <= -1))
+    def overshoots(self, steps: Callable[[], Array], least_margin: Callable[[], float]) -> bool:
+        return bool(self.peers.any(least_margin() <= -1))
 
     @once
     def _factor(self) -> Array:
