@@ -55,10 +55,17 @@ def count_splits(ours, theirs, own=0, other=0):
         * theirs["sum_hessian"][other]
     )
     assert gains[0] == pytest.approx(gains[1], rel=NEAR_TIE, abs=rounding + 2e-6)
-    same_sides = np.isclose(ours["sum_hessian"][own_left], theirs["sum_hessian"][other_left], rtol=1e-4)
-    if min(own_left, other_left) < 0 or not (same_sides and is_same_split(ours, theirs, own, other)):
+    # Where only missing values go one way, ours go left and XGBoost's may go right.
+    by_presence = ours["split_conditions"][own] == -np.inf
+    mirrored = int(by_presence and not theirs["default_left"][other])
+    same_sides = np.isclose(
+        ours["sum_hessian"][own_left + mirrored], theirs["sum_hessian"][other_left], rtol=1e-4
+    )
+    same_feature = ours["split_indices"][own] == theirs["split_indices"][other]
+    same_split = same_feature if by_presence else is_same_split(ours, theirs, own, other)
+    if min(own_left, other_left) < 0 or not (same_sides and same_split):
         return np.array([1, 1])
-    below = [count_splits(ours, theirs, own_left + side, other_left + side) for side in (0, 1)]
+    below = [count_splits(ours, theirs, own_left + (side ^ mirrored), other_left + side) for side in (0, 1)]
     return below[0] + below[1] + [1, 0]
 
 

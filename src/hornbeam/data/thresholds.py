@@ -3,6 +3,8 @@
 XGBoost rounds values to float32 first. An *ordinary* threshold gives the same answer without rounding,
 because it lies exactly where values start to round to its float32 form. Other thresholds separate values
 that float32 cannot tell apart.
+
+No value is below minus infinity, so that threshold, with missing values on the left, parts missing from present.
 """
 
 from typing import Any
@@ -12,6 +14,7 @@ import numpy as np
 from hornbeam.runtime import Array, compiled, simd
 
 FLOAT32_OVERFLOW = 2.0**128
+ABOVE_ALL = np.nan  # sends every present value left, but only while a tree grows: see tree/harvest.py
 
 
 def from_float32(cuts: Array) -> Array:
@@ -52,7 +55,9 @@ def least_rounding_to(cut: Any) -> float:
 @compiled
 def between(below: float, wanted: float, above: float) -> float:
     """A threshold that parts two values: the ordinary one at `wanted` if that does."""
-    cut = np.float32(wanted) if np.float32(wanted) > np.float32(below) else np.float32(above)
+    cut = np.float32(wanted)
+    if not np.float32(below) < cut <= np.float32(above):
+        cut = np.float32(above)
     middle = least_rounding_to(cut)
     if below < middle <= above:
         return middle

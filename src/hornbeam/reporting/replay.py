@@ -64,6 +64,8 @@ class Replay:
             parent = parents[node]
             left, sign = tree.nodes["left"][parent], self.sign(parent)
             middle = tree.weights[left : left + 2].mean(axis=0, dtype=np.float64)
+            if sign * (tree.weights[left + 1] - tree.weights[left]).sum() < 0:
+                sign = -sign  # a split of present from missing was mirrored after it was grown
             if sign and (node == left) == (sign > 0):
                 upper = np.minimum(upper, middle)
             elif sign:

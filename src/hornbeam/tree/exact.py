@@ -13,7 +13,7 @@ import numpy as np
 
 from hornbeam.data.layout import LANES
 from hornbeam.data.ranks import ROW_MASK, Ranks
-from hornbeam.data.thresholds import between
+from hornbeam.data.thresholds import ABOVE_ALL, between
 from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, machine, select, simd
 from hornbeam.runtime.bisection import count_up_to
 from hornbeam.runtime.team import Team, parallel
@@ -160,24 +160,19 @@ def _sum_by_value(job: Exact, node: int, column: int, span: Any, sums: Array, co
 def _record(job: Exact, best: Any, codes: Array, position: int, last: int) -> None:
     feature = job.features[best.feature]
     values = job.least_values[feature.first_edge : feature.first_edge + feature.bins]
-    below, above = (
-        values[codes[max(position, 1)] - feature.has_missing],
-        values[codes[min(position + 1, last)] - feature.has_missing],
-    )
-    if position == 0:
-        best.threshold = between(-math.inf, above - (abs(above) + 1e-6), above) if above < math.inf else above
-    elif position == last:
-        best.threshold = between(below, below + (abs(below) + 1e-6), math.inf)
+    best.listed = 0
+    if position == 0:  # only missing values go left
+        best.threshold = -math.inf
+        best.code = feature.has_missing - 1
+    elif position == last:  # only missing values go right
+        best.threshold = ABOVE_ALL
+        best.code = feature.has_missing + feature.bins - 1
     else:
+        lowest, highest = codes[position] - feature.has_missing, codes[position + 1] - feature.has_missing
+        below, above = values[lowest], values[highest]
         best.threshold = between(below, np.float64(np.float32(below) + np.float32(above)) / 2, above)
-    best.code, best.listed = feature.has_missing - 1, 0
-    if best.threshold > -math.inf:
-        lowest = codes[position] - feature.has_missing if position else 0
-        highest = codes[position + 1] - feature.has_missing if position < last else feature.bins - 1
-        best.code += lowest + count_up_to(values[lowest : highest + 1], best.threshold)
-        best.code -= (
-            best.code >= feature.has_missing and values[best.code - feature.has_missing] == best.threshold
-        )
+        last_left = lowest + count_up_to(values[lowest : highest + 1], best.threshold) - 1
+        best.code = feature.has_missing + last_left - (values[last_left] == best.threshold)
     if job.direction == LEARN and not feature.learns_missing:
         best.missing_left = best.threshold > 0
 
@@ -198,8 +193,7 @@ def _scan(job: Exact, node: int, group: int, column: int, span: Any, thread: int
     for missing_left in range(1 - upwards, (2 - (job.direction == RIGHT)) * (last > 0)):
         for channel in range(len(sums) if upwards else 0):
             _add(sums[channel][1 : last + 1], select(missing_left, sums[channel, 0], -sums[channel, 0]))
-        largest = job.least_values[feature.first_edge + codes[last] - feature.has_missing]
-        first, end = 1 - missing_left, last + (missing_left == 0 and largest < math.inf)
+        first, end = 1 - missing_left, last + (missing_left == 0)
         children_score, position = best_in_sequence(
             job.rules, job.nodes, node, sums, (first, end, missing_left), column, best.score
         )

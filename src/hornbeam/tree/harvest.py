@@ -41,12 +41,43 @@ def _list_right_levels(job: Listing, place: int) -> int:
     return used
 
 
+class Mirroring(Record):
+    grown: Grown
+    node_words: Array  # `grown.nodes` as (trees, nodes, words) int64
+
+
+@compiled
+def _swap_with_next(rows: Array, index: int) -> None:
+    for column in range(len(rows[index])):
+        rows[index, column], rows[index + 1, column] = rows[index + 1, column], rows[index, column]
+
+
+@compiled
+def _mirror_presence_splits(job: Mirroring, place: int) -> None:
+    """Turn each split that sends all present values left into one that sends them all right.
+
+    No threshold is above infinity, so a model can only hold the second form. The tree grows in the first,
+    because XGBoost's does, and the order of children decides which of them `max_leaves` lets split.
+    """
+    for node in job.grown.nodes[place][0 : job.grown.sizes[place]]:
+        if node.threshold != node.threshold:  # `ABOVE_ALL`
+            node.threshold = -np.inf
+            node.default_left = 1
+            _swap_with_next(job.node_words[place], node.left)
+            _swap_with_next(job.grown.values[place], node.left)
+            _swap_with_next(job.grown.weights[place], node.left)
+
+
 class Harvest:
     def __init__(self, grown: Grown, cuts: Cuts) -> None:
         self._grown, self._cuts, self._nodes = grown, cuts, grown.nodes.view(NODE_BYTES)
         self._has_categories = grown.listed_codes.shape[2] > 0
         if self._has_categories:
             self._make_room(0)
+        self._mirror: Kernel | None = None
+        if cuts.features["learns_missing"].any():
+            words = grown.nodes.view(np.int64).reshape(*grown.nodes.shape, -1)
+            self._mirror = Kernel(_mirror_presence_splits, Mirroring(grown=grown, node_words=words))
 
     def _make_room(self, size: int) -> None:
         features, self._out = self._cuts.features, np.empty(size, np.int32)
@@ -61,6 +92,8 @@ class Harvest:
             while (count := self._list(place)) > len(self._out):
                 self._make_room(2 * count)
             categories = self._out[:count].copy()
+        if self._mirror is not None:
+            self._mirror(place)
         nodes = self._nodes[place, :size].copy().view(NODE)
         return Tree(
             nodes, grown.values[place, :size].copy(), grown.weights[place, :size].copy(), categories, output

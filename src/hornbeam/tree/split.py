@@ -5,6 +5,7 @@ from typing import Any
 
 from hornbeam.data.cuts import Cuts
 from hornbeam.data.layout import LANES, Layout
+from hornbeam.data.thresholds import ABOVE_ALL
 from hornbeam.runtime import Array, Kernel, Record, compiled, machine, select, simd
 from hornbeam.tree.candidates import Candidates, Rules, beats, best_in_lanes, is_allowed, place_of
 from hornbeam.tree.histogram import Pool, origin_of
@@ -23,6 +24,14 @@ class Scan(Record):
 
 
 @compiled
+def _sums_are_equal(sums: Array, cell: int, other_cell: int) -> bool:
+    differences = 0
+    for channel in range(len(sums)):
+        differences += sums[channel, cell] != sums[channel, other_cell]
+    return differences == 0
+
+
+@compiled
 def record_threshold(
     scan: Scan, node: int, group: int, sums: Array, first: int, code: int, missing_left: int
 ) -> None:
@@ -30,14 +39,21 @@ def record_threshold(
     place = place_of(scan.nodes, node)
     best, left = scan.candidates.best[place, group], scan.candidates.left_totals[place, group]
     feature = scan.features[best.feature]
-    if math.isnan(scan.edges[feature.first_edge + code + 1 - feature.has_missing]):
-        code, missing_left = 0, 1  # no threshold is above every value, so the sides change places
-    best.code, best.listed = code, 0
-    best.threshold = scan.edges[feature.first_edge + code + 1 - feature.has_missing]
+    step, last_code = scan.layout.cell_steps[best.feature], feature.bins + feature.has_missing - 1
+    threshold = scan.edges[feature.first_edge + code + 1 - feature.has_missing]
+    # If the node's present rows all lie on one side, every other present value joins them.
+    if feature.learns_missing:
+        if missing_left and _sums_are_equal(sums, first, first + code * step):
+            code = 0
+            threshold = -math.inf
+        elif not missing_left and _sums_are_equal(sums, first + code * step, first + last_code * step):
+            code = last_code
+            threshold = ABOVE_ALL
+    best.code, best.listed, best.threshold = code, 0, threshold
     best.missing_left = select(feature.learns_missing, missing_left, best.threshold > 0)
     for channel in range(len(left)):
         missing = select(feature.has_missing > missing_left, sums[channel, first], 0.0)
-        left[channel] = sums[channel, first + code * scan.layout.cell_steps[best.feature]] - missing
+        left[channel] = sums[channel, first + code * step] - missing
 
 
 @compiled
