@@ -55,9 +55,33 @@ def test_treelite_reads_a_file(X, signal, tmp_path, form, settings):
 @pytest.mark.parametrize("native", [False, True])
 def test_onnx_runtime_predicts_the_same(estimator, X, handed_over, native):
     model = handed_over(estimator.get_booster() if native else estimator)
-    graph = onnxmltools.convert_xgboost(model, initial_types=[("X", FloatTensorType([None, 4]))])
+    assert_close(in_onnx_runtime(model, X), getattr(estimator, "predict_proba", estimator.predict)(X))
+
+
+def in_onnx_runtime(model, X):
+    graph = onnxmltools.convert_xgboost(model, initial_types=[("X", FloatTensorType([None, X.shape[1]]))])
     session = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
-    assert_close(session.run(None, {"X": X})[-1], getattr(estimator, "predict_proba", estimator.predict)(X))
+    return session.run(None, {"X": X.astype(np.float32)})[-1]
+
+
+@pytest.mark.parametrize("tool", ["onnx", "treelite", "shap"])
+def test_tools_agree_on_dates_written_as_numbers_or_are_refused(tool, handed_over):
+    X = 20240100.0 + np.arange(280)[:, None] % 28
+
+    def predict_in_tool(estimator):
+        model = handed_over(estimator.get_booster())
+        if tool == "onnx":
+            return in_onnx_runtime(model, X)
+        if tool == "treelite":
+            return treelite.gtil.predict(treelite.frontend.from_xgboost(model), X.astype(np.float32))
+        explanation = shap.TreeExplainer(model, np.float32(X[:20]))(np.float32(X))
+        return explanation.values.sum(axis=1) + explanation.base_values
+
+    estimator = hornbeam.XGBRegressor(n_estimators=4).fit(X, X[:, 0] % 7)
+    with pytest.raises(ValueError, match="xgboost_compatible=True"):
+        predict_in_tool(estimator)
+    estimator.set_params(xgboost_compatible=True).fit(X, X[:, 0] % 7)
+    assert_close(predict_in_tool(estimator), estimator.predict(X))
 
 
 @pytest.mark.parametrize("interface", ["train", "cv", "estimator"])

@@ -25,4 +25,6 @@ def mixed_table(rows, seed=0, *, blanks=True, steps=20):
 def trees_of(booster):
     """The trees in a model file of either library, as dictionaries of arrays."""
     trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+    for tree in trees:  # a file that XGBoost must refuse has them in float64
+        tree["split_conditions"] = np.float32(tree["split_conditions"])
     return [{name: np.array(value) for name, value in tree.items()} for tree in trees]

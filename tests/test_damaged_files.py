@@ -11,7 +11,7 @@ from xgboost_models import loaded, trained
 from hornbeam.data.table import Dense
 from hornbeam.errors import HornbeamError
 from hornbeam.model import dumps, files, importance
-from hornbeam.model.files import limits, ubjson_out
+from hornbeam.model.files import ubjson_out
 from hornbeam.model.predict import Predictor
 
 FOREST = "learner.gradient_booster.model."
@@ -146,12 +146,10 @@ def with_chain(depth):
     return as_json(document)
 
 
-def test_depth_has_a_limit():
-    deepest = files.load(files.to_bytes(files.load(with_chain(limits.MOST_DEPTH))))
-    assert importance.scores(deepest) == {"f0": limits.MOST_DEPTH}
-    assert len(dumps.table(deepest)["Node"]) == 2 * limits.MOST_DEPTH + 4
-    with pytest.raises(HornbeamError, match=r"tree 1, .* limit of 10,000"):
-        files.load(with_chain(limits.MOST_DEPTH + 1))
+def test_a_tree_may_have_any_depth():
+    deep = files.load(files.to_bytes(files.load(with_chain(20_000))))
+    assert importance.scores(deep) == {"f0": 20_000}
+    assert len(dumps.table(deep)["Node"]) == 40_004
 
 
 @pytest.mark.parametrize("form", ["json", "ubj"])
@@ -179,7 +177,6 @@ def key(name):
         (b"{" + key(b"a") + b"[$d#L" + struct.pack(">q", 2**61), "incomplete"),
         (b"{" + key(b"a") + b"[$Z#L" + struct.pack(">q", 2**61), "not a counted array of numbers"),
         (b"{" + key(b"a") + b"[#L" + struct.pack(">q", -1), "negative"),
-        (b"{" + key(b"a") + b"[#L" + struct.pack(">q", 10**7) + b"Z" * 10**7 + b"}", "limit of 8,388,608"),
         (b"{" + key(b"a") + b"Z}more", "4 bytes follow"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -189,13 +186,10 @@ def test_what_is_no_model_is_refused(raw, cause):
         files.load(raw)
 
 
-def test_size_has_a_limit(tmp_path, monkeypatch):
-    raw = files.to_bytes(loaded("stumps"))
-    (tmp_path / "model.ubj").write_bytes(raw)
-    monkeypatch.setattr(files, "MOST_BYTES", 1000)
-    for source in (raw, tmp_path / "model.ubj"):
-        with pytest.raises(HornbeamError, match="limit of 1,000"):
-            files.load(source)
+def test_a_file_that_is_no_model_is_refused_by_its_start(tmp_path):
+    (tmp_path / "table").write_bytes(b"a,b\n" * files.HEAD_BYTES)
+    with pytest.raises(HornbeamError, match="neither JSON nor UBJSON"):
+        files.load(tmp_path / "table")
 
 
 FUZZED = ("categories", "vector categories", "pruned", "dropout", "unbiased", "multi:softprob", "reg:gamma")

@@ -491,3 +491,15 @@ def test_import_as_xgboost(run_python):
         print(dask.__name__, xgboost.dask.train is hornbeam.dask.train)
     """
     assert run_python(program) == "hornbeam.dask True\n"
+
+
+def test_a_model_of_sparse_rows_is_handed_over_only_if_compatible(client):
+    values = np.tile([[0, 20240101], [1, 20240101], [np.nan, 20240101], [1, 20240100]], (20, 1))
+    X = da.from_array(values, (25, 2)).map_blocks(scipy.sparse.csr_matrix)
+    for labels, cause in (([0, 10, 10, 10], "sparse"), ([0, 0, 0, 10], "float32")):
+        data = dxgb.DaskDMatrix(client, X, da.from_array(np.tile(labels, 20), 25))
+        with pytest.raises(ValueError, match=cause):
+            dxgb.train(client, {}, data, 2)["booster"].to_xgboost()
+        booster = dxgb.train(client, {"xgboost_compatible": True}, data, 2)["booster"]
+        rows = scipy.sparse.csr_matrix(values)
+        assert np.allclose(booster.to_xgboost().inplace_predict(rows), booster.inplace_predict(rows))

@@ -152,6 +152,8 @@ def test_xgboosts_unescaped_backslash_is_read():
 
 def with_extras():
     model = loaded("binary:logistic")
+    for tree in model.forest.trees:  # missing values go with the marker below, or XGBoost would be refused
+        tree.nodes["default_left"] = tree.nodes["left"] > 0
     settings = {"eta": 0.05, "scale_pos_weight": 1 / 3, "seed": 2**62 + 1, "sparse_absent": "zero"}
     model.params = read_params(settings, model.params)
     model.schema = replace(model.schema, missing=-999.0, sparse_absent="zero", times={2: "datetime"})

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
+from hornbeam.boosting import compatibility
 from hornbeam.boosting.custom import Derivatives
 from hornbeam.boosting.ineffective import warn_of_ineffective
 from hornbeam.boosting.margins import RunningMargins, running_margins
@@ -21,6 +22,7 @@ from hornbeam.data.schema import Schema
 from hornbeam.data.text import check_text_columns
 from hornbeam.errors import HornbeamError, suggestion, warn
 from hornbeam.metrics import make_metric, read_metric_name
+from hornbeam.model.files.task import float32_intercept
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import SHIFT, STOPPING_ATTRIBUTES, Model
 from hornbeam.model.predict import Predictor
@@ -86,10 +88,12 @@ class Learner:
                 for warning in check_text_columns(samples.schema):
                     if model.params.verbosity:
                         warn(warning)
-                model.intercept = given_intercept(model.params, count_outputs(model.params, samples.targets))
-                model.schema = replace(
-                    samples.weighed_schema(), sparse_absent=model.params.sparse_absent, open_ended=False
+                params = model.params
+                schema = replace(
+                    samples.weighed_schema(), sparse_absent=params.sparse_absent, open_ended=False
                 )
+                self._set_intercept(given_intercept(params, count_outputs(params, samples.targets)), params)
+                model.schema = compatibility.without_marker(schema) if params.xgboost_compatible else schema
 
     def set_schema(self, schema: Schema) -> None:
         with self.lock:
@@ -108,9 +112,11 @@ class Learner:
                 read_metric_name(name)
             if model.forest.trees and changed:
                 check_outputs(params, model.outputs)
+            if "xgboost_compatible" in changed and params.xgboost_compatible:
+                self._become_compatible(params)
             restarts = "base_score" in changed or ("objective" in changed and not model.forest.trees)
             if restarts and model.schema.columns:
-                self._set_intercept(given_intercept(params, model.outputs))
+                self._set_intercept(given_intercept(params, model.outputs), params)
             model.params = params
             self.new_settings |= changed
             if "sparse_absent" in changed:
@@ -124,7 +130,17 @@ class Learner:
             for binding in self._bindings.values() if changed else ():
                 binding.session = binding.measures = None
 
-    def _set_intercept(self, intercept: Array) -> None:
+    def _become_compatible(self, params: Params) -> None:
+        model = self.model
+        if model.forest.trees:
+            compatibility.check_trees(model)
+        self.set_schema(compatibility.without_marker(model.schema))
+        if not model.forest.trees and model.schema.columns:
+            self._set_intercept(model.intercept, params)
+
+    def _set_intercept(self, intercept: Array, params: Params) -> None:
+        if params.xgboost_compatible:
+            intercept = float32_intercept(intercept, params)
         if not np.array_equal(intercept, self.model.intercept):
             self.model.intercept = intercept
             self._bindings.clear()
@@ -192,9 +208,9 @@ class Learner:
                     f"The model has {model.outputs} outputs, but this training has {outputs}."
                 )
         elif objective is not None and params.boost_from_average:
-            self._set_intercept(objective.intercept(self._team_for(samples, outputs)))
+            self._set_intercept(objective.intercept(self._team_for(samples, outputs)), params)
         elif outputs != model.outputs:
-            self._set_intercept(given_intercept(params, outputs))
+            self._set_intercept(given_intercept(params, outputs), params)
 
     def _team_for(self, samples: Samples, outputs: int) -> Team:
         """Sets share the largest team that any of them can keep busy."""

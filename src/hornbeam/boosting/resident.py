@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from hornbeam.boosting.samples import Features, Samples, same_weights
 from hornbeam.cuda import open_device
 from hornbeam.cuda.bins import DeviceBins, copy_bins, make_bins
@@ -31,6 +33,10 @@ class ResidentFeatures(Features):
     @once
     def table(self) -> Table:  # type: ignore[override]
         return self.matrix.on_host()
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.matrix.values.dtype
 
     def device_bins(self, categorical: list[int], weights: Array | None, max_bin: int) -> DeviceBins:
         kept, settings = self._device_binning, (max_bin, categorical)

@@ -49,6 +49,11 @@ class Features:
         self.source: Table | Paged | None = None  # a way to get the values again, once `table` is let go
         self.binning: Binning | None = None
 
+    @property
+    def dtype(self) -> np.dtype | None:
+        """The type of the values, unless they are in pages or have been let go."""
+        return None if self.table is None or isinstance(self.table, Paged) else self.table.values.dtype
+
     def bins(
         self,
         view: Table | Paged,
@@ -104,6 +109,14 @@ class Samples:
     @property
     def is_on_disk(self) -> bool:
         return getattr(self.only_bins, "files", None) is not None
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the features came as a sparse matrix."""
+        if self.features.is_resident:
+            return False
+        held = self.only_bins or self.table()
+        return not isinstance(held, Dense) and held.absent is not None
 
     def with_table(self, table: Table | Paged) -> Self:
         return replace(self, features=Features(table))
@@ -229,7 +242,10 @@ class Samples:
         return self._conformed(keep_values(source) if tree_method == "approx" else source, schema)
 
     def _reads_as(self, schema: Schema) -> bool:
-        return replace(self.schema, sparse_absent=schema.sparse_absent) == schema
+        own = replace(self.schema, sparse_absent=schema.sparse_absent)
+        if np.isnan(schema.missing):  # the set's own marker has been applied already
+            own = replace(own, missing=schema.missing)
+        return own == schema
 
     def bins_for(self, schema: Schema, max_bin: int, team: Team) -> "Bins | BinPages":
         """Bins of the features as a model with `schema` reads them."""

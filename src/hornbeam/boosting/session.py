@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.boosting import custom, dropout
+from hornbeam.boosting import compatibility, custom, dropout
 from hornbeam.boosting.margins import RunningMargins
 from hornbeam.boosting.samples import Samples
 from hornbeam.boosting.shift import fit_shift, with_shift
@@ -36,6 +36,10 @@ class Session:
         self, model: Model, samples: Samples, margins: RunningMargins, objective: Objective | None, team: Team
     ) -> None:
         self.objective = objective
+        if samples.is_sparse:
+            model.training_input = model.training_input._replace(is_sparse=True)
+        if model.params.xgboost_compatible:
+            samples = compatibility.as_xgboost_reads(samples, model.params)
         self._model, self._samples, self._margins, self._team = model, samples, margins, team
         self._params = for_columns(model.params, model.schema)
         self._weights = None if objective is None else objective.weights
@@ -186,7 +190,12 @@ class Session:
 
     @once
     def _grower(self) -> Grower:
-        return self._make_grower(self._gradients)
+        model, grower = self._model, self._make_grower(self._gradients)
+        met_before = bool(model.forest.trees) and model.training_input.may_hold_minus_infinity
+        model.training_input = model.training_input._replace(
+            may_hold_minus_infinity=met_before or grower.cuts.has_minus_infinity()
+        )
+        return grower
 
     def _make_grower(self, gradients: Gradients) -> Grower:
         params, samples, schema, team = self._params, self._samples, self._model.schema, self._team

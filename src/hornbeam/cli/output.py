@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from hornbeam.cli.parts import OPENERS
 from hornbeam.errors import HornbeamError
-from hornbeam.model.files import open_atomically
+from hornbeam.model.files import open_atomically, warn_if_misnamed
 
 FORMULA = re.compile(r"\s*([=@]|[+-](?![\d.,]*([eE][+-]?\d+)?$))|[\t\r]")
 TABLES = {".csv", ".tsv", ".parquet", ".pq"}
@@ -82,6 +82,9 @@ def write_table(destination: Path | None, batches: Iterable[Columns]) -> int:
                 writer = stack.enter_context(_writer(file, schema, parquet, ".tsv" in suffixes[-2:]))
             writer.write_table(table.cast(schema))
             rows += len(table)
+    if destination is not None and not parquet:
+        named = destination.with_suffix("") if destination.suffix.lower() in OPENERS else destination
+        warn_if_misnamed(named, "delimited text", (".csv", ".tsv", ".txt", ".text"))
     return rows
 
 

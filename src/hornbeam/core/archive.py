@@ -17,7 +17,7 @@ from hornbeam.data.table import Dense
 from hornbeam.data.targets import read_feature_weights, read_targets
 from hornbeam.errors import HornbeamError
 from hornbeam.interrupts import importing
-from hornbeam.model.files import write_atomically
+from hornbeam.model.files import warn_if_misnamed, write_atomically
 
 XGBOOST_MARK = b"\x01\xab\xff\xff"
 ARCHIVE_MARK = b"PK\x03\x04"
@@ -35,6 +35,7 @@ def save_archive(dataset: Dataset, path: str | os.PathLike[str]) -> None:
     buffer = io.BytesIO()
     np.savez(buffer, **{name: array for name, array in arrays.items() if array is not None})
     write_atomically(path, buffer.getvalue())
+    warn_if_misnamed(path, "a NumPy archive", (".npz", ".zip"))
 
 
 def is_archive(path: str) -> bool:

@@ -22,7 +22,7 @@ from hornbeam.data.paged import Paged
 from hornbeam.data.schema import Schema
 from hornbeam.errors import HornbeamError, holding_warnings
 from hornbeam.model.forest import Tree
-from hornbeam.model.model import Model
+from hornbeam.model.model import Model, TrainingInput
 from hornbeam.params import Params
 from hornbeam.runtime import Array
 from hornbeam.runtime.cpus import thread_count
@@ -53,6 +53,7 @@ class Report(NamedTuple):
     schema: Schema | None
     intercept: Array
     objective_state: dict[str, Array]
+    training_input: TrainingInput
     trees: list[Tree]
     scales: list[float] | None  # of all trees, after dropout
     scores: list[tuple[str, str, float]]
@@ -86,6 +87,7 @@ class Member:
             None if model.schema is schema else model.schema,
             model.intercept,
             model.objective_state,
+            model.training_input,
             model.forest.trees[known:],
             None if model.forest.edition is edition else model.forest.scales,
             scores,

@@ -89,6 +89,7 @@ def _identity(model: Model) -> tuple[object, ...]:
 def _apply(report: Report, model: Model) -> None:
     model.schema = model.schema if report.schema is None else report.schema
     model.intercept, model.objective_state = report.intercept, report.objective_state
+    model.training_input = report.training_input
     if report.scales is not None:  # a new forest, since early stopping may hold the old one
         trees = model.forest.trees + report.trees
         model.forest = Forest(trees, [*model.forest.round_starts, len(trees)], report.scales)

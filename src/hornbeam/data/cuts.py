@@ -41,6 +41,10 @@ class Cuts(NamedTuple):
     edges: Array  # bin b runs from edge b up to edge b + 1; the last is NaN if no number is high enough
     least_values: Array  # beside each edge, the least value of its bin
 
+    def has_minus_infinity(self) -> bool:
+        """Whether some column has a value below every finite float32."""
+        return bool((self.least_values[self.features["first_edge"]] < np.finfo(np.float32).min).any())
+
 
 class Cutting(Record):
     summary: Summary

@@ -4,7 +4,8 @@ XGBoost rounds values to float32 first. An *ordinary* threshold gives the same a
 because it lies exactly where values start to round to its float32 form. Other thresholds separate values
 that float32 cannot tell apart.
 
-No value is below minus infinity, so that threshold, with missing values on the left, parts missing from present.
+No value is below minus infinity, so that threshold, with missing values on the left, parts missing
+from present.
 """
 
 from typing import Any

@@ -30,7 +30,7 @@ def dump(model: Model, fmap: PathLike = "", with_stats: bool = False, format: st
     if form not in ("text", "json", "dot") or (options and form != "dot"):
         raise HornbeamError(f"dump_format must be 'text', 'json' or 'dot', not {format!r}.")
     writer = _Dot(features, with_stats, options) if form == "dot" else WRITERS[form](features, with_stats)
-    return [writer.tree(nodes) for nodes in outlines(model.forest.trees, features)]
+    return [writer.tree(nodes) for nodes in outlines(model, features)]
 
 
 def table(model: Model) -> dict[str, list[Any]]:
@@ -38,7 +38,7 @@ def table(model: Model) -> dict[str, list[Any]]:
     features = features_of(model.schema)
     rows = [
         row
-        for position, nodes in enumerate(outlines(model.forest.trees, features))
+        for position, nodes in enumerate(outlines(model, features))
         for node in sorted(nodes)
         for row in _rows(position, model.forest.trees[position], node, features)
     ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from hornbeam.data.schema import Schema
 from hornbeam.model.forest import Forest
@@ -10,6 +11,13 @@ from hornbeam.runtime import Array
 
 STOPPING_ATTRIBUTES = ("best_iteration", "best_score")
 SHIFT = "shift"  # its name in `objective_state`
+
+
+class TrainingInput(NamedTuple):
+    """What kind of input a model has learnt from. It changes no prediction, only how it is handed over."""
+
+    is_sparse: bool = False
+    may_hold_minus_infinity: bool = True  # or a number that float32 rounds to it
 
 
 @dataclass(eq=False)
@@ -23,6 +31,7 @@ class Model:
     objective_state: dict[str, Array] = field(
         default_factory=dict
     )  # what a loss learns, such as position bias
+    training_input: TrainingInput = field(default_factory=TrainingInput)
 
     @property
     def outputs(self) -> int:

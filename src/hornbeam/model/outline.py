@@ -1,13 +1,14 @@
 """A tree's reachable nodes as Python values, in the order and the terms of XGBoost's dumps."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from hornbeam.data.thresholds import is_ordinary
 from hornbeam.model.batches import batches
 from hornbeam.model.features import Features, as_shown
 from hornbeam.model.forest import Tree
+from hornbeam.model.model import Model
 
 
 class Leaf(NamedTuple):
@@ -36,17 +37,18 @@ class Split(NamedTuple):
         return self.threshold is None and not self.codes
 
 
-def outlines(trees: Sequence[Tree], features: Features) -> Iterator[list[Leaf | Split]]:
-    for batch in batches(trees):
+def outlines(model: Model, features: Features) -> Iterator[list[Leaf | Split]]:
+    absent_is_missing = model.schema.sparse_absent == "missing"
+    for batch in batches(model.forest.trees):
         thresholds = batch.nodes["threshold"]
         shown, ordinary = as_shown(thresholds).tolist(), is_ordinary(thresholds).tolist()
         for tree, start in zip(batch.trees, batch.starts.tolist(), strict=False):
             own = slice(start, start + len(tree.nodes))
-            yield list(_depth_first(tree, shown[own], ordinary[own], features))
+            yield list(_depth_first(tree, shown[own], ordinary[own], features, absent_is_missing))
 
 
 def _depth_first(
-    tree: Tree, thresholds: list[float], ordinary: list[bool], features: Features
+    tree: Tree, thresholds: list[float], ordinary: list[bool], features: Features, absent_is_missing: bool
 ) -> Iterator[Leaf | Split]:
     records, values = tree.nodes.tolist(), tree.values.tolist()
     stack = [(0, 0)]
@@ -61,7 +63,8 @@ def _depth_first(
         threshold, condition, codes, yes = None, "", [], left
         if count:
             codes, yes = tree.categories[first : first + count].tolist(), right
-        elif kind == "i":  # an indicator that is missing counts as no
+        elif kind == "i" and (absent_is_missing or (0 < thresholds[node] <= 1 and default_left)):
+            # An indicator's no is the way of missing values. If 0 is a value, it must go that way too.
             yes = left + default_left
         else:
             threshold, condition = thresholds[node], _condition(thresholds[node], ordinary[node], kind)

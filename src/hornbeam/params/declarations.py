@@ -68,6 +68,12 @@ class Params:
     sparse_absent: str = param(
         "zero", Choice("zero", "missing"), "What a cell that a sparse matrix does not store holds."
     )
+    xgboost_compatible: bool = param(
+        False,
+        FLAG,
+        "Read data as XGBoost does, so that it can hold the model: "
+        "see [model files](model-files.md#models-that-xgboost-cannot-hold).",
+    )
 
     seed: int = param(0, INT64, "Seed of every random draw.", alias="random_state", heading="Running")
     nthread: int = param(0, INT64, "Most threads to use; 0 or less allows one a processor.", alias="n_jobs")

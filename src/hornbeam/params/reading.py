@@ -142,6 +142,8 @@ def _implied_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
         implied["max_delta_step"] = 0.7
     if values.get("objective") == "survival:cox":  # a leaf of the earliest events has almost no hessian
         implied["max_delta_step"] = 20.0
+    if values.get("xgboost_compatible"):
+        implied["sparse_absent"] = "missing"
     return implied
 
 

@@ -34,6 +34,9 @@ def _check_combination(params: Params) -> None:
     exact, updating = params.tree_method == "exact", params.process_type == "update"
     conflicts = {
         "num_class and num_target cannot both be above 1.": params.num_class > 1 and params.num_target > 1,
+        "xgboost_compatible=True needs sparse_absent='missing'.": (
+            params.xgboost_compatible and params.sparse_absent != "missing"
+        ),
         "tree_method='exact' needs max_depth above 0.": exact and params.max_depth == 0,
         "colsample_bynode needs tree_method 'hist' or 'approx'.": exact and params.colsample_bynode < 1,
         "sampling_method='gradient_based' needs tree_method 'hist' or 'approx'.": (

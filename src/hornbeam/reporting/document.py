@@ -8,7 +8,7 @@ from string import Template
 import orjson
 
 from hornbeam.model.features import PathLike
-from hornbeam.model.files import write_atomically
+from hornbeam.model.files import warn_if_misnamed, write_atomically
 from hornbeam.reporting.effects import Effect
 from hornbeam.reporting.scores import Curve, Score
 from hornbeam.reporting.splits import Split
@@ -49,6 +49,7 @@ class Report:
 
     def save(self, path: PathLike) -> None:
         write_atomically(path, self.to_html().encode())
+        warn_if_misnamed(path, "plain HTML", (".html", ".htm"))
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and names apart from the notebook's.

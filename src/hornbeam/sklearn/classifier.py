@@ -11,7 +11,9 @@ from hornbeam.core import Booster
 from hornbeam.core.booster.predicting import chances_of
 from hornbeam.data.targets import read_targets
 from hornbeam.errors import HornbeamError, warn
+from hornbeam.model.files.classifiers import classifier_obstacle
 from hornbeam.model.model import Model
+from hornbeam.params import read_params
 from hornbeam.runtime import Array
 from hornbeam.sklearn.estimator import XGBModel
 from hornbeam.sklearn.inputs import Rows
@@ -67,6 +69,8 @@ class XGBClassifier(ClassifierMixin, XGBModel):
                 warn(f"The objective {objective} has no effect: {len(classes)} classes need multi:softprob.")
         if str(params["objective"]).startswith("multi:"):
             params["num_class"] = max(len(classes), 2)
+        if params.get("xgboost_compatible") is not None:
+            _check_compatible(classes, params)
         return classes
 
     def _weighted(self, rows: Rows, classes: Array) -> Rows:
@@ -115,6 +119,12 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def _check_compatible(classes: Array, params: dict[str, Any]) -> None:
+    task = read_params({name: params.get(name) for name in ("objective", "num_class", "xgboost_compatible")})
+    if task.xgboost_compatible and (obstacle := classifier_obstacle(classes, task)):
+        raise HornbeamError(f"xgboost_compatible=True cannot be met: {obstacle}")
 
 
 def _classes_of_model(model: Model) -> Array:

@@ -16,11 +16,12 @@ from hornbeam.core import Booster, DMatrix
 from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.booster.predicting import finish, predict_margins
 from hornbeam.core.dmatrix import borrowing
-from hornbeam.core.neighbours import real_xgboost, xgboost_params
+from hornbeam.core.neighbours import real_xgboost, without_marker, xgboost_booster, xgboost_params
 from hornbeam.core.pinning import on_one_model, pinned
 from hornbeam.data.floats import read_marker
 from hornbeam.data.unseen import collecting_unseen
 from hornbeam.errors import HornbeamError
+from hornbeam.model.files.classifiers import KIND_ATTRIBUTE, classifier_obstacle
 from hornbeam.model.model import Model
 from hornbeam.params import read_params
 from hornbeam.runtime import Array
@@ -31,7 +32,7 @@ from hornbeam.training.automatic import train_automatically
 from hornbeam.training.holding_out import hold_out
 
 DEFAULT_ROUNDS = 100
-KIND_ATTRIBUTE = "scikit_learn"
+MARKER_ATTRIBUTE = "estimator_missing"  # under xgboost_compatible, whose models have no marker of their own
 
 
 class XGBModel(Settings):
@@ -224,8 +225,12 @@ class XGBModel(Settings):
 
     @on_one_model
     def save_model(self, fname: Any) -> None:
+        """Write the model, with its labels and missing marker: see `Booster.save_model`."""
         booster = self.get_booster().copy()
-        if not np.isnan(marker := read_marker(self.missing)):  # XGBoost's files leave it to the estimator
+        marker = read_marker(self.missing)
+        if booster._model.params.xgboost_compatible:
+            booster.set_attr(**{MARKER_ATTRIBUTE: None if np.isnan(marker) else marker})
+        elif not np.isnan(marker):  # XGBoost's files leave it to the estimator
             booster._model.schema = replace(booster._model.schema, missing=marker)
         booster.save_model(fname)
 
@@ -248,19 +253,25 @@ class XGBModel(Settings):
         model = booster._model
         fitted = self.__sklearn_is_fitted__()
         self._adopt(model.params, keep_others=not fitted)
-        if not np.isnan(model.schema.missing) or (
-            fitted and self.missing == self._Booster._model.schema.missing
-        ):
-            self.missing = model.schema.missing
+        marker = _marker_of(booster)
+        if not np.isnan(marker) or (fitted and self.missing == _marker_of(self._Booster)):
+            self.missing = marker
         self._hold(booster, {})
 
     @on_one_model
     def to_xgboost(self) -> Any:
-        """XGBoost's estimator of the same name, holding this model. Its class labels are 0, 1, ..."""
-        booster = self.get_booster().to_xgboost()
+        """XGBoost's estimator of the same name that predicts the same, or an error that says why not."""
+        model = self.get_booster()._model
+        if self._kind == "classifier" and (obstacle := classifier_obstacle(model.classes, model.params)):
+            raise HornbeamError(
+                f"XGBoost cannot hold this classifier: {obstacle} Or hand over get_booster().to_xgboost()."
+            )
+        # The marker passes from the model to XGBoost's estimator.
+        marker = model.schema.missing if np.isnan(read_marker(self.missing)) else self.missing
+        booster = xgboost_booster(without_marker(model, marker))
         xgboost = real_xgboost()
         name = next(parent.__name__ for parent in type(self).__mro__ if hasattr(xgboost, parent.__name__))
-        twin = getattr(xgboost, name)(missing=self.missing, n_jobs=self.n_jobs)
+        twin = getattr(xgboost, name)(missing=marker, n_jobs=self.n_jobs)
         twin.load_model(booster.save_raw())
         params = by_estimator_names(xgboost_params(self._Booster._model))
         rounds = self._Booster.num_boosted_rounds()  # exporters divide the trees by n_estimators
@@ -363,6 +374,15 @@ def _kind_of(booster: Booster) -> str | None:
         return json.loads(booster.attr(KIND_ATTRIBUTE) or "{}").get("_estimator_type")
     except (ValueError, AttributeError, RecursionError):
         raise HornbeamError(f"The model's {KIND_ATTRIBUTE} attribute is damaged.") from None
+
+
+def _marker_of(booster: Booster) -> float:
+    """The missing marker of the estimator that saved the model, or else the model's own."""
+    text = booster.attr(MARKER_ATTRIBUTE)
+    try:
+        return booster._model.schema.missing if text is None else float(text)
+    except ValueError:
+        raise HornbeamError(f"The model's {MARKER_ATTRIBUTE} attribute is damaged.") from None
 
 
 def _booster_of(xgb_model: Any) -> Booster | None:

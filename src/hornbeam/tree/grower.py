@@ -8,6 +8,7 @@ import numpy as np
 
 from hornbeam.data.bin_pages import BinPages
 from hornbeam.data.bins import Bins
+from hornbeam.data.cuts import Cuts
 from hornbeam.data.gradients import Gradients
 from hornbeam.data.paged import Paged
 from hornbeam.data.ranks import Ranks, rank_columns
@@ -77,6 +78,10 @@ class Grower:
                 prepared, params, gradients, row_weights, row_ids, feature_weights, least_gain, self._width
             )
         )
+
+    @property
+    def cuts(self) -> Cuts:
+        return self._blueprint.cuts
 
     def _prepare(self, table: Table | Paged, categorical: list[int]) -> Bins | BinPages | Ranks:
         if self._params.tree_method == "approx":

@@ -8,13 +8,14 @@ from typing import Any, Self
 import hornbeam
 from hornbeam.boosting.learner import Learner
 from hornbeam.core.booster.state import State
-from hornbeam.core.neighbours import real_xgboost, split_pickled, xgboost_params
+from hornbeam.core.neighbours import check_for_tools, split_pickled, xgboost_booster
 from hornbeam.core.pinning import on_one_model
 from hornbeam.errors import HornbeamError, warn
 from hornbeam.model import configuration, files
 from hornbeam.model.features import PathLike
 from hornbeam.model.files.extras import OF_THE_MACHINE
 from hornbeam.model.model import Model
+from hornbeam.objectives import OBJECTIVES
 from hornbeam.params import as_dict, read_params
 
 PICKLE_VERSION = 1
@@ -40,13 +41,18 @@ class Storing(State):
 
     @on_one_model
     def save_model(self, fname: PathLike) -> None:
-        """Write JSON if the name ends in .json, and otherwise UBJSON."""
+        """Write JSON if the name ends in .json, and otherwise UBJSON.
+
+        If XGBoost could predict otherwise from the file, it is made to refuse it, and a warning says why.
+        """
         with self._learner.lock:
             files.save(self._model, fname)
 
     @on_one_model
     def save_raw(self, raw_format: str = "ubj") -> bytearray:
+        """The content of the file that `save_model` writes, as "ubj" or "json"."""
         with self._learner.lock:
+            check_for_tools(self._model, "save_raw")
             return bytearray(files.to_bytes(self._model, raw_format))
 
     def load_model(self, fname: Any) -> None:
@@ -76,11 +82,8 @@ class Storing(State):
     @on_one_model
     def to_xgboost(self) -> Any:
         """A real `xgboost.Booster` that predicts the same, or an error that says why there can be none."""
-        if obstacle := files.xgboost_obstacle(self._model):
-            raise HornbeamError(f"XGBoost cannot hold this model: {obstacle}.")
-        twin = real_xgboost().Booster(model_file=self.save_raw())
-        twin.set_param(xgboost_params(self._model))
-        return twin
+        with self._learner.lock:
+            return xgboost_booster(self._model)
 
     def copy(self) -> Self:
         twin = self._holding(self._copied_model())
@@ -112,12 +115,12 @@ class Storing(State):
     @on_one_model
     def __getstate__(self) -> dict[str, Any]:
         # A pickle holds a model file, which later releases read, and none of our own classes.
-        model = self._learner.model
+        model = self._copied_model()
         return self._own_attributes() | {
             "_hornbeam": {
                 "pickle_version": PICKLE_VERSION,
                 "release": hornbeam.__version__,
-                "model": bytes(self.save_raw()) if model.schema.columns else None,
+                "model": files.to_bytes(model) if model.schema.columns else None,
                 "params": as_dict(model.params),
                 "attributes": model.attributes,
             }
@@ -149,7 +152,7 @@ class Storing(State):
 def _loaded(source: Any) -> Model:
     if not isinstance(source, str | bytes | bytearray | memoryview) and not hasattr(source, "__fspath__"):
         raise TypeError(f"A model must be a path or a file's bytes, not a {type(source).__name__}.")
-    model = files.load(source)
+    model = files.load(source, OBJECTIVES)
     if model.params.process_type == "update":  # or else further training would discard rounds unasked
         model.params = read_params({"process_type": "default"}, model.params)
     return model

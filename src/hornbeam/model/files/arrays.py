@@ -10,7 +10,7 @@ from hornbeam.errors import HornbeamError
 from hornbeam.model.files.section import Section
 from hornbeam.runtime import Array
 
-DTYPE_NAME = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|(datetime|timedelta)64\[[A-Za-z]{1,2}\]")
+DTYPE_NAME = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|(datetime|timedelta)64\[\d*[A-Za-z]{1,2}\]")
 SCALARS = (str, bool, int, float)
 MOST_TEXT_CELLS = 1 << 26  # fixed-width strings take the longest one's room each
 
@@ -23,6 +23,7 @@ def pack(array: Array, what: str) -> dict[str, Any]:
     if kind == "S":
         return {"dtype": "bytes", "values": [each.decode("latin-1") for each in array.tolist()]}
     if kind == "f":
+        array = array.astype(np.float64) if array.itemsize > 8 else array
         values = [each if math.isfinite(each) else str(each) for each in array.tolist()]
         return {"dtype": array.dtype.name, "values": values}
     values = [each.item() if isinstance(each, np.generic) else each for each in array.tolist()]
@@ -51,8 +52,10 @@ def unpack(parent: Section, name: str) -> Array:
 def _array(values: list[Any], dtype: str) -> Array:
     if dtype == "object":
         return np.array(values, object)
-    if dtype in ("str", "bytes") and len(values) * max(map(len, values), default=0) <= MOST_TEXT_CELLS:
-        return np.array(values if dtype == "str" else [each.encode("latin-1") for each in values], dtype)
+    if dtype in ("str", "bytes"):
+        texts = values if dtype == "str" else [each.encode("latin-1") for each in values]
+        fits = len(texts) * max(map(len, texts), default=0) <= MOST_TEXT_CELLS
+        return np.array(texts, dtype if fits else object)
     if not DTYPE_NAME.fullmatch(dtype):
         raise ValueError
     return np.array(values, np.int64).astype(dtype) if "time" in dtype else np.array(values, dtype)

@@ -17,7 +17,7 @@ from hornbeam.model.files import task
 from hornbeam.model.files.arrays import pack, unpack
 from hornbeam.model.files.levels import as_text, is_plain
 from hornbeam.model.files.section import Section, as_whole, damaged
-from hornbeam.model.model import Model
+from hornbeam.model.model import Model, TrainingInput
 from hornbeam.params import as_dict
 from hornbeam.runtime import Array
 from hornbeam.runtime.libraries import orjson
@@ -27,7 +27,7 @@ FORMAT_VERSION = 1
 OF_THE_MACHINE = ("nthread", "device", "verbosity")  # not of the model, whose file is the same anywhere
 
 
-def write(model: Model, checksum: int) -> str:
+def write(model: Model, checksum: int, *, is_sparse: bool) -> str:
     schema = model.schema
     extras: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -39,6 +39,10 @@ def write(model: Model, checksum: int) -> str:
         "missing": repr(float(schema.missing)),
         "sparse_absent": schema.sparse_absent,
     }
+    if is_sparse:
+        extras["sparse_input"] = True
+    if not model.training_input.may_hold_minus_infinity:
+        extras["bounded_below"] = True
     if model.classes is not None:
         extras["classes"] = pack(model.classes, "its class labels")
     if unusual := {column: levels for column, levels in schema.levels.items() if not is_plain(levels)}:
@@ -92,6 +96,10 @@ def apply(extras: Section, model: Model, checksum: int, scores: Array) -> None:
         model.intercept = intercept
     if untouched:
         model.params = params
+        model.training_input = TrainingInput(
+            is_sparse=extras.get("sparse_input", bool, False),
+            may_hold_minus_infinity=not extras.get("bounded_below", bool, False),
+        )
         model.objective_state = _objective_state(extras.section("objective_state", {}))
 
 

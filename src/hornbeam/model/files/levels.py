@@ -53,8 +53,11 @@ def _integers(levels: Array) -> tuple[dict[str, Any], Array]:
 
 
 def _strings(levels: list[str]) -> tuple[dict[str, Any], Array]:
-    encoded = [level.encode() for level in levels]
-    offsets = starts_of(np.array(list(map(len, encoded)), np.int64)).astype(np.int32)
+    # Python keeps the bytes of a name that is not UTF-8 as lone surrogates.
+    encoded = [level.encode(errors="surrogatepass") for level in levels]
+    offsets = starts_of(np.array(list(map(len, encoded)), np.int64))
+    if offsets[-1] < 2**31:
+        offsets = offsets.astype(np.int32)
     as_signed = bytes(byte ^ 0x80 for byte in range(256))  # XGBoost orders strings by their signed bytes
     order = sorted(range(len(encoded)), key=lambda code: encoded[code].translate(as_signed))
     return {"offsets": offsets, "values": np.frombuffer(b"".join(encoded), np.int8)}, np.array(order)
@@ -89,6 +92,7 @@ def _read_strings(encoding: Section) -> Array:
     if offsets != sorted(offsets) or (offsets[:1] or [0]) != [0] or (offsets[-1:] or [0]) != [len(raw)]:
         raise encoding.refuse("offsets", "does not divide values into strings")
     try:
-        return np.array([raw[start:end].decode() for start, end in pairwise(offsets)], object)
+        texts = [raw[start:end].decode(errors="surrogatepass") for start, end in pairwise(offsets)]
+        return np.array(texts, object)
     except UnicodeDecodeError:
         raise encoding.refuse("values", "is not UTF-8") from None

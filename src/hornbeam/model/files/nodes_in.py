@@ -6,7 +6,6 @@ import numpy as np
 
 from hornbeam.data.thresholds import least_rounding_to
 from hornbeam.model.files.columns import Likes, kernel_of
-from hornbeam.model.files.limits import MOST_DEPTH
 from hornbeam.model.files.stored import NODE_FIELDS
 from hornbeam.model.forest import NODE
 from hornbeam.runtime import Array, compiled, machine
@@ -18,7 +17,6 @@ PROBLEMS = (
     "left_children is {left_children:.0f}, not a later node of the tree",
     "right_children is {right_children:.0f}, not {sibling:.0f}",
     "left_children is {left_children:.0f}, but another node has that child",
-    f"the depth passes the limit of {MOST_DEPTH:,}",
     "split_indices is {split_indices:.0f}, of {features} features",
     "default_left is {default_left:.0f}",
     "split_type is {split_type:.0f}",
@@ -27,8 +25,8 @@ PROBLEMS = (
     "sum_hessian holds {sum_hessian}",
 )
 KINDS_OF_PROBLEM = len(PROBLEMS)
-SOUND, LEAF_HAS_CHILD, CHILD_OUTSIDE, CHILDREN_APART, CHILD_SHARED, TOO_DEEP = range(6)
-BAD_FEATURE, BAD_DEFAULT, BAD_KIND, BAD_CONDITION, BAD_GAIN, BAD_COVER = range(6, KINDS_OF_PROBLEM)
+SOUND, LEAF_HAS_CHILD, CHILD_OUTSIDE, CHILDREN_APART, CHILD_SHARED = range(5)
+BAD_FEATURE, BAD_DEFAULT, BAD_KIND, BAD_CONDITION, BAD_GAIN, BAD_COVER = range(5, KINDS_OF_PROBLEM)
 UNREACHABLE = -1  # as a level. A root has level 1, and a node that has no parent 0.
 
 
@@ -47,7 +45,7 @@ def _link(fields: Array, at: int, root: int, end: int, levels: Array) -> int:
     if levels[child] | levels[child + 1]:
         return CHILD_SHARED
     levels[child] = levels[child + 1] = level + 1 if level > 0 else UNREACHABLE
-    return TOO_DEEP if level > MOST_DEPTH else SOUND
+    return SOUND
 
 
 @compiled

@@ -1,13 +1,14 @@
 """From a decoded document, XGBoost's or ours, to a checked model."""
 
 import math
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 
 from hornbeam.data.schema import TYPES, Schema
 from hornbeam.errors import HornbeamError
-from hornbeam.model.files import extras, task
+from hornbeam.model.files import classifiers, extras, task
 from hornbeam.model.files.columns import Checksum
 from hornbeam.model.files.levels import read_levels
 from hornbeam.model.files.section import Section, damaged
@@ -21,7 +22,7 @@ from hornbeam.params.kinds import INT32_MAX
 from hornbeam.runtime import Array
 
 
-def read_model(document: dict[str, Any]) -> Model:
+def read_model(document: dict[str, Any], objectives: Container[str]) -> Model:
     learner = Section(document).section("learner")
     attributes = _attributes(learner.section("attributes", {}))
     ours = extras.parse(attributes.pop(extras.ATTRIBUTE)) if extras.ATTRIBUTE in attributes else None
@@ -38,7 +39,7 @@ def read_model(document: dict[str, Any]) -> Model:
         trees_section, dropout, Bounds(schema.columns, len(scores), [], wide), parallel
     )
     objective = learner.section("objective")
-    params = _params(objective, forest, classes, parallel)
+    params = _params(task.read_objective(objective, objectives), forest, classes, parallel)
     if forest.trees:
         task.check_outputs(params, len(scores))
 
@@ -52,7 +53,7 @@ def read_model(document: dict[str, Any]) -> Model:
 
 
 def _attributes(section: Section) -> dict[str, str]:
-    return {name: section.get(name, str) for name in section.content}
+    return classifiers.unguarded_attributes({name: section.get(name, str) for name in section.content})
 
 
 def _booster(section: Section) -> tuple[str, Section, Section]:
@@ -108,12 +109,11 @@ def _round_starts(section: Section, trees: int, trees_in_round: int) -> list[int
     return starts
 
 
-def _params(objective: Section, forest: Forest, classes: int, parallel: int) -> Params:
+def _params(settings: dict[str, Any], forest: Forest, classes: int, parallel: int) -> Params:
     """As much of the training parameters as XGBoost's format tells."""
     given = {"num_class": classes, "num_parallel_tree": parallel, "sparse_absent": "missing"}
     if forest.trees and forest.trees[-1].values.shape[1] > 1:
         given["multi_strategy"] = "multi_output_tree"
-    settings = task.read_objective(objective)
     return task.checked_params(given | {name: text for name, text in settings.items() if text != "[]"})
 
 

@@ -10,7 +10,7 @@ from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
 
 REQUIRED: Any = object()
-KIND_NAMES = {dict: "an object", list: "an array", str: "a string", int: "a whole number"}
+KIND_NAMES = {dict: "an object", list: "an array", str: "a string", int: "a whole number", bool: "a boolean"}
 
 
 def damaged(problem: str) -> HornbeamError:

@@ -1,6 +1,7 @@
 """The sections of settings, which model files and configurations share."""
 
 import math
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from hornbeam.errors import HornbeamError
 from hornbeam.model.files.limits import MOST_FEATURES
 from hornbeam.model.files.section import Section, damaged
-from hornbeam.model.links import link_of
+from hornbeam.model.links import LOG, link_of
 from hornbeam.model.model import Model
 from hornbeam.params import Params, read_params
 from hornbeam.params.declarations import MOST_OUTPUTS
@@ -31,7 +32,7 @@ _RANKING = (
 )
 _NOTHING = ("", ())
 
-# For each objective, the name of its block of settings, and their names.
+# For each of XGBoost's objectives, the name of its block of settings, and their names.
 BLOCKS: dict[str, tuple[str, tuple[str, ...]]] = {
     **dict.fromkeys(("reg:squarederror", "reg:gamma"), _WEIGHTED),
     **dict.fromkeys(("reg:logistic", "binary:logistic", "binary:logitraw"), _WEIGHTED),
@@ -82,6 +83,14 @@ def base_score(intercept: Array, params: Params) -> Array:
     return np.maximum(np.minimum(scores, FLOAT32_MAX), -FLOAT32_MAX).astype(np.float32)
 
 
+def float32_intercept(intercept: Array, params: Params) -> Array:
+    """The intercept that XGBoost reads from the nearest float32 `base_score`."""
+    link, scores = link_of(params), base_score(intercept, params)
+    if link is LOG:  # a score that rounds to 0 has no logarithm
+        scores = np.maximum(scores, np.finfo(np.float32).tiny)
+    return link.to_margin(scores)
+
+
 def model_section(model: Model, scores: Array) -> dict[str, str]:
     params = model.params
     classes = params.num_class if params.num_class in (1, model.outputs) else 0
@@ -98,12 +107,14 @@ def forest_section(params: Params, trees: int) -> dict[str, str]:
     return {"num_parallel_tree": str(params.num_parallel_tree), "num_trees": str(trees)}
 
 
-def read_objective(section: Section) -> dict[str, Any]:
+def read_objective(section: Section, known: Container[str]) -> dict[str, Any]:
     """The section as parameters that a user might have written."""
-    name = section.get("name", str).replace("reg:linear", "reg:squarederror")
-    if name not in BLOCKS:
+    name = section.get("name", str)
+    if name == "reg:linear":
+        name = "reg:squarederror"
+    if name not in known:
         raise section.refuse("name", f"is {name[:100]!r}, which is not a known objective")
-    block_name, names = BLOCKS[name]
+    block_name, names = BLOCKS.get(name, _NOTHING)
     block = section.section(block_name, {})  # older releases had fewer settings, and fewer blocks
     return {"objective": name} | {each: shortest(block.get(each, str)) for each in names if each in block}
 
@@ -129,12 +140,14 @@ def read_features(section: Section) -> int:
 
 def read_base_score(section: Section) -> tuple[Array, int]:
     """A float32 score for each output, and the number of classes."""
-    classes, targets = (section.whole(name, 0, MOST_OUTPUTS, "0") for name in ("num_class", "num_target"))
+    text = section.get("base_score", str)
+    most = max(MOST_OUTPUTS, text.count(",") + 1)  # one score may stand for all, but not for too many
+    classes, targets = (section.whole(name, 0, most, "0") for name in ("num_class", "num_target"))
     if classes > 1 and targets > 1:
         raise section.refuse("num_class", "and num_target are both above 1")
     outputs = max(classes, targets, 1)
     try:
-        scores = np.array(section.get("base_score", str).strip("[]").split(",", outputs), np.float32)
+        scores = np.array(text.strip("[]").split(",", outputs), np.float32)
     except ValueError:
         raise section.refuse("base_score", "is not a number for each output") from None
     if len(scores) not in (1, outputs) or not all(map(math.isfinite, scores.tolist())):
@@ -149,6 +162,6 @@ def check_outputs(params: Params, outputs: int) -> None:
         "quantile_alpha": len(params.quantile_alpha),
         "expectile_alpha": len(params.expectile_alpha),
     }
-    for name in BLOCKS[params.objective][1]:
+    for name in BLOCKS.get(params.objective, _NOTHING)[1]:
         if counts.get(name, outputs) != outputs:
             raise damaged(f"{name} stands for {counts[name]} outputs, but the model has {outputs}")

@@ -10,7 +10,6 @@ from hornbeam.data.thresholds import least_rounding_to
 from hornbeam.errors import HornbeamError
 from hornbeam.model.batches import joined, starts_of
 from hornbeam.model.files.columns import NO_PARENT, PLACEHOLDER, PRUNED, Column, Likes, TreeTable, kernel_of
-from hornbeam.model.files.limits import MOST_DEPTH
 from hornbeam.model.forest import NODE, Tree
 from hornbeam.params.kinds import FLOAT32_MAX
 from hornbeam.runtime import Array, compiled, machine
@@ -18,7 +17,7 @@ from hornbeam.runtime import Array, compiled, machine
 LEFT, RIGHT, PARENT, FEATURE, LEVEL = range(5)  # rows of integers; level 0 is a node that no row can reach
 CONDITION, GAIN, COVER = range(3)  # rows of floats
 DEFAULT, KIND = range(2)  # rows of flags
-NOT_FINITE, TOO_DEEP, NOT_FLOAT32, OUTCOMES = 1, 2, 3, 4
+NOT_FINITE, NOT_FLOAT32, OUTCOMES = 1, 2, 3
 NONE32, NONE64 = np.zeros(0, np.int32), np.zeros(0, np.int64)
 
 
@@ -70,8 +69,6 @@ def _write_nodes(
             floats[COVER, at] = node.cover if node.cover < FLOAT32_MAX else FLOAT32_MAX
             if (level > 0) & (node.left > 0):
                 _write_split(node, at, root, integers, floats, flags)
-                if level > MOST_DEPTH:
-                    return int(at * OUTCOMES + TOO_DEEP)
                 if not wide | flags[KIND, at] and least_rounding_to(floats[CONDITION, at]) != node.threshold:
                     return int(at * OUTCOMES + NOT_FLOAT32)
             elif (level == 0) & (width == 1):
@@ -88,6 +85,8 @@ def tree_table(trees: Sequence[Tree], ids: range, features: int, *, wide: bool) 
         joined(all_values, np.float32),
         joined(all_weights, np.float32),
     )
+    # Under a small learning rate, a weight can overflow although its leaf does not.
+    weights = np.maximum(np.minimum(weights, np.float32(FLOAT32_MAX)), np.float32(-FLOAT32_MAX))
     sizes, count, width = list(map(len, all_nodes)), len(nodes), all_values[0].shape[1]
     starts, pruned = np.array([0, *accumulate(sizes)], np.int64), np.zeros(len(trees), np.int64)
     integers, floats = np.zeros((5, count), np.int32), np.empty((3, count), np.float32)
@@ -122,8 +121,6 @@ def _refusal(cause: int, tree: int, feature: int) -> Exception:
     """What loading would refuse is not written."""
     if cause == NOT_FINITE:
         return HornbeamError(f"The model cannot be saved: tree {tree} has a weight that is not finite.")
-    if cause == TOO_DEEP:
-        return HornbeamError(f"The model cannot be saved: a tree is deeper than the limit of {MOST_DEPTH:,}.")
     return NeedsFloat64(feature)
 
 

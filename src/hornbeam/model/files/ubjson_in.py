@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.errors import HornbeamError
-from hornbeam.model.files.limits import MOST_NESTING, MOST_TAGGED_VALUES
+from hornbeam.model.files.limits import MOST_NESTING
 from hornbeam.model.files.section import damaged, incomplete
 from hornbeam.model.files.ubjson_trees import find_trees
 
@@ -37,7 +37,6 @@ def decode(data: bytes) -> Any:
 class _Reader:
     def __init__(self, data: bytes) -> None:
         self.data, self.at = data, 0
-        self.allowance = MOST_TAGGED_VALUES
         self.seen_trees = False
 
     def value(self, depth: int) -> Any:
@@ -87,16 +86,9 @@ class _Reader:
         self.at += found
         return found
 
-    def spend(self, values: int) -> None:
-        self.allowance -= values
-        if self.allowance < 0:
-            limit = f"the limit of {MOST_TAGGED_VALUES:,} values outside typed arrays"
-            raise HornbeamError(f"The model file has more than {limit}.")
-
     def members(self, depth: int) -> dict[str, Any]:
         members, data, text = {}, self.data, self.text
         while data[self.at] != OBJECT_END:
-            self.spend(1)
             name = text()
             if data[self.at] == STRING:  # as most are
                 self.at += 1
@@ -116,11 +108,9 @@ class _Reader:
             self.at += count * dtype.itemsize
             return np.frombuffer(self.data, dtype, count, self.at - count * dtype.itemsize)
         if self.skip(COUNT):
-            self.spend(count := self.length())
-            return self.counted(count, depth)
+            return self.counted(self.length(), depth)
         items = []
         while not self.skip(ARRAY_END):
-            self.spend(1)
             items.append(self.value(depth))
         return items
 

@@ -7,39 +7,48 @@ import numpy as np
 
 from hornbeam.errors import HornbeamError
 from hornbeam.model.batches import spans
-from hornbeam.model.files import extras, task
+from hornbeam.model.files import classifiers, extras, obstacles, task
 from hornbeam.model.files.columns import Checksum, TreeTables
 from hornbeam.model.files.levels import cats_section
+from hornbeam.model.files.obstacles import Obstacle
 from hornbeam.model.files.trees_out import NeedsFloat64, tree_table
-from hornbeam.model.links import link_of
 from hornbeam.model.model import Model
 from hornbeam.runtime import Array
 
-INTERCEPT_TOLERANCE = 1e-3  # of the spread of the trees
-CONSTANT_TOLERANCE = 1e-5  # of the intercept, where the trees have no spread
-
 
 class Contents(NamedTuple):
+    """A model's numbers as its file holds them. With an obstacle, the thresholds are float64."""
+
     tables: TreeTables
     scores: Array  # float32 `base_score`
-    obstacle: str | None  # why XGBoost would misread the model
+    obstacle: Obstacle | None
 
 
 def contents(model: Model) -> Contents:
-    if model.params.objective not in task.BLOCKS:
-        raise HornbeamError(
-            f"The model cannot be saved: {model.params.objective!r} is not a known objective."
-        )
     if not all(map(math.isfinite, model.intercept.tolist())):
         raise HornbeamError("The model cannot be saved: its intercept is not finite.")
     scores = task.base_score(model.intercept, model.params)
-    try:
-        tables = _tables(model, wide=False)
-        obstacle = _rounded_intercept(model, scores)
-    except NeedsFloat64 as found:
-        feature = model.schema.names[found.args[0]] if model.schema.names else found.args[0]
-        obstacle = f"feature {feature!r} is split between values that float32 cannot tell apart"
+    tables, rounding = _in_float32(model, scores)
+    obstacle = (
+        obstacles.unknown_loss(model)
+        or rounding
+        or obstacles.absent_cells(model)
+        or obstacles.marker_as_code(model.schema)
+        or obstacles.missing_marker(model)
+    )
     return Contents(tables if obstacle is None else _tables(model, wide=True), scores, obstacle)
+
+
+def rounding_obstacle(model: Model) -> Obstacle | None:
+    """The obstacle, if any, for a reader that rounds thresholds and the intercept to float32."""
+    return _in_float32(model, task.base_score(model.intercept, model.params))[1]
+
+
+def _in_float32(model: Model, scores: Array) -> tuple[TreeTables, Obstacle | None]:
+    try:
+        return _tables(model, wide=False), obstacles.rounded_intercept(model, scores)
+    except NeedsFloat64 as found:
+        return TreeTables(), obstacles.wide_threshold(model.schema, found.args[0])
 
 
 def _tables(model: Model, *, wide: bool) -> TreeTables:
@@ -48,36 +57,16 @@ def _tables(model: Model, *, wide: bool) -> TreeTables:
     return TreeTables(tree_table(trees[span], ids[span], model.schema.columns, wide=wide) for span in batches)
 
 
-def _rounded_intercept(model: Model, scores: Array) -> str | None:
-    try:
-        errors = abs(link_of(model.params).to_margin(scores) - model.intercept)
-    except HornbeamError:  # a positive score was rounded to 0
-        errors = np.full(model.outputs, np.inf)
-    if model.outputs == 1 and model.forest.trees:  # the first tree's first split nearly always settles it
-        weights = model.forest.trees[0].weights[:3, 0].tolist()
-        if errors.item() <= INTERCEPT_TOLERANCE * (max(weights) - min(weights)):
-            return None
-    spreads = np.zeros(model.outputs)
-    for tree in model.forest.trees:
-        if (errors <= INTERCEPT_TOLERANCE * spreads).all():  # as it nearly always is after one round
-            return None
-        own = spreads[tree.output : tree.output + tree.weights.shape[1]]
-        np.maximum(own, tree.weights.max(axis=0) - tree.weights.min(axis=0), out=own)
-    constant = CONSTANT_TOLERANCE * np.maximum(abs(model.intercept), 1)
-    harmless = errors <= np.where(spreads > 0, INTERCEPT_TOLERANCE * spreads, constant)
-    if harmless.all():
-        return None
-    intercept = model.intercept[harmless.argmin()]
-    return f"float32 would move the intercept {intercept} too far for the spread of the trees"
-
-
-def document(model: Model) -> dict[str, Any]:
+def document(model: Model, contents: Contents) -> dict[str, Any]:
     if extras.ATTRIBUTE in model.attributes:
         raise HornbeamError(
             f"The model cannot be saved: the attribute name {extras.ATTRIBUTE!r} is reserved."
         )
-    tables, scores, obstacle = contents(model)
-    attributes = model.attributes | {extras.ATTRIBUTE: extras.write(model, _checksum(model, tables))}
+    tables, scores, obstacle = contents
+    # Where absent cells make no difference, sparse and dense copies of a table give one file.
+    is_sparse = obstacle is not None and obstacles.absent_cells(model) is not None
+    ours = extras.write(model, _checksum(model, tables), is_sparse=is_sparse)
+    attributes = classifiers.guarded_attributes(model) | {extras.ATTRIBUTE: ours}
     learner = {
         "attributes": dict(sorted(attributes.items())),
         "feature_names": list(model.schema.names or ()),

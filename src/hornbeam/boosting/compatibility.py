@@ -1,0 +1,63 @@
+"""What `xgboost_compatible=True` does to a model and to its training set.
+
+The parameter also implies `sparse_absent="missing"`, and the learner rounds the intercept.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from hornbeam.boosting.samples import Samples
+from hornbeam.data.paged import Paged
+from hornbeam.data.schema import Schema
+from hornbeam.data.table import Table
+from hornbeam.data.thresholds import is_ordinary
+from hornbeam.errors import HornbeamError
+from hornbeam.model.files import obstacles, writing
+from hornbeam.model.model import Model
+from hornbeam.params import Params
+
+
+def without_marker(schema: Schema) -> Schema:
+    """The schema of a model that, like XGBoost's, leaves it to each set to name its missing marker."""
+    if obstacle := obstacles.marker_as_code(schema):
+        raise HornbeamError(f"xgboost_compatible=True cannot be met: {obstacle}")
+    return replace(schema, missing=math.nan)
+
+
+def check_trees(model: Model) -> None:
+    """Refuse to turn the parameter on for trees that were grown to mean more than XGBoost's can."""
+    obstacle = writing.rounding_obstacle(model) or obstacles.absent_cells(model)
+    if obstacle is not None:
+        raise HornbeamError(
+            f"xgboost_compatible=True comes too late for this model: {obstacle.cause}. "
+            "Give it from the first round."
+        )
+
+
+def as_xgboost_reads(samples: Samples, params: Params) -> Samples:
+    """The set with its features rounded to float32, so that every threshold between them is ordinary."""
+    features, bins = samples.features, samples.only_bins
+    if bins is None:
+        if features.dtype == np.float32:
+            return samples
+        samples.check_max_bin(features.promised_max_bin, params.max_bin)
+        return samples.with_table(_rounded(samples.table()))
+    if params.tree_method != "hist":
+        return samples.with_table(_rounded(samples.values_for(samples.schema, params.tree_method)))
+    samples.check_max_bin(bins.max_bin, params.max_bin)
+    reads_absent_alike = bins.absent is None or samples.schema.sparse_absent == "missing"
+    if reads_absent_alike and is_ordinary(bins.boundaries.edges).all():
+        return samples
+    # Each bin stands for its least value, so rounding merges just the bins that float32 cannot tell apart.
+    return samples.with_table(_rounded(samples.table()))
+
+
+def _rounded(table: Table | Paged) -> Table | Paged:
+    return table.map(_rounded_page) if isinstance(table, Paged) else _rounded_page(table)
+
+
+def _rounded_page(table: Table) -> Table:
+    with np.errstate(over="ignore"):
+        return replace(table, values=table.values.astype(np.float32, copy=False))

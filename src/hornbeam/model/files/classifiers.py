@@ -1,0 +1,49 @@
+"""Classifiers that XGBoost's Booster reads rightly, but its XGBClassifier does not.
+
+XGBClassifier refuses a file whose attribute `scikit_learn` names another kind of estimator, and prints that
+name. So the file of such a classifier names a kind that explains itself.
+"""
+
+import json
+
+from hornbeam.model.files.obstacles import Obstacle
+from hornbeam.model.model import Model
+from hornbeam.params import Params
+from hornbeam.runtime import Array
+
+KIND_ATTRIBUTE = "scikit_learn"
+CLASSIFIER = json.dumps({"_estimator_type": "classifier"})
+GUARDED = json.dumps(
+    {"_estimator_type": "a Hornbeam classifier that XGBClassifier would misread. Use xgboost.Booster"}
+)
+
+
+def classifier_obstacle(classes: Array | None, params: Params) -> Obstacle | None:
+    """Why XGBClassifier would predict other labels or probabilities from the same trees, or None."""
+    if classes is not None and classes.tolist() != list(range(max(params.num_class, 2))):
+        return Obstacle(
+            f"XGBClassifier would predict 0, 1, ... in place of the labels {classes[:5].tolist()}",
+            "Train on labels 0, 1, ... to avoid this.",
+        )
+    if params.objective == "binary:logitraw":
+        cause = "XGBClassifier takes the margins of binary:logitraw for probabilities"
+    elif params.objective == "multi:softprob" and params.num_class == 2:
+        cause = "under multi:softprob with two classes, XGBClassifier predicts two columns"
+    else:
+        return None
+    return Obstacle(cause, "Train with objective='binary:logistic' to avoid this.")
+
+
+def guarded_attributes(model: Model) -> dict[str, str]:
+    """The model's attributes as its file holds them."""
+    is_classifier = model.attributes.get(KIND_ATTRIBUTE) == CLASSIFIER
+    if is_classifier and classifier_obstacle(model.classes, model.params) is not None:
+        return model.attributes | {KIND_ATTRIBUTE: GUARDED}
+    return model.attributes
+
+
+def unguarded_attributes(attributes: dict[str, str]) -> dict[str, str]:
+    """The reverse of `guarded_attributes`."""
+    if attributes.get(KIND_ATTRIBUTE) == GUARDED:
+        return attributes | {KIND_ATTRIBUTE: CLASSIFIER}
+    return attributes
