@@ -131,6 +131,16 @@ def test_its_file_warns_loads_here_and_is_refused_there(case, tmp_path):
             each.to_xgboost()
 
 
+@pytest.mark.parametrize("score", [0.999, 0.99999, 0.999999, 1])
+def test_an_intercept_near_certainty_is_read_as_xgboost_reads_it(score, X, y):
+    params = {"objective": "binary:logistic", "base_score": score}
+    theirs = xgboost.train(params, xgboost.DMatrix(X, y > 0), 0)
+    ours = hornbeam.train(params | COMPATIBLE, hornbeam.DMatrix(X, y > 0), 0)
+    expected = theirs.inplace_predict(X, predict_type="margin")
+    for model in (ours, ours.to_xgboost(), hornbeam.Booster(model_file=theirs.save_raw())):
+        assert_allclose(model.inplace_predict(X, predict_type="margin"), expected, 1e-6)
+
+
 def test_the_warning_names_the_column(tmp_path):
     X, y, _ = days()
     model = hornbeam.XGBRegressor(n_estimators=2).fit(pd.DataFrame({"noise": 0, "day": X[:, 0]}), y)

@@ -13,6 +13,7 @@ from devices import quick_simulator, to_device
 import hornbeam as xgb
 from fuzz.jobs import Job
 from fuzz.recipes import LEVELS
+from hornbeam.model.files import xgboost_obstacle
 
 HAS_XGBOOST = PathFinder.find_spec("xgboost") is not None  # it needs Python 3.12
 THREADS = 3
@@ -228,6 +229,17 @@ def xgboost_agrees_or_refuses(job, model, history):
         np.testing.assert_allclose(their_margins, margins, rtol=0, atol=tolerance)
 
 
+def a_compatible_model_is_never_refused(job, model, history):
+    if HAS_XGBOOST and xgboost_obstacle(model._model):
+        try:
+            compatible, _ = job.train(xgboost_compatible=True)
+        except xgb.HornbeamError as error:
+            assert "Mark missing values with NaN" in str(error)
+            return
+        assert xgboost_obstacle(compatible._model) is None
+        xgboost_agrees_or_refuses(job, compatible, history)
+
+
 def the_gpu_changes_nothing(job, model, history):
     if not job.recipe.on_gpu:
         return
@@ -255,5 +267,6 @@ PROMISES = (
     monotone_constraints_hold,
     interaction_constraints_hold,
     xgboost_agrees_or_refuses,
+    a_compatible_model_is_never_refused,
     the_gpu_changes_nothing,
 )

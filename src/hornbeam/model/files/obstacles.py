@@ -12,7 +12,6 @@ from hornbeam.data.schema import Schema
 from hornbeam.errors import HornbeamError
 from hornbeam.model.batches import Batch, batches, joined, starts_of
 from hornbeam.model.files import task
-from hornbeam.model.links import link_of
 from hornbeam.model.model import Model
 from hornbeam.runtime import Array
 
@@ -53,7 +52,7 @@ def wide_threshold(schema: Schema, column: int) -> Obstacle:
 def rounded_intercept(model: Model, scores: Array) -> Obstacle | None:
     """The obstacle, if any, of writing the intercept as the float32 `scores`."""
     try:
-        errors = abs(link_of(model.params).to_margin(scores) - model.intercept)
+        errors = abs(task.intercept_in_xgboost(scores, model.params) - model.intercept)
     except HornbeamError:  # a positive score was rounded to 0
         errors = np.full(model.outputs, np.inf)
     if model.outputs == 1 and model.forest.trees:  # the first tree's first split nearly always settles it

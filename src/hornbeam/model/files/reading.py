@@ -15,7 +15,6 @@ from hornbeam.model.files.section import Section, damaged
 from hornbeam.model.files.stored import StoredTrees
 from hornbeam.model.files.trees_in import Bounds, read_trees
 from hornbeam.model.forest import Forest
-from hornbeam.model.links import link_of
 from hornbeam.model.model import Model
 from hornbeam.params import Params
 from hornbeam.params.kinds import INT32_MAX
@@ -43,7 +42,7 @@ def read_model(document: dict[str, Any], objectives: Container[str]) -> Model:
     if forest.trees:
         task.check_outputs(params, len(scores))
 
-    intercept = np.full(len(scores), np.nan) if wide else link_of(params).to_margin(scores)
+    intercept = np.full(len(scores), np.nan) if wide else task.intercept_in_xgboost(scores, params)
     model = Model(schema, params, intercept, forest, attributes, objective_state=_position_bias(objective))
     if ours is not None:
         extras.apply(ours, model, checksum, scores)

@@ -9,17 +9,19 @@ import numpy as np
 from hornbeam.errors import HornbeamError
 from hornbeam.model.files.limits import MOST_FEATURES
 from hornbeam.model.files.section import Section, damaged
-from hornbeam.model.links import LOG, link_of
+from hornbeam.model.links import EPSILON, LOG, LOGIT, link_of
 from hornbeam.model.model import Model
 from hornbeam.params import Params, read_params
 from hornbeam.params.declarations import MOST_OUTPUTS
 from hornbeam.params.kinds import FLOAT32_MAX
 from hornbeam.runtime import Array
+from hornbeam.runtime.elementary import log
 
 XGBOOST_VERSION = [3, 4, 1]  # the release whose documents ours follow
 OUR_BOOSTER = "hornbeam"  # XGBoost refuses a booster that it does not know
 POSITION_BIAS = ("ti+", "tj-")
 UNSET_PAIR_COUNT = 2**32 - 1
+NEARLY_CERTAIN = 0.99
 
 _WEIGHTED = ("reg_loss_param", ("scale_pos_weight",))
 _CLASSES = ("softmax_multiclass_param", ("num_class",))
@@ -83,12 +85,23 @@ def base_score(intercept: Array, params: Params) -> Array:
     return np.maximum(np.minimum(scores, FLOAT32_MAX), -FLOAT32_MAX).astype(np.float32)
 
 
+def intercept_in_xgboost(scores: Array, params: Params) -> Array:
+    """The margins that XGBoost reads from the float32 `base_score`."""
+    link = link_of(params)
+    margins = link.to_margin(scores)
+    if link is LOGIT and scores.max() > NEARLY_CERTAIN:
+        # XGBoost takes 1 / p - 1 in float32, which near 1 keeps few digits.
+        inverses = np.float32(1) / scores.clip(np.float32(NEARLY_CERTAIN), np.float32(1 - EPSILON))
+        margins = np.where(scores > NEARLY_CERTAIN, -log(inverses.astype(np.float64) - 1), margins)
+    return margins
+
+
 def float32_intercept(intercept: Array, params: Params) -> Array:
     """The intercept that XGBoost reads from the nearest float32 `base_score`."""
-    link, scores = link_of(params), base_score(intercept, params)
-    if link is LOG:  # a score that rounds to 0 has no logarithm
+    scores = base_score(intercept, params)
+    if link_of(params) is LOG:  # a score that rounds to 0 has no logarithm
         scores = np.maximum(scores, np.finfo(np.float32).tiny)
-    return link.to_margin(scores)
+    return intercept_in_xgboost(scores, params)
 
 
 def model_section(model: Model, scores: Array) -> dict[str, str]:
