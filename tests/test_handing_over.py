@@ -222,6 +222,12 @@ def test_a_marker_that_is_also_a_code_is_refused():
         model.set_params(**COMPATIBLE).fit(X, y)
 
 
+def test_a_marker_that_is_a_code_of_an_unused_column_is_no_obstacle():
+    X = pd.DataFrame({"town": pd.Categorical(list("ab") * 9), "size": [2, 2, 3, 3, 1, 1] * 3})
+    model = hornbeam.XGBRegressor(n_estimators=1, missing=1).fit(X, X["size"])
+    assert_allclose(model.to_xgboost().predict(X), model.predict(X), 1e-6)
+
+
 def test_the_parameter_can_come_late_only_for_a_marker():
     booster, X = fit(marked), marked()[0]
     before = booster.inplace_predict(X)

@@ -66,7 +66,7 @@ def xgboost_booster(model: Model) -> Any:
 
 def without_marker(model: Model, marker: float) -> Model:
     """The model for an estimator of XGBoost's, which applies the missing marker itself."""
-    if obstacle := obstacles.marker_as_code(replace(model.schema, missing=marker)):
+    if obstacle := obstacles.marker_as_code(replace(model.schema, missing=marker), model.forest.trees):
         raise HornbeamError(f"XGBoost cannot hold this model: {obstacle}")
     absent = "missing" if marker == 0 else model.schema.sparse_absent
     return replace(model.copy(), schema=replace(model.schema, missing=np.nan, sparse_absent=absent))

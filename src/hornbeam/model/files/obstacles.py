@@ -4,6 +4,7 @@ Thresholds that need 64 bits are found as the trees are written: see trees_out.p
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from hornbeam.data.schema import Schema
 from hornbeam.errors import HornbeamError
 from hornbeam.model.batches import Batch, batches, joined, starts_of
 from hornbeam.model.files import task
+from hornbeam.model.forest import Tree
+from hornbeam.model.importance import splits_of
 from hornbeam.model.model import Model
 from hornbeam.runtime import Array
 
@@ -102,16 +105,23 @@ def missing_marker(model: Model) -> Obstacle | None:
     )
 
 
-def marker_as_code(schema: Schema) -> Obstacle | None:
-    """The obstacle, if any, of a level whose code equals the missing marker. XGBoost confuses the two."""
-    for column, levels in schema.levels.items():
-        if 0 <= schema.missing < len(levels) and float(schema.missing).is_integer():
-            return Obstacle(
-                f"XGBoost would take the level of {_feature(schema, column)} whose code is the missing "
-                f"marker {schema.missing:g} for missing",
-                "Mark missing values with NaN to avoid this.",
-            )
-    return None
+def marker_as_code(schema: Schema, trees: Sequence[Tree] | None = None) -> Obstacle | None:
+    """The obstacle, if any, of a level whose code equals the missing marker. XGBoost confuses the two.
+
+    Given `trees`, only the columns that they split count.
+    """
+    if not float(schema.missing).is_integer():
+        return None
+    columns = {column for column, levels in schema.levels.items() if 0 <= schema.missing < len(levels)}
+    if columns and trees is not None:
+        columns &= set(splits_of(trees)["feature"].tolist())
+    if not columns:
+        return None
+    return Obstacle(
+        f"XGBoost would take the level of {_feature(schema, min(columns))} whose code is the missing "
+        f"marker {schema.missing:g} for missing",
+        "Mark missing values with NaN to avoid this.",
+    )
 
 
 def _column_that_tells_from_missing(

@@ -33,7 +33,7 @@ def contents(model: Model) -> Contents:
         obstacles.unknown_loss(model)
         or rounding
         or obstacles.absent_cells(model)
-        or obstacles.marker_as_code(model.schema)
+        or obstacles.marker_as_code(model.schema, model.forest.trees)
         or obstacles.missing_marker(model)
     )
     return Contents(tables if obstacle is None else _tables(model, wide=True), scores, obstacle)
