@@ -214,7 +214,7 @@ def xgboost_agrees_or_refuses(job, model, history):
         np.testing.assert_raises(xgboost.core.XGBoostError, xgboost.Booster, model_file=model.save_raw())
         return
     # XGBoost refuses infinite features, levels that it has not seen, and a column with no levels.
-    cells = job.cells[:1000]
+    cells = job.cells[job.fields.get("weight", np.ones(len(job.cells))) > 0][:1000]
     named_levels = [job.recipe.container == "frame" and kind in LEVELS for kind in job.recipe.columns]
     if np.isnan(cells[:, named_levels]).all(axis=0).any():
         return
