@@ -1,5 +1,6 @@
 PYTHON ?= python3
-OLDEST_PYTHON ?= python3.11
+# The variable lets pyenv find it beside the version in .python-version.
+OLDEST_PYTHON ?= PYENV_VERSION=3.11 python3.11
 BIN := .venv/bin
 OLDEST_BIN := .venv/oldest/bin
 PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
