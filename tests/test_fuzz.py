@@ -4,7 +4,7 @@ import pytest
 from fuzz.cases import CHOSEN_JOBS, expanded, run
 
 
-@pytest.mark.parametrize("case", expanded(*CHOSEN_JOBS, "job:0-6"))
+@pytest.mark.parametrize("case", expanded(*CHOSEN_JOBS, "job:0-60"))
 def test_a_job_keeps_every_promise(case):
     assert run(case)
 

@@ -89,6 +89,13 @@ def batches_change_nothing(job, model, history):
             data = xgb.DMatrix(batches, **options)
             assert_same_model(job.train(data, nthread=THREADS)[0], job.train(data)[0])
             return
+        assert_same_model(job.train(xgb.DMatrix(batches, **options))[0], model)
+        if (
+            "xgboost_compatible" in recipe.params
+            and recipe.dtype == "float64"
+            and "timestamp" in recipe.columns
+        ):
+            return  # the manual says that bins which are cut before rounding give another model
         for data in (
             xgb.ExtMemQuantileDMatrix(batches, **options, **binning),
             xgb.QuantileDMatrix(batches, **options, **binning),
@@ -98,7 +105,7 @@ def batches_change_nothing(job, model, history):
 
 
 def sparse_and_dense_agree(job, model, history):
-    if job.recipe.container in ("csr", "csc") and "sparse_absent" not in job.recipe.params:
+    if job.recipe.is_sparse and not job.recipe.zero_is_missing:
         dense = xgb.DMatrix(job.features(job.cells).toarray(), **job.fields, **job.matrix_options)
         assert job.train(dense)[0].get_dump(with_stats=True) == model.get_dump(with_stats=True)
 
@@ -151,8 +158,11 @@ def batch_size_changes_no_prediction(job, model, history):
             assert_same_bits(model.predict(job.matrix(cells[rows]), **kind), expected[rows])
         assert_same_bits(model.predict(large, **kind), np.concatenate([expected] * repeats))
     predictions = model.predict(job.matrix(cells))
+    options = {}
+    if job.recipe.marker is not None and "xgboost_compatible" in job.recipe.params:
+        options["missing"] = job.recipe.marker  # only such a model forgets its marker
     for rows in (slice(None), slice(0, 1), slice(1, 2), slice(2, 3)):  # later single rows take a shortcut
-        assert_same_bits(model.inplace_predict(job.features(cells[rows])), predictions[rows])
+        assert_same_bits(model.inplace_predict(job.features(cells[rows]), **options), predictions[rows])
     return results
 
 
@@ -179,7 +189,7 @@ def monotone_constraints_hold(job, model, history):
     for feature, direction in enumerate(recipe.params.get("monotone_constraints", [])):
         values = np.unique(np.concatenate([job.cells[:100, feature], [-1e30, 1e30]]))
         is_missing = np.isnan(values) | (values == recipe.marker)
-        if "sparse_absent" in recipe.params and recipe.container in ("csr", "csc"):
+        if recipe.zero_is_missing:
             is_missing |= values == 0
         values = values[~is_missing]
         if direction:
@@ -204,6 +214,7 @@ def interaction_constraints_hold(job, model, history):
 
 
 def xgboost_agrees_or_refuses(job, model, history):
+    """If both libraries refuse the handover, `xgboost_compatible` must give a model that they agree on."""
     if not HAS_XGBOOST:
         return
     import xgboost
@@ -212,7 +223,10 @@ def xgboost_agrees_or_refuses(job, model, history):
         converted = model.to_xgboost()
     except xgb.HornbeamError:
         np.testing.assert_raises(xgboost.core.XGBoostError, xgboost.Booster, model_file=model.save_raw())
-        return
+        if job.recipe.marker_is_a_code:
+            return
+        model, _ = job.train(xgboost_compatible=True)
+        converted = model.to_xgboost()
     # XGBoost refuses infinite features, levels that it has not seen, and a column with no levels.
     cells = job.cells[job.fields.get("weight", np.ones(len(job.cells))) > 0][:1000]
     named_levels = [job.recipe.container == "frame" and kind in LEVELS for kind in job.recipe.columns]

@@ -1,6 +1,6 @@
 """Recipes: short descriptions of training jobs, and the generator that draws one from a seed."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -100,6 +100,20 @@ class Recipe:
         return self.params.get("tree_method", "hist")
 
     @property
+    def is_sparse(self):
+        return self.container in ("csr", "csc")
+
+    @property
+    def zero_is_missing(self):
+        """Whether the container leaves zeros out, and the parameters take what is left out for missing."""
+        return self.is_sparse and ("sparse_absent" in self.params or "xgboost_compatible" in self.params)
+
+    @property
+    def marker_is_a_code(self):
+        """Whether the marker is also a level's code, which no parameter makes XGBoost read as we do."""
+        return self.marker == 0 and any(kind in LEVELS for kind in self.columns)
+
+    @property
     def outputs(self):
         alphas = self.params.get("quantile_alpha") or self.params.get("expectile_alpha") or []
         return max(self.targets, self.params.get("num_class", 1), len(alphas))
@@ -135,7 +149,7 @@ def random_recipe(seed):
     if tree_method == "hist" and (several_targets or "num_class" in params) and rng.random() < 0.5:
         params["multi_strategy"] = "multi_output_tree"
 
-    return Recipe(
+    recipe = Recipe(
         seed=seed,
         rows=pick(rng, [1, 2, 7, 63, 64, 65, 129, 300, 300, 300, 1025, 1025, 5000]),
         columns=columns,
@@ -153,6 +167,9 @@ def random_recipe(seed):
         params=params,
         on_gpu=tree_method == "hist" and rng.random() < 0.1,
     )
+    if rng.random() < 0.12 and not recipe.marker_is_a_code:
+        return replace(recipe, params=params | {"xgboost_compatible": True})
+    return recipe
 
 
 def _random_columns(rng, categories):
