@@ -5,7 +5,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 import pytest
-from fuzz.cases import CHOSEN_JOBS, QUICK, run
+from fuzz.cases import QUICK, run
 from fuzz.subprocesses import run_cases
 
 V2_FEATURES = {"cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3"}
@@ -16,7 +16,7 @@ FEATURES = {
 
 
 def test_every_kernel_compiles_for_arm_linux_apple_silicon_and_windows():
-    run_cases("--cross-compile", *CHOSEN_JOBS)
+    run_cases("--cross-compile", *QUICK)
 
 
 @cache

@@ -30,6 +30,7 @@ def main():
         problems += tracer.problems()
     if options.cross_compile:
         problems += cross_compiling.problems()
+    print()
     print("\n".join(problems) or f"All {len(digests)} cases passed.")
     return 1 if problems else 0
 

@@ -75,6 +75,7 @@ CHOSEN = {
         rows=6000, params={"tree_method": "approx", "objective": "binary:logistic", "max_bin": 16}
     ),
     "absolute-error": _for_objective("reg:absoluteerror"),
+    "wild-label": Recipe(label_outlier=1e10, rounds=2, params={"objective": "reg:absoluteerror"}),
     "huber": _for_objective("reg:pseudohubererror"),
     "quantiles": _for_objective("reg:quantileerror", quantile_alpha=[0.1, 0.9]),
     "expectile": _for_objective("reg:expectileerror", expectile_alpha=[0.3]),

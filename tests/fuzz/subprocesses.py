@@ -22,7 +22,9 @@ def run_cases(*arguments, **environment):
     )
     if result.returncode:
         settings = " ".join(f"{name}={value}" for name, value in environment.items())
-        last_lines = "\n".join(result.stdout.splitlines()[-30:])
+        # Of the lines that show progress, only the last matters: it names what crashed.
+        progress, _, problems = result.stdout.partition("\n\n")
+        last_lines = problems or progress.strip().rpartition("\n")[2]
         advice = f"To rerun a case, put {settings} before `make fuzz`." if settings else ""
         pytest.fail(
             f"{result.stderr}\n{last_lines}\nThe status was {result.returncode}. {advice}", pytrace=False
