@@ -301,5 +301,6 @@ def fingerprint():
 
 def test_a_plainer_processor_gives_the_same_bits():
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-c", "import test_objectives; print(test_objectives.fingerprint())"]
+    # conftest stands in for XGBoost where that is absent.
+    command = [sys.executable, "-c", "import conftest, test_objectives; print(test_objectives.fingerprint())"]
     assert subprocess.check_output(command, env=environment, text=True).strip() == fingerprint()
