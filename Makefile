@@ -4,7 +4,7 @@ OLDEST_PYTHON ?= PYENV_VERSION=3.11 python3.11
 BIN := .venv/bin
 OLDEST_BIN := .venv/oldest/bin
 PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
-KERNELS := $(CURDIR)/.venv/kernels
+KERNELS := $(CURDIR)/.kernel_cache
 CASES := job:0-1000 bad-input:0-20000 damaged-file:0-20000
 
 .PHONY: gpu-check demo test test-processors test-oldest fuzz browser neighbours lint bench docs test-install
@@ -13,25 +13,25 @@ demo: .venv/.installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/.installed-test
-	$(BIN)/python $(PYTEST) --ignore tests/test_processors.py
+	$(BIN)/python $(PYTEST) --ignore tests/fuzz/test_processors.py
 
 test-processors: .venv/.installed-test
-	$(BIN)/python $(PYTEST) -rfEs tests/test_processors.py
+	$(BIN)/python $(PYTEST) -rfEs tests/fuzz/test_processors.py
 
 # Bounds and processors do not depend on Python's version, and would all be compiled again.
 test-oldest: .venv/oldest/.installed
-	$(OLDEST_BIN)/python $(PYTEST) --ignore tests/test_processors.py --ignore tests/test_boundary.py
+	$(OLDEST_BIN)/python $(PYTEST) --ignore tests/fuzz/test_processors.py --ignore tests/fuzz/test_bounds.py
 
 fuzz: export HORNBEAM_CACHE_DIR ?= $(KERNELS)
 fuzz: .venv/.installed-test
-	PYTHONPATH=tests OMP_WAIT_POLICY=passive $(BIN)/python -m fuzz $(CASES)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m tests.fuzz $(CASES)
 
 browser: .venv/.installed-browser
-	$(BIN)/python -m pytest -q browser
+	$(BIN)/python -m pytest -q tests/browser
 
 neighbours: .venv/.installed-neighbours
-	$(BIN)/python -m pytest -q neighbours
-	$(BIN)/python -m pytest -q neighbours --as-xgboost
+	$(BIN)/python -m pytest -q tests/neighbours
+	$(BIN)/python -m pytest -q tests/neighbours --as-xgboost
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .
@@ -46,7 +46,7 @@ bench: .venv/.installed-bench
 gpu-check: export PYTHONPATH := $(CURDIR)/src
 gpu-check: export HORNBEAM_CACHE_DIR ?= $(KERNELS)
 gpu-check:
-	HORNBEAM_TEST_GPU=1 $(PYTHON) -m pytest -q tests/test_device.py
+	HORNBEAM_TEST_GPU=1 $(PYTHON) -m pytest -q tests/cuda/test_device.py
 	$(PYTHON) -m benchmarks.gpu
 
 docs: .venv/.installed

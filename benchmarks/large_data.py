@@ -54,7 +54,7 @@ def _iterator(library, folder, batches, few_values):
 
 
 def _go_cold(reads_ahead):
-    from hornbeam.data.page_files import PageFiles
+    from hornbeam.data.pages.page_files import PageFiles
 
     read = PageFiles.read
 

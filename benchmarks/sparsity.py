@@ -9,12 +9,12 @@ import hornbeam
 from benchmarks.losses import held_out_loss
 from benchmarks.timing import trial
 from benchmarks.workloads import one_hot
-from hornbeam.data import ranks
+from hornbeam.binning import presorted
 
 ROUNDS = 20
 
 
-def _without_common_codes(*arguments, find_cuts=ranks.find_cuts):
+def _without_common_codes(*arguments, find_cuts=presorted.find_cuts):
     cuts = find_cuts(*arguments)
     cuts.features["common_code"] = -1  # so that no cell is left out
     return cuts
@@ -31,7 +31,7 @@ def main():
         return seconds / ROUNDS, held_out_loss(job, model.inplace_predict(job.test.X))
 
     aware = seconds_a_tree(job.train.X)
-    with mock.patch.object(ranks, "find_cuts", _without_common_codes):
+    with mock.patch.object(presorted, "find_cuts", _without_common_codes):
         unaware = seconds_a_tree(job.train.X.toarray())
     print("| 10,000 x 4,000, one-hot | ms a tree | Ratio | Test loss |\n| --- | ---: | ---: | ---: |")
     for name, (seconds, loss) in (("Stored cells", aware), ("Every cell", unaware)):

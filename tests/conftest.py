@@ -11,8 +11,10 @@ import pytest
 
 # XGBoost's threads otherwise spin while they wait, which is ruinous beside other test processes.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-# Tests neither fill nor trust the user's own kernel cache.
-os.environ.setdefault("HORNBEAM_CACHE_DIR", str(Path(__file__).parents[1] / ".venv" / "kernels"))
+# Tests neither fill nor trust the user's own kernel cache. Workers and subprocesses inherit this one.
+os.environ["HORNBEAM_CACHE_DIR"] = os.path.abspath(
+    os.environ.get("HORNBEAM_CACHE_DIR") or Path(__file__).parents[1] / ".kernel_cache"
+)
 
 
 class AbsentXGBoost(ModuleType):

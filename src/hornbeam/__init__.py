@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from hornbeam.interrupts import import_whole
+from hornbeam.system.interrupts import import_whole
 
 if TYPE_CHECKING:
     from hornbeam import callback as callback

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from difflib import get_close_matches
 from typing import Any
 
-MOST_REMEMBERED_WARNINGS = 1000  # for each of the user's files
+MAX_REMEMBERED_WARNINGS = 1000  # for each of the user's files
 
 QUIET = ContextVar("hornbeam_quiet", default=False)  # set by a verbosity of 0
 _GIVEN: ContextVar[set[str] | None] = ContextVar("hornbeam_given_warnings", default=None)
@@ -44,7 +44,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     # Python remembers every text that it has shown. A server may meet new levels for ever.
     filename = frame.f_code.co_filename
     shown = _SHOWN.setdefault(filename, {})
-    if len(shown) > MOST_REMEMBERED_WARNINGS:
+    if len(shown) > MAX_REMEMBERED_WARNINGS:
         shown.clear()
     module = frame.f_globals.get("__name__", "<string>")
     warnings.warn_explicit(message, category, filename, frame.f_lineno, module, shown)

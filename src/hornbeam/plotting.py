@@ -11,10 +11,10 @@ import numpy as np
 from hornbeam.core.arguments import keywords_by_position, whole_number
 from hornbeam.core.booster import booster_of
 from hornbeam.errors import HornbeamError, suggestion, warn
-from hornbeam.interrupts import import_whole
-from hornbeam.model import dumps
-from hornbeam.model.features import PathLike
 from hornbeam.model.forest import Forest
+from hornbeam.model.inspection import dumps
+from hornbeam.model.inspection.feature_map import PathLike
+from hornbeam.system.interrupts import import_whole
 
 __all__ = ["plot_importance", "plot_learning_curves", "plot_tree", "to_graphviz"]
 

@@ -7,14 +7,14 @@ import sys
 import traceback
 from pathlib import Path
 
-from fuzz import cases, cross_compiling
-from fuzz.tracing import Tracer
+from tests.fuzz import cases, cross_compiling
+from tests.fuzz.tracing import Tracer
 
 SECONDS_OF_A_HANG = 900
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
     parser.add_argument("cases", nargs="+", help="such as job:17, job:0-50, job:exact or bad-input:5")
     parser.add_argument("--digests", type=Path, help="write a digest of each case's results to this file")
     parser.add_argument("--trace", action="store_true", help="fail unless every compiled function runs")

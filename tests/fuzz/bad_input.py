@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 import hornbeam as xgb
-from fuzz.recipes import pick
+from tests.fuzz.recipes import pick
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "parameters.md").read_text(encoding="utf-8")
 PARAMETERS = re.findall(r"^\| `(\w+)`", MANUAL.partition("## Names without effect")[0], re.MULTILINE)

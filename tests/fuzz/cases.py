@@ -3,9 +3,9 @@
 import hashlib
 import warnings
 
-from fuzz import bad_input, damaged_files, promises
-from fuzz.chosen import CHOSEN
-from fuzz.recipes import random_recipe
+from tests.fuzz import bad_input, damaged_files, promises
+from tests.fuzz.chosen import CHOSEN
+from tests.fuzz.recipes import random_recipe
 
 
 def expanded(*names):

@@ -4,7 +4,7 @@ Each new combination of types and constants is compiled again for every processo
 keep to float32 arrays and the default parameters unless something else is their point.
 """
 
-from fuzz.recipes import OBJECTIVES, Recipe
+from tests.fuzz.recipes import OBJECTIVES, Recipe
 
 MIXED = ("normal", "few values", "3 levels", "40 levels", "flag", "far codes")
 

@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 
 import hornbeam as xgb
-from fuzz.chosen import CHOSEN
-from fuzz.jobs import Job
+from tests.fuzz.chosen import CHOSEN
+from tests.fuzz.jobs import Job
 
 SPECIMENS = ("categories", "vector-leaves", "sampling", "timestamps", "frame", "ndcg")
 DROP = object()  # in place of a value: remove the member

@@ -5,7 +5,7 @@ import pandas as pd
 import scipy.sparse
 
 import hornbeam as xgb
-from fuzz.recipes import LEVELS, OBJECTIVES
+from tests.fuzz.recipes import LEVELS, OBJECTIVES
 
 FRESH_ROWS = 150  # more than a tile of the predictor
 

@@ -7,13 +7,13 @@ from importlib.machinery import PathFinder
 from unittest import mock
 
 import numpy as np
-from batching import Batches
-from devices import quick_simulator, to_device
 
 import hornbeam as xgb
-from fuzz.jobs import Job
-from fuzz.recipes import LEVELS
 from hornbeam.model.files import xgboost_obstacle
+from tests.fuzz.jobs import Job
+from tests.fuzz.recipes import LEVELS
+from tests.support.batching import Batches
+from tests.support.devices import quick_simulator, to_device
 
 HAS_XGBOOST = PathFinder.find_spec("xgboost") is not None  # it needs Python 3.12
 THREADS = 3

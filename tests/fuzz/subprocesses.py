@@ -9,13 +9,13 @@ import pytest
 
 import hornbeam
 
-IMPORT_PATH = [Path(hornbeam.__file__).parents[1], Path(__file__).parents[1]]
+IMPORT_PATH = [Path(hornbeam.__file__).parents[1], Path(__file__).parents[2]]
 
 
 def run_cases(*arguments, **environment):
-    """Run `python -m fuzz`, and fail the test unless it succeeds."""
+    """Run `python -m tests.fuzz`, and fail the test unless it succeeds."""
     result = subprocess.run(
-        [sys.executable, "-m", "fuzz", *map(str, arguments)],
+        [sys.executable, "-m", "tests.fuzz", *map(str, arguments)],
         env=os.environ | environment | {"PYTHONPATH": os.pathsep.join(map(str, IMPORT_PATH))},
         capture_output=True,
         text=True,

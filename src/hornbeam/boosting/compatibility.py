@@ -8,8 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hornbeam.boosting.samples import Samples
-from hornbeam.data.paged import Paged
+from hornbeam.data.pages.paged_table import map_pages
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table
 from hornbeam.data.thresholds import is_ordinary
@@ -17,6 +16,7 @@ from hornbeam.errors import HornbeamError
 from hornbeam.model.files import obstacles, writing
 from hornbeam.model.model import Model
 from hornbeam.params import Params
+from hornbeam.storage.data import DMatrixData
 
 
 def without_marker(schema: Schema) -> Schema:
@@ -36,26 +36,21 @@ def check_trees(model: Model) -> None:
         )
 
 
-def as_xgboost_reads(samples: Samples, params: Params) -> Samples:
+def as_xgboost_reads(samples: DMatrixData, params: Params) -> DMatrixData:
     """The set with its features rounded to float32, so that every threshold between them is ordinary."""
-    features, bins = samples.features, samples.only_bins
-    if bins is None:
-        if features.dtype == np.float32:
-            return samples
-        samples.check_max_bin(features.promised_max_bin, params.max_bin)
-        return samples.with_table(_rounded(samples.table()))
-    if params.tree_method != "hist":
-        return samples.with_table(_rounded(samples.values_for(samples.schema, params.tree_method)))
-    samples.check_max_bin(bins.max_bin, params.max_bin)
-    reads_absent_alike = bins.absent is None or samples.schema.sparse_absent == "missing"
-    if reads_absent_alike and is_ordinary(bins.boundaries.edges).all():
+    if params.tree_method == "hist":
+        samples.features.check_max_bin(params.max_bin)
+    else:
+        samples = samples.with_values(params.tree_method)
+    features = samples.features
+    if features.is_float32:
         return samples
-    # Each bin stands for its least value, so rounding merges just the bins that float32 cannot tell apart.
-    return samples.with_table(_rounded(samples.table()))
-
-
-def _rounded(table: Table | Paged) -> Table | Paged:
-    return table.map(_rounded_page) if isinstance(table, Paged) else _rounded_page(table)
+    if not features.keeps_values and (bins := features.last_bins) is not None:
+        reads_absent_alike = bins.absent is None or samples.schema.sparse_absent == "missing"
+        if reads_absent_alike and is_ordinary(bins.boundaries.edges).all():
+            return samples
+    # A bin stands for its least value, so rounding merges just the bins that float32 cannot tell apart.
+    return samples.with_table(map_pages(features.table(), _rounded_page))
 
 
 def _rounded_page(table: Table) -> Table:

@@ -9,21 +9,22 @@ from hornbeam.cuda import on_host
 from hornbeam.data.gradients import Gradients
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
-from hornbeam.objectives.base import LEAST_GAIN
+from hornbeam.objectives.base import MIN_GAIN
 from hornbeam.objectives.labels import tamed_variance
 from hornbeam.params import Params
 from hornbeam.runtime import Array
+from hornbeam.runtime.communicator import Communicator
 
 # From margins (outputs, rows) to the user's (grad, hess), and None or another such pair to choose splits by.
 Derivatives: TypeAlias = Callable[[Array], tuple[Any, Any]]
 
 
-def least_gain(params: Params, targets: Targets) -> float:
+def min_gain(params: Params, targets: Targets, communicator: Communicator) -> float:
     """The loss is unknown, so small labels are taken to mean small gains."""
     if targets.labels is None or params.objective != "reg:squarederror":
-        return LEAST_GAIN
-    spreads = [tamed_variance(labels, targets.row_weights(), targets.peers) for labels in targets.labels]
-    return LEAST_GAIN * min([1.0, *filter(None, spreads)])
+        return MIN_GAIN
+    spreads = [tamed_variance(labels, targets.row_weights(), communicator) for labels in targets.labels]
+    return MIN_GAIN * min([1.0, *filter(None, spreads)])
 
 
 def width_of(pair: Any) -> int:

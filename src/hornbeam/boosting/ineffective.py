@@ -6,12 +6,12 @@ without sampling or `multi_strategy` with one output. Those are left out on purp
 
 from collections.abc import Collection, Iterator
 
-from hornbeam.boosting.samples import Samples
 from hornbeam.errors import warn
 from hornbeam.metrics import read_metric_name
 from hornbeam.model.model import Model
 from hornbeam.objectives import Objective
 from hornbeam.params import Params, as_dict
+from hornbeam.storage.data import DMatrixData
 
 Reason = tuple[tuple[str, ...], str]  # some parameters, and why they cannot act
 
@@ -44,13 +44,13 @@ OF_ONE_LOSS = (  # parameters, with the only objective and the only metric that 
 def warn_of_ineffective(
     names: Collection[str],
     model: Model,
-    samples: Samples,
+    samples: DMatrixData,
     objective: Objective | None,
     metrics: Collection[str],
 ) -> None:
     """Warn of those of `names` that are not at their defaults and cannot act.
 
-    A custom loss has no `objective`. Peers must all call this with the same names.
+    A custom loss has no `objective`. Workers must all call this with the same names.
     """
     params = model.params
     if not params.verbosity:
@@ -118,7 +118,7 @@ def _of_the_settings(params: Params) -> Iterator[Reason]:
         yield ("max_leaves",), f"max_depth={params.max_depth} allows only {most_leaves} leaves. {advice}"
 
 
-def _of_the_data(model: Model, samples: Samples, given: Collection[str]) -> Iterator[Reason]:
+def _of_the_data(model: Model, samples: DMatrixData, given: Collection[str]) -> Iterator[Reason]:
     schema, targets = model.schema, samples.targets
     if not schema.categorical:
         advice = "Give such columns a categorical type, or mark them with 'c' in feature_types"
@@ -126,6 +126,6 @@ def _of_the_data(model: Model, samples: Samples, given: Collection[str]) -> Iter
     if len(schema.categorical) == schema.columns:
         yield ("random_thresholds",), "every feature is categorical"
     if "scale_pos_weight" in given and targets.labels is not None:
-        has_positives = targets.peers.any((targets.labels == 1).any())
+        has_positives = samples.communicator.allreduce_any((targets.labels == 1).any())
         if not has_positives:
             yield ("scale_pos_weight",), "it weighs the rows whose label is 1, and there are none"

@@ -12,39 +12,39 @@ import numpy as np
 from hornbeam.boosting import compatibility
 from hornbeam.boosting.custom import Derivatives
 from hornbeam.boosting.ineffective import warn_of_ineffective
-from hornbeam.boosting.margins import RunningMargins, running_margins
-from hornbeam.boosting.samples import Samples
+from hornbeam.boosting.margins import RunningMargins
 from hornbeam.boosting.start import check_outputs, count_outputs
-from hornbeam.boosting.unseen import warn_of_unseen_levels
 from hornbeam.config import requested_threads
-from hornbeam.data.matching import extend_schema
+from hornbeam.data.readers.conform import extend_schema
+from hornbeam.data.readers.text_columns import check_text_columns
 from hornbeam.data.schema import Schema
-from hornbeam.data.text import check_text_columns
 from hornbeam.errors import HornbeamError, suggestion, warn
+from hornbeam.inference.predictor import Predictor
 from hornbeam.metrics import make_metric, read_metric_name
 from hornbeam.model.files.task import float32_intercept
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import SHIFT, STOPPING_ATTRIBUTES, Model
-from hornbeam.model.predict import Predictor
 from hornbeam.objectives import OBJECTIVES, Objective, make_objective
 from hornbeam.objectives.base import given_intercept
 from hornbeam.params import Params
 from hornbeam.runtime import Array
-from hornbeam.runtime.cpus import thread_count
 from hornbeam.runtime.team import Team
+from hornbeam.storage.data import DMatrixData
+from hornbeam.storage.unseen_levels import warn_of_unseen_levels
+from hornbeam.system.cpus import thread_count
 
 if TYPE_CHECKING:
-    from hornbeam.boosting.session import Session
+    from hornbeam.boosting.trainer import Trainer
 
 
 @dataclass
-class Binding:
-    """What is kept about one set between rounds."""
+class DatasetCache:
+    """What is kept about one DMatrix between rounds."""
 
-    samples: Samples  # an equal, since the set itself is the weak key to this
+    samples: DMatrixData  # a shallow copy: holding the key itself would keep this entry alive
     team: Team
     margins: RunningMargins
-    session: "Session | None" = None
+    trainer: "Trainer | None" = None
     measures: list[tuple[str, Callable[[], float]]] | None = None
 
 
@@ -57,7 +57,10 @@ class Checkpoint(NamedTuple):
 
 
 class Learner:
-    """Threads take turns at training and evaluating, and may predict at any time. No set is kept alive."""
+    """What is behind a Booster: its model, its predictor, and a cache for each DMatrix that it has met.
+
+    Threads take turns at training and evaluating, and may predict at any time. No DMatrix is kept alive.
+    """
 
     def __init__(self, model: Model | None = None) -> None:
         self.model = model or Model(Schema(0), Params(), np.zeros(1))
@@ -69,18 +72,18 @@ class Learner:
 
     def _start_afresh(self) -> None:
         self.lock = threading.RLock()
-        self._bindings: WeakKeyDictionary[Samples, Binding] = WeakKeyDictionary()
+        self._caches: WeakKeyDictionary[DMatrixData, DatasetCache] = WeakKeyDictionary()
         self._team: Team | None = None
 
     def release(self) -> None:
         """Let go of every buffer and thread."""
         with self.lock:
-            self._bindings.clear()
+            self._caches.clear()
             if self._team is not None:
-                self._team.dismiss()
+                self._team.stop()
             self._team = None
 
-    def meet(self, samples: Samples) -> None:
+    def init_from_data(self, samples: DMatrixData) -> None:
         """A model that has no columns yet takes those of the first set that it meets."""
         with self.lock:
             model = self.model
@@ -90,7 +93,7 @@ class Learner:
                         warn(warning)
                 params = model.params
                 schema = replace(
-                    samples.weighed_schema(), sparse_absent=params.sparse_absent, open_ended=False
+                    samples.schema_of_weighted_rows(), sparse_absent=params.sparse_absent, open_ended=False
                 )
                 self._set_intercept(given_intercept(params, count_outputs(params, samples.targets)), params)
                 model.schema = compatibility.without_marker(schema) if params.xgboost_compatible else schema
@@ -98,7 +101,7 @@ class Learner:
     def set_schema(self, schema: Schema) -> None:
         with self.lock:
             self.model.schema = schema
-            self._bindings.clear()
+            self._caches.clear()
 
     def set_params(self, params: Params) -> None:
         if params.objective not in OBJECTIVES:
@@ -108,8 +111,9 @@ class Learner:
         with self.lock:
             model, old = self.model, vars(self.model.params)
             changed = {name for name, value in vars(params).items() if value != old[name]} - {"learning_rate"}
-            for name in params.eval_metric if "eval_metric" in changed else ():
-                read_metric_name(name)
+            if "eval_metric" in changed:
+                for name in params.eval_metric:
+                    read_metric_name(name)
             if model.forest.trees and changed:
                 check_outputs(params, model.outputs)
             if "xgboost_compatible" in changed and params.xgboost_compatible:
@@ -127,8 +131,9 @@ class Learner:
                 self._revisited = None
             if "nthread" in changed or "device" in changed:
                 self.release()
-            for binding in self._bindings.values() if changed else ():
-                binding.session = binding.measures = None
+            if changed:
+                for cache in self._caches.values():
+                    cache.trainer = cache.measures = None
 
     def _become_compatible(self, params: Params) -> None:
         model = self.model
@@ -143,21 +148,21 @@ class Learner:
             intercept = float32_intercept(intercept, params)
         if not np.array_equal(intercept, self.model.intercept):
             self.model.intercept = intercept
-            self._bindings.clear()
+            self._caches.clear()
 
-    def add_round(self, samples: Samples, derivatives: Derivatives | None = None) -> None:
+    def add_round(self, samples: DMatrixData, derivatives: Derivatives | None = None) -> None:
         """If this fails or is interrupted, the model keeps exactly its finished rounds."""
         with self.lock:
             model = self.model
             try:
-                binding = self._bindings.get(samples)
-                session = None if binding is None else binding.session
-                if session is None or (session.objective is None) == (derivatives is None):
-                    session = self._open_session(samples, built_in=derivatives is None)
+                cache = self._caches.get(samples)
+                trainer = None if cache is None else cache.trainer
+                if trainer is None or (trainer.objective is None) == (derivatives is None):
+                    trainer = self._open_trainer(samples, built_in=derivatives is None)
                 if self._revisited is None:
-                    session.grow(derivatives)
+                    trainer.grow(derivatives)
                 else:
-                    session.revisit(self._revisited, derivatives)
+                    trainer.update_round(self._revisited, derivatives)
             except BaseException:
                 model.forest = model.forest.take(range(model.forest.rounds))
                 if self._revisited is not None and not model.forest.trees:
@@ -165,37 +170,35 @@ class Learner:
                 self.release()
                 raise
 
-    def _open_session(self, samples: Samples, built_in: bool) -> "Session":
-        from hornbeam.boosting.session import session_type
+    def _open_trainer(self, samples: DMatrixData, built_in: bool) -> "Trainer":
+        from hornbeam.boosting.trainer import Trainer
 
-        if not samples.targets.count_all_rows():
+        if not samples.total_rows():
             raise HornbeamError("The training data has no rows.")
-        self.meet(samples)
+        self.init_from_data(samples)
         model = self.model
-        objective = make_objective(model.params, samples.targets) if built_in else None
+        objective = make_objective(model.params, samples.targets, samples.communicator) if built_in else None
         self._settle_intercept(samples, objective)
         warn_of_ineffective(self.new_settings, model, samples, objective, self._metric_names())
         self.new_settings = set()
-        if (schema := extend_schema(model.schema, samples.weighed_schema())) is not model.schema:
+        if (schema := extend_schema(model.schema, samples.schema_of_weighted_rows())) is not model.schema:
             self.set_schema(schema)
         if model.params.process_type == "update" and self._revisited is None:
             self._revisited, model.forest = model.forest, Forest()
-        for other in self._bindings.values():
-            other.session = None  # its objective would miss what this one learns
-        binding = self._binding(samples)
-        margins, weights = (
-            binding.margins,
-            samples.targets.weights if objective is None else objective.weights,
-        )
+        for other in self._caches.values():
+            other.trainer = None  # its objective would miss what this one learns
+        cache = self._cache_for(samples)
+        margins = cache.margins
+        weights = samples.targets.weights if objective is None else objective.weights
         if weights is not None and not weights.all():
-            # Bins ignore rows of no weight, so the grower may send those another way than a prediction does.
-            margins = running_margins(model, binding.samples, binding.team)
-        binding.session = session_type(model.params)(model, binding.samples, margins, objective, binding.team)
+            # Bins ignore rows of no weight, so the builder may send those another way than a prediction does.
+            margins = running_margins(model, cache.samples, cache.team)
+        cache.trainer = Trainer(model, cache.samples, margins, objective, cache.team)
         for name in STOPPING_ATTRIBUTES:
             model.attributes.pop(name, None)
-        return binding.session
+        return cache.trainer
 
-    def _settle_intercept(self, samples: Samples, objective: Objective | None) -> None:
+    def _settle_intercept(self, samples: DMatrixData, objective: Objective | None) -> None:
         model, params = self.model, self.model.params
         outputs = count_outputs(params, samples.targets)
         if objective is not None and objective.outputs != outputs:
@@ -212,9 +215,9 @@ class Learner:
         elif outputs != model.outputs:
             self._set_intercept(given_intercept(params, outputs), params)
 
-    def _team_for(self, samples: Samples, outputs: int) -> Team:
+    def _team_for(self, samples: DMatrixData, outputs: int) -> Team:
         """Sets share the largest team that any of them can keep busy."""
-        from hornbeam.tree.grower import useful_threads
+        from hornbeam.tree.builder import useful_threads
 
         useful = useful_threads(samples.targets.rows, samples.schema.columns, outputs)
         size = thread_count(requested_threads(self.model.params.nthread), useful)
@@ -222,27 +225,33 @@ class Learner:
             self._team = Team(size)
         return self._team
 
-    def _binding(self, samples: Samples) -> Binding:
-        binding = self._bindings.get(samples)
-        if binding is None:
-            self.meet(samples)
+    def _cache_for(self, samples: DMatrixData) -> DatasetCache:
+        cache = self._caches.get(samples)
+        if cache is None:
+            self.init_from_data(samples)
             equal, team = replace(samples), self._team_for(samples, self.model.outputs)
-            binding = self._bindings[samples] = Binding(equal, team, running_margins(self.model, equal, team))
-        return binding
+            cache = self._caches[samples] = DatasetCache(
+                equal, team, running_margins(self.model, equal, team)
+            )
+        return cache
 
-    def evaluate(self, samples: Samples) -> list[tuple[str, float]]:
+    def evaluate(self, samples: DMatrixData) -> list[tuple[str, float]]:
         with self.lock:
-            if samples not in self._bindings:
+            if samples not in self._caches:
                 warn_of_unseen_levels(samples, self.model.schema)
-            binding = self._binding(samples)
-            model, margins = self.model, binding.margins.catch_up(self.model.forest)
-            if binding.measures is None:
+            cache = self._cache_for(samples)
+            model = self.model
+            cache.margins.update(model.forest)
+            margins = cache.margins.read()
+            if cache.measures is None:
                 metrics = [
-                    make_metric(name, model.params, samples.targets, model.outputs, binding.team)
+                    make_metric(
+                        name, model.params, samples.targets, model.outputs, cache.team, samples.communicator
+                    )
                     for name in self._metric_names()
                 ]
-                binding.measures = [(metric.name, metric.bind(margins)) for metric in metrics]
-            return [(name, measure()) for name, measure in binding.measures]
+                cache.measures = [(metric.name, metric.bind(margins)) for metric in metrics]
+            return [(name, measure()) for name, measure in cache.measures]
 
     def _metric_names(self) -> tuple[str, ...]:
         params = self.model.params
@@ -253,12 +262,14 @@ class Learner:
     def default_metric(self) -> str:
         return OBJECTIVES[self.model.params.objective].metric_for(self.model.params)
 
-    def known_margins(self, samples: Samples) -> Array | None:
+    def known_margins(self, samples: DMatrixData) -> Array | None:
         """`(rows, outputs)`, for a set that training or evaluation already follows."""
-        if samples not in self._bindings:
+        if samples not in self._caches:
             return None
         with self.lock:
-            return self._binding(samples).margins.catch_up(self.model.forest).T.copy()
+            margins = self._cache_for(samples).margins
+            margins.update(self.model.forest)
+            return margins.read().T.copy()
 
     def checkpoint(self) -> Checkpoint:
         forest, state = self.model.forest, self.model.objective_state
@@ -268,7 +279,16 @@ class Learner:
         with self.lock:
             self.model.forest = checkpoint.forest.take(range(checkpoint.rounds))
             self.model.objective_state = checkpoint.objective_state
-            self._bindings.clear()
+            self._caches.clear()
+
+
+def running_margins(model: Model, samples: DMatrixData, team: Team) -> RunningMargins:
+    """Margins on the model's device. All else that training does follows them there."""
+    if model.params.device == "cpu":
+        return RunningMargins(model, samples, team)
+    from hornbeam.boosting.device_margins import DeviceMargins
+
+    return DeviceMargins(model, samples, team)
 
 
 _LEARNERS: WeakSet[Learner] = WeakSet()

@@ -1,113 +1,117 @@
 """The margins of one set of rows, kept up with a growing model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hornbeam.boosting.dropout import has_dropout
-from hornbeam.boosting.samples import Samples
-from hornbeam.data.paged import Paged, pages_of
+from hornbeam.data.gradients import Gradients
+from hornbeam.data.pages.paged_table import pages_of
 from hornbeam.data.table import Table
 from hornbeam.errors import HornbeamError
+from hornbeam.inference.predictor import TreeAdder
 from hornbeam.model.forest import Forest, Tree
 from hornbeam.model.model import Model
-from hornbeam.model.predict import TreeAdder
+from hornbeam.objectives import Objective
+from hornbeam.params import Params
 from hornbeam.runtime import Array, aligned
-from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team
+from hornbeam.storage.data import DMatrixData
+
+if TYPE_CHECKING:
+    from hornbeam.tree.backends.base import RowBackend
 
 
 class RunningMargins:
-    """Trees are always added in order, so the bits are those of a fresh prediction."""
+    """A set's margins on the host. Trees are added in order, so the bits are those of a fresh prediction.
 
-    def __init__(self, model: Model, samples: Samples, team: Team) -> None:
-        self.values = aligned((model.outputs, samples.targets.rows), np.float64)
-        base_margin = samples.targets.base_margin
+    Gradients are computed, and trees grown, where the margins are. `DeviceMargins` moves all that to a GPU.
+    """
+
+    def __init__(self, model: Model, data: DMatrixData, team: Team) -> None:
+        self.values = aligned((model.outputs, data.targets.rows), np.float64)
+        base_margin = data.targets.base_margin
         if base_margin is not None and len(base_margin) != model.outputs:
             raise HornbeamError(
                 f"base_margin has {len(base_margin)} columns, but the model has {model.outputs} outputs."
             )
         self._start = model.intercept[:, None] if base_margin is None else base_margin
-        self._model, self._samples, self._team = model, samples, team
-        self._edition: object = None
+        self._model, self._team = model, team
+        self._view = data.view(model.schema)
+        # A new model's training set never reads a table, since the tree builder adds its own leaves.
+        self._table_for = data.features.reader(self._view, is_read_often=has_dropout(model.params))
+        self._version: object = None  # of the forest whose first trees are added
         self._added = 0
         self._adder: TreeAdder | None = None
 
-    # Tables are made late: a new model's training set needs none, since the grower adds its own leaves.
-    @once
-    def _true_table(self) -> Table | Paged:
-        return self._samples.truest_table(self._model.schema)
-
-    @once
-    def _decoded_bins(self) -> Table | Paged:
-        if has_dropout(self._model.params):  # which reads the table in every round
-            return self._samples.table_for(self._model.schema)
-        return self._samples.decoded_pages(self._model.schema)
-
-    def _table_for(self, trees: Sequence[Tree]) -> Table | Paged:
-        """A table that gives these trees' true leaves. If it is not in pages, it is always the same one."""
-        if self._samples.scores_from_bins(self._model.schema, trees):
-            return self._decoded_bins
-        return self._true_table
-
-    def _add(self, trees: Sequence[Tree], scales: Sequence[float]) -> None:
-        table = self._table_for(trees)
-        if not isinstance(table, Paged):
-            self._adder = self._adder or TreeAdder(table, self.values, self._team)
-            self._adder.add(trees, scales)
-            return
-        for rows, page in pages_of(table):
-            margins = np.ascontiguousarray(self.values[:, rows])
-            TreeAdder(page, margins, self._team).add(trees, scales)
-            self.values[:, rows] = margins
-
-    def _restart(self, start: Array) -> None:
-        self.values[...] = start
-
-    def start_shifted(self, shift: Array) -> None:
-        """Hold the margins before any tree, plus a constant for each output."""
-        self._edition = None
-        self._restart(self._start + shift[:, None])
-
     def read(self) -> Array:
+        """The `(outputs, rows)` margins, always in the same array."""
         return self.values
 
     def least(self, weights: Array | None) -> float:
         """The least margin of the rows that have weight."""
         return float(self.read().min(initial=np.inf, where=True if weights is None else weights > 0))
 
-    def catch_up(self, forest: Forest) -> Array:
-        self.advance(forest)
-        return self.read()
-
-    def advance(self, forest: Forest) -> None:
-        edition, self._edition = self._edition, None
-        if edition is not forest.edition:
+    def update(self, forest: Forest) -> None:
+        """Hold the margins of all of `forest`."""
+        version, self._version = self._version, None
+        if version is not forest.version:
             self._restart(self._start)
             self._added = 0
         if self._added < len(forest.trees):
             self._add(forest.trees[self._added :], forest.scales[self._added :])
-        self.now_hold(forest)
+        self.mark_current(forest)
 
     def leave_out(self, forest: Forest, dropped: Sequence[int]) -> None:
         """Hold the margins without some trees. Subtracting them would make the bits depend on history."""
-        self._edition = None
+        self._version = None
         self._restart(self._start)
         kept = sorted(set(range(len(forest.trees))).difference(dropped))
         self._add([forest.trees[each] for each in kept], [forest.scales[each] for each in kept])
 
-    def forget(self) -> None:
-        """Note that the values are no longer those of any forest."""
-        self._edition = None
+    def start_shifted(self, shift: Array) -> None:
+        """Hold the margins before any tree, plus a constant for each output."""
+        self._version = None
+        self._restart(self._start + shift[:, None])
 
-    def now_hold(self, forest: Forest) -> None:
+    def mark_current(self, forest: Forest) -> None:
         """Note that the values include all of `forest`."""
-        self._added, self._edition = len(forest.trees), forest.edition
+        self._added, self._version = len(forest.trees), forest.version
 
+    def mark_stale(self) -> None:
+        """Note that the values are no longer those of any forest."""
+        self._version = None
 
-def running_margins(model: Model, samples: Samples, team: Team) -> RunningMargins:
-    if model.params.device == "cpu":
-        return RunningMargins(model, samples, team)
-    from hornbeam.boosting.on_device import DeviceMargins
+    def _restart(self, start: Array) -> None:
+        self.values[...] = start
 
-    return DeviceMargins(model, samples, team)
+    def _add(self, trees: Sequence[Tree], scales: Sequence[float]) -> None:
+        table = self._table_for(trees)
+        for rows, page in pages_of(table):
+            if page is table:
+                self._add_to_all(page, trees, scales)
+            else:
+                self._add_to_page(rows, page, trees, scales)
+
+    def _add_to_all(self, table: Table, trees: Sequence[Tree], scales: Sequence[float]) -> None:
+        self._adder = self._adder or TreeAdder(table, self.values, self._team)
+        self._adder.add(trees, scales)
+
+    def _add_to_page(self, rows: slice, page: Table, trees: Sequence[Tree], scales: Sequence[float]) -> None:
+        margins = np.ascontiguousarray(self.values[:, rows])
+        TreeAdder(page, margins, self._team).add(trees, scales)
+        self.values[:, rows] = margins
+
+    def bind_objective(self, objective: Objective, gradients: Gradients) -> Callable[[int], None]:
+        """A call that takes the round's number, and fills `gradients` from these margins."""
+        return objective.bind(gradients, self._team)
+
+    def publish(self, gradients: Gradients) -> None:
+        """Let the back end see gradients that the host has written."""
+
+    def backend(self, data: DMatrixData, params: Params, weights: Array | None) -> "RowBackend":
+        """The back end that grows trees on `data`, and adds them to these margins."""
+        from hornbeam.boosting.backends import host_backend  # late: scoring alone needs no tree code
+
+        return host_backend(data, self._model.schema, params, weights, self._team)

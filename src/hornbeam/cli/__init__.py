@@ -10,10 +10,10 @@ import click
 import duckdb
 
 import hornbeam
-from hornbeam.cli.database import summary
-from hornbeam.cli.model_commands import evaluate, explain, inspect, predict
-from hornbeam.cli.train_commands import cv, train
-from hornbeam.cli.warmup import warmup
+from hornbeam.cli.commands.model import evaluate, explain, inspect, predict
+from hornbeam.cli.commands.train import cv, train
+from hornbeam.cli.commands.warmup import warmup
+from hornbeam.cli.readers.database import summary
 from hornbeam.errors import HornbeamError, warning_once
 
 INTERRUPTED = 130

@@ -10,19 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hornbeam.boosting.samples import Samples
 from hornbeam.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix
 from hornbeam.core.booster.predicting import predict_margins
 from hornbeam.core.dmatrix import _holding
-from hornbeam.data.columns import Column, factorise
 from hornbeam.data.dataset import Dataset
-from hornbeam.data.encoding import code_table
-from hornbeam.data.reading import _describe
+from hornbeam.data.readers.categories import code_table
+from hornbeam.data.readers.columns import Column, factorise
+from hornbeam.data.readers.containers import _describe
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Dense, Table
 from hornbeam.data.targets import Targets, read_targets
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
+from hornbeam.storage.data import DMatrixData
 
 COPIES_IN_TRAINING = 5  # the batches, their join, the table, its bins and its held-out part
 
@@ -113,7 +113,7 @@ class Examples:
     def in_memory(self) -> DMatrix:
         batches = list(self.features())
         if isinstance(batches[0], dict):
-            return _holding(Samples.of(Dataset(*_as_table(batches), self.targets)))
+            return _holding(DMatrixData.of(Dataset(*_as_table(batches), self.targets)))
         from scipy.sparse import vstack
 
         return DMatrix(vstack(batches), **self.fields)

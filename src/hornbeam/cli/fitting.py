@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hornbeam.callback import TrainingCallback
+from hornbeam.cli.commands.options import Training
 from hornbeam.cli.examples import Examples
-from hornbeam.cli.options import Training
 from hornbeam.cli.scoring import Score, score
 from hornbeam.core import Booster, DMatrix
-from hornbeam.data.unseen import collecting_unseen
+from hornbeam.data.readers.unseen_levels import collecting_unseen
 from hornbeam.errors import HornbeamError
 from hornbeam.model.links import LOG, LOGIT, SOFTMAX, link_of
 from hornbeam.params import DECLARATIONS, Params, read_params
 from hornbeam.runtime import Array
 from hornbeam.training import train
 from hornbeam.training.automatic import train_automatically
-from hornbeam.training.holding_out import FOLDS, deal
+from hornbeam.training.holdout import FOLDS, deal
 
-FEWEST_HELD_OUT = 10
+MIN_HELD_OUT = 10
 
 
 class Fit(NamedTuple):
@@ -72,7 +72,7 @@ class Trainer:
             if evals or not (holdout or patience):
                 return Fit(self._train(matrix, rounds, evals, patience), {})
             held = deal(examples.targets, read_params(self.params), FOLDS) == 0
-            if held.sum() < FEWEST_HELD_OUT or held.all():
+            if held.sum() < MIN_HELD_OUT or held.all():
                 if patience:
                     raise HornbeamError("The rows are too few to hold some out for early stopping.")
                 return Fit(self._train(matrix, rounds, [], None), {})
@@ -125,7 +125,7 @@ class Trainer:
         fit = train_automatically(params, matrix, evals=evals, callbacks=[_Noting(self.started)])
         margins = _margins_behind(fit.held_out_predictions, fit.booster._model.params)
         fit.booster.set_param("objective", objective)
-        if len(fit.held_out_rows) < FEWEST_HELD_OUT:
+        if len(fit.held_out_rows) < MIN_HELD_OUT:
             return Fit(fit.booster, fit.settings)
         held = np.zeros(len(examples), bool)
         held[fit.held_out_rows] = True

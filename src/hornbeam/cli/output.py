@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from hornbeam.cli.parts import OPENERS
+from hornbeam.cli.readers.files import OPENERS
 from hornbeam.errors import HornbeamError
 from hornbeam.model.files import open_atomically, warn_if_misnamed
 

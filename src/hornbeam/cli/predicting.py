@@ -10,12 +10,12 @@ from hornbeam.cli.examples import Batch, margins_of, rows_of
 from hornbeam.cli.output import Columns
 from hornbeam.cli.tasks import task_of
 from hornbeam.core import Booster, DMatrix
-from hornbeam.core.booster.predicting import chances_of, finish
-from hornbeam.model.features import features_of
+from hornbeam.core.booster.predicting import finish, probabilities_of
+from hornbeam.model.inspection.feature_map import features_of
 from hornbeam.model.model import Model
 from hornbeam.runtime import Array
 
-MOST_CONTRIBUTIONS = 2**22  # at once
+MAX_CONTRIBUTIONS = 2**22  # at once
 
 
 def load_booster(path: Path, nthread: int | None = None) -> Booster:
@@ -43,7 +43,7 @@ def predictions(booster: Booster, batch: Batch, ids: Sequence[str]) -> Columns:
             ["prediction"] if values.shape[1] == 1 else [f"prediction_{at}" for at in range(values.shape[1])]
         )
         return columns + list(zip(names, values.T, strict=True))
-    chances = chances_of(booster._model.params, margins)
+    chances = probabilities_of(booster._model.params, margins)
     if chances.shape[1] == 1:
         chances = np.hstack((1 - chances, chances))
     columns.append(("prediction", classes.take(chances.argmax(axis=1), mode="clip")))
@@ -58,7 +58,7 @@ def contributions(booster: Booster, batch: Batch, ids: Sequence[str]) -> Iterato
     names = [f"contribution_{name}" for name in feature_names(model)] + ["base"]
     outputs = np.arange(model.outputs) if classes is None else classes
     data, count = DMatrix(batch.features), rows_of(batch.features)
-    step = max(MOST_CONTRIBUTIONS // (len(names) * model.outputs), 1)
+    step = max(MAX_CONTRIBUTIONS // (len(names) * model.outputs), 1)
     for first in range(0, count, step):
         rows = np.arange(first, min(first + step, count))
         values = booster.predict(data.slice(rows), pred_contribs=True).reshape(-1, len(names))

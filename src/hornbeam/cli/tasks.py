@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.cli.options import Roles
+from hornbeam.cli.commands.options import Roles
 from hornbeam.core import Booster
-from hornbeam.data.columns import Column
+from hornbeam.data.readers.columns import Column
+from hornbeam.data.readers.text_columns import are_nearly_all_different
 from hornbeam.data.schema import TIMES
-from hornbeam.data.text import are_nearly_all_different
 from hornbeam.errors import HornbeamError, suggestion, warn
 from hornbeam.objectives import OBJECTIVES
 from hornbeam.runtime import Array
 
-MOST_INFERRED_CLASSES = 20  # whole numbers with more values than this are a quantity
-MOST_CLASSES = 1000
+MAX_INFERRED_CLASSES = 20  # whole numbers with more values than this are a quantity
+MAX_CLASSES = 1000
 ESTIMATORS = {"classification": "classifier", "regression": "regressor", "ranking": "ranker"}
 
 
@@ -54,7 +54,7 @@ def choose_task(fields: Mapping[str, Column], name: str | None, params: Mapping[
             raise HornbeamError(f"The objective {objective} is for {task_of(objective)}, not for {name}.")
         name = task_of(objective)
     if name is None:
-        few = whole and len(values) <= max(2, min(MOST_INFERRED_CLASSES, len(labels.values) // 2))
+        few = whole and len(values) <= max(2, min(MAX_INFERRED_CLASSES, len(labels.values) // 2))
         name = (
             "ranking" if "qid" in fields else "classification" if labels.kind == "c" or few else "regression"
         )
@@ -72,10 +72,8 @@ def choose_task(fields: Mapping[str, Column], name: str | None, params: Mapping[
         raise HornbeamError(
             "The target's numbers are not whole. To take them as labels, name it with --categorical too."
         )
-    if not 2 <= len(values) <= MOST_CLASSES:
-        raise HornbeamError(
-            f"There may be 2 to {MOST_CLASSES:,} classes, but the target has {len(values):,}."
-        )
+    if not 2 <= len(values) <= MAX_CLASSES:
+        raise HornbeamError(f"There may be 2 to {MAX_CLASSES:,} classes, but the target has {len(values):,}.")
     if labels.kind != "c" and are_nearly_all_different(len(values), len(labels.values)):
         warn(
             f"The labels are nearly all different: {len(values):,} classes in {len(labels.values):,} rows. "

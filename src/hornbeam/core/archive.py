@@ -11,13 +11,13 @@ import numpy as np
 
 from hornbeam.core.fields import as_given
 from hornbeam.data.dataset import Dataset
-from hornbeam.data.reading import read_table, relabel, with_sparse_absent
+from hornbeam.data.readers.containers import read_table, relabel, with_sparse_absent
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Dense
 from hornbeam.data.targets import read_feature_weights, read_targets
 from hornbeam.errors import HornbeamError
-from hornbeam.interrupts import importing
 from hornbeam.model.files import warn_if_misnamed, write_atomically
+from hornbeam.system.interrupts import importing
 
 XGBOOST_MARK = b"\x01\xab\xff\xff"
 ARCHIVE_MARK = b"PK\x03\x04"

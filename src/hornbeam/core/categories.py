@@ -3,7 +3,7 @@
 from typing import Any
 
 from hornbeam.data.schema import Schema
-from hornbeam.interrupts import importing
+from hornbeam.system.interrupts import importing
 
 
 class Categories:

@@ -3,30 +3,33 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from hornbeam.boosting.samples import Features, Samples
 from hornbeam.core import archive, fields
 from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.categories import Categories
 from hornbeam.core.iterators import DataIter, read_batches
-from hornbeam.cuda import on_host, ordinal_of
-from hornbeam.data.floats import read_marker
-from hornbeam.data.libsvm import read_libsvm
-from hornbeam.data.paged import Paged, in_memory, pages_of
-from hornbeam.data.reading import read_table, relabel
-from hornbeam.data.rows import take_rows
+from hornbeam.cuda import device_id_of, on_host
+from hornbeam.data.pages.paged_table import in_memory, pages_of
+from hornbeam.data.readers.containers import read_table, relabel
+from hornbeam.data.readers.floats import read_marker
+from hornbeam.data.readers.libsvm import read_libsvm
+from hornbeam.data.readers.vectors import read_vector
 from hornbeam.data.schema import checked_names, checked_types
 from hornbeam.data.table import Dense, Table
+from hornbeam.data.take import take_rows
 from hornbeam.data.targets import Targets
 from hornbeam.data.thresholds import to_float32
-from hornbeam.data.vectors import read_vector
 from hornbeam.errors import HornbeamError
-from hornbeam.interrupts import importing
 from hornbeam.params import Params, read_params
 from hornbeam.runtime import Array
+from hornbeam.storage import pickling
+from hornbeam.storage.base import BinRequest
+from hornbeam.storage.data import DMatrixData
+from hornbeam.storage.values import store_for
+from hornbeam.system.interrupts import importing
 
 
 class DMatrix:
@@ -37,7 +40,7 @@ class DMatrix:
     whatever `silent` and `nthread` allow.
     """
 
-    _samples: Samples  # replaced whole by every setter, so nothing derived from it can go stale
+    _samples: DMatrixData  # replaced whole by every setter, so nothing derived from it can go stale
     _early_weights: Array | None = None  # too few for the rows, so they wait for queries
 
     @keywords_by_position
@@ -60,10 +63,9 @@ class DMatrix:
         feature_weights: Any = None,
         enable_categorical: bool = True,
     ) -> None:
+        given = _read(data, missing, feature_names, feature_types, enable_categorical, nthread, copy=True)
         self._fill(
-            _with_own_pages(
-                _read(data, missing, feature_names, feature_types, enable_categorical, nthread, copy=True)
-            ),
+            _detached(given),
             label=label,
             weight=weight,
             base_margin=base_margin,
@@ -108,15 +110,32 @@ class DMatrix:
             feature_weights=feature_weights,
         )
 
-    def _fill(self, samples: Samples, weight: Any, **given: Any) -> None:
+    def _fill(self, samples: DMatrixData, weight: Any, **given: Any) -> None:
         weights = self._early_weights if weight is None else read_vector("weight", on_host(weight))
         no_queries = samples.targets.query_starts is given["group"] is given["qid"] is None
         early = no_queries and weights is not None and 0 < len(weights) < samples.targets.rows
         self._samples = fields.with_fields(samples, weight=[] if early else weights, **given)
         self._early_weights = weights if early else None
 
+    def __getstate__(self) -> dict[str, Any]:
+        own = {name: value for name, value in vars(self).items() if name != "_samples"}
+        return own | {"_hornbeam": pickling.to_state(self._samples)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        own = state.copy()
+        saved = (
+            own.pop("_hornbeam") if "_hornbeam" in own else pickling.state_from_version_0(own.pop("_samples"))
+        )
+        vars(self).update(own)
+        self._samples = pickling.from_state(saved)
+
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
     def get_float_info(self, field: str) -> Array:
-        return fields.float_field(samples_of(self) if field == "weight" else self._samples, field)
+        return fields.float_field(data_of(self) if field == "weight" else self._samples, field)
 
     def get_uint_info(self, field: str) -> Array:
         fields.check_field(field, ("group_ptr",))
@@ -162,13 +181,16 @@ class DMatrix:
 
     def get_data(self) -> Any:
         """A CSR matrix of the stored values that are not missing."""
-        return _present_cells(in_memory(self._samples.table()))
+        return _present_cells(in_memory(self._samples.features.table()))
 
     def get_quantile_cut(self) -> tuple[Array, Array]:
         """Where each column's cuts start, and the cuts, each column's led by minus infinity."""
-        binning = self._samples.features.binning
-        max_bin = self._samples.features.promised_max_bin or Params.max_bin
-        bins = self._samples.own_bins(max_bin, None) if binning is None else binning.bins
+        data = self._samples
+        if (bins := data.features.last_bins) is None:
+            max_bin, weights = data.features.max_bin or Params.max_bin, data.targets.row_weights()
+            with data.binning_team(None) as team:
+                request = BinRequest(data.schema.categorical, weights, max_bin, team, data.communicator)
+                bins = data.features.bins(data.view(data.schema), request)
         cuts = [np.append(-np.inf, bins.cuts(column)) for column in range(bins.columns)]
         return np.cumsum([0, *map(len, cuts)]).astype(np.uint64), to_float32(np.concatenate(cuts))
 
@@ -183,24 +205,25 @@ class DMatrix:
 
     def num_nonmissing(self) -> int:
         return sum(
-            int(np.count_nonzero(page.values == page.values)) for _, page in pages_of(self._samples.table())
+            int(np.count_nonzero(page.values == page.values))
+            for _, page in pages_of(self._samples.features.table())
         )
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
         """The given rows. With `allow_groups`, each stays in its query."""
-        if self._samples.only_bins is not None:
+        if not self._samples.features.keeps_values:
             raise HornbeamError("A QuantileDMatrix cannot be sliced or cross-validated. Use a DMatrix.")
         if self._samples.targets.query_starts is not None and not allow_groups:
             raise HornbeamError(
                 "A slice may divide this DMatrix's queries. Pass allow_groups=True to go ahead."
             )
-        return _holding(Samples.of(take_rows(samples_of(self).dataset, rindex)))
+        return _holding(DMatrixData.of(take_rows(data_of(self).to_dataset(), rindex)))
 
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
         """Write a file that `DMatrix(fname)` reads back."""
-        if self._samples.only_bins is not None:
+        if not self._samples.features.keeps_values:
             raise HornbeamError("A QuantileDMatrix has no values to save. Use a DMatrix.")
-        archive.save_archive(samples_of(self).dataset, fname)
+        archive.save_archive(data_of(self).to_dataset(), fname)
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -252,9 +275,19 @@ class QuantileDMatrix(DMatrix):
         sparse_absent: str | None = None,
     ) -> None:
         params = read_params({"max_bin": max_bin, "nthread": nthread, "sparse_absent": sparse_absent})
-        copy = ref is not None or ordinal_of(data) is not None
+        copy = ref is not None or device_id_of(data) is not None
+        fixed = params.max_bin if ref is None else None
         samples = fields.with_fields(
-            _read(data, missing, feature_names, feature_types, enable_categorical, nthread, copy=copy),
+            _read(
+                data,
+                missing,
+                feature_names,
+                feature_types,
+                enable_categorical,
+                nthread,
+                copy=copy,
+                max_bin=fixed,
+            ),
             label=label,
             weight=weight,
             base_margin=base_margin,
@@ -265,15 +298,13 @@ class QuantileDMatrix(DMatrix):
             feature_weights=feature_weights,
         )
         if ref is not None:
-            samples_of(ref)
-        if samples.features.is_resident:  # the GPU bins them when training starts
-            samples.features.promised_max_bin = params.max_bin if ref is None else None
+            data_of(ref)
+        if samples.features.is_on_device:  # the GPU bins them when training starts
             self._samples = samples
-            return
-        keeps_values = ref is not None or not samples.targets.rows
-        self._samples = (
-            samples.with_table(in_memory(samples.table())) if keeps_values else samples.binned(params)
-        )
+        elif ref is not None or not samples.targets.rows:
+            self._samples = samples.with_table(in_memory(samples.features.table()))
+        else:
+            self._samples = _only_bins(samples, params, on_disk=False)
 
 
 class ExtMemQuantileDMatrix(DMatrix):
@@ -302,22 +333,25 @@ class ExtMemQuantileDMatrix(DMatrix):
         if cache_host_ratio is not None:
             raise HornbeamError("cache_host_ratio must be None: pages are kept on disk, never on a GPU.")
         if ref is not None:
-            samples_of(ref)
+            data_of(ref)
         samples = read_batches(
             data, nthread, compress, missing=missing, enable_categorical=enable_categorical
         )
         keeps_values = ref is not None or not samples.targets.rows
-        self._samples = _with_own_pages(samples) if keeps_values else samples.binned(params, in_pages=True)
+        self._samples = _detached(samples) if keeps_values else _only_bins(samples, params, on_disk=True)
 
 
-def _with_own_pages(samples: Samples) -> Samples:
-    from hornbeam.data.value_pages import keep_values
-
-    table = None if samples.features.is_resident else samples.table()
-    return samples.with_table(keep_values(table)) if isinstance(table, Paged) else samples
+def _detached(samples: DMatrixData) -> DMatrixData:
+    return replace(samples, features=samples.features.detached())
 
 
-def samples_of(data: DMatrix) -> Samples:
+def _only_bins(samples: DMatrixData, params: Params, *, on_disk: bool) -> DMatrixData:
+    from hornbeam.storage.bins import keep_only_bins  # late: a process that only predicts needs no binning
+
+    return keep_only_bins(samples, params, on_disk=on_disk)
+
+
+def data_of(data: DMatrix) -> DMatrixData:
     if not isinstance(data, DMatrix):
         raise TypeError(
             f"A Hornbeam DMatrix is needed, not a {type(data).__module__}.{type(data).__name__}. "
@@ -331,7 +365,7 @@ def samples_of(data: DMatrix) -> Samples:
     return data._samples
 
 
-def borrowing(
+def dmatrix_view(
     data: Any, missing: float, feature_types: Any, enable_categorical: bool, **given: Any
 ) -> DMatrix:
     """A DMatrix that may share the caller's memory, and so must not outlive the call that it serves."""
@@ -339,7 +373,7 @@ def borrowing(
     return _holding(fields.with_fields(samples, **given))
 
 
-def _holding(samples: Samples) -> DMatrix:
+def _holding(samples: DMatrixData) -> DMatrix:
     matrix = DMatrix.__new__(DMatrix)
     matrix._samples = samples
     return matrix
@@ -354,7 +388,9 @@ def _read(
     nthread: int | None,
     *,
     copy: bool,
-) -> Samples:
+    max_bin: int | None = None,
+) -> DMatrixData:
+    """The features, with no targets unless they come from a file. `max_bin` is for those on a GPU."""
     options = {
         "missing": missing,
         "feature_names": names,
@@ -363,29 +399,29 @@ def _read(
     }
     if isinstance(data, DataIter):
         return read_batches(data, nthread, **options)
-    if (ordinal := ordinal_of(data)) is not None:
-        from hornbeam.boosting.resident import read_resident
+    if (device_id := device_id_of(data)) is not None:
+        from hornbeam.storage.device import read_on_device
 
-        return read_resident(data, ordinal, copy=copy, **options)
+        return read_on_device(data, device_id, copy=copy, max_bin=max_bin, **options)
     if not isinstance(data, str | os.PathLike):
         table, schema = read_table(data, copy=copy, **options)
-        return Samples(Features(table), schema, Targets(rows=table.rows))
+        return DMatrixData(store_for(table), schema, Targets(rows=table.rows))
     path = os.path.expanduser(data)
     if not archive.is_archive(path):
-        return Samples.of(read_libsvm(path, **options))
+        return DMatrixData.of(read_libsvm(path, **options))
     if not np.isnan(read_marker(missing)):
         raise HornbeamError("A file from save_binary has its missing values marked already.")
-    samples = Samples.of(archive.load_archive(path))
+    samples = DMatrixData.of(archive.load_archive(path))
     schema = samples.schema
     return _relabelled(
         samples, schema.names if names is None else names, options["feature_types"] or schema.types
     )
 
 
-def _relabelled(samples: Samples, names: Any, types: Any) -> Samples:
+def _relabelled(samples: DMatrixData, names: Any, types: Any) -> DMatrixData:
     old = samples.schema
-    if samples.only_bins is None:
-        schemas = [relabel(page, old, names, types) for _, page in pages_of(samples.table())]
+    if samples.features.keeps_values:
+        schemas = [relabel(page, old, names, types) for _, page in pages_of(samples.features.table())]
         return replace(samples, schema=schemas[0])
     schema = replace(old, names=checked_names(names, old.columns), types=checked_types(types, old.columns))
     if schema.categorical != old.categorical:

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.boosting.samples import Samples
 from hornbeam.cuda import on_host
 from hornbeam.data.targets import Targets, read_feature_weights, read_targets
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
-from hornbeam.runtime.peers import ALONE, Peers
+from hornbeam.runtime.communicator import LOCAL, Communicator
+from hornbeam.storage.data import DMatrixData
 
 FLOAT_FIELDS = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound", "feature_weights")
 TOLERATED_ROUNDING = 1e-4  # of the range of the values
@@ -28,7 +28,7 @@ def as_given(targets: Targets) -> dict[str, Any]:
     }
 
 
-def with_fields(samples: Samples, **fields: Any) -> Samples:
+def with_fields(samples: DMatrixData, **fields: Any) -> DMatrixData:
     """None leaves a field as it is. An empty array, which is how an absent field reads, removes it."""
     given = {
         name: None if _is_empty(value) else on_host(value)
@@ -43,7 +43,10 @@ def with_fields(samples: Samples, **fields: Any) -> Samples:
     kept = as_given(samples.targets) | ({"qid": None} if "group" in given else {})
     old = samples.targets
     return replace(
-        samples, targets=read_targets(old.rows, **kept | given, peers=old.peers, row_ids=old.row_ids)
+        samples,
+        targets=read_targets(
+            old.rows, **kept | given, communicator=samples.communicator, row_ids=old.row_ids
+        ),
     )
 
 
@@ -51,7 +54,7 @@ def _is_empty(value: Any) -> bool:
     return value == [] if isinstance(value, list) else getattr(value, "shape", None) == (0,)
 
 
-def _stored(samples: Samples, field: str) -> Array | None:
+def _stored(samples: DMatrixData, field: str) -> Array | None:
     targets = samples.targets
     stored = (
         *(_by_row(targets.labels), targets.weights, _by_row(targets.base_margin)),
@@ -60,14 +63,14 @@ def _stored(samples: Samples, field: str) -> Array | None:
     return stored[FLOAT_FIELDS.index(field)]
 
 
-def agree_on_types(samples: Samples) -> None:
-    """Have the peers show each field in the type that suits all their rows."""
+def agree_on_types(samples: DMatrixData) -> None:
+    """Have the workers show each field in the type that suits all their rows."""
     for field in FLOAT_FIELDS:
         if (values := _stored(samples, field)) is not None:
-            samples.shown_types[field] = _narrowest_type(values, samples.targets.peers)
+            samples.shown_types[field] = _narrowest_type(values, samples.communicator)
 
 
-def float_field(samples: Samples, field: str) -> Array:
+def float_field(samples: DMatrixData, field: str) -> Array:
     """A copy, since custom objectives are free to write into it."""
     check_field(field, FLOAT_FIELDS)
     values = _stored(samples, field)
@@ -97,11 +100,11 @@ def _by_row(values: Array | None) -> Array | None:
     return None if values is None else values[0] if len(values) == 1 else values.T
 
 
-def _narrowest_type(values: Array, peers: Peers = ALONE) -> type:
+def _narrowest_type(values: Array, communicator: Communicator = LOCAL) -> type:
     """float32 as in XGBoost, unless that would blur the differences between values."""
     finite = values[np.isfinite(values)]
-    least = float(peers.combine(finite.min(initial=np.inf), min))
-    most = float(peers.combine(finite.max(initial=-np.inf), max))
+    least = float(communicator.allreduce(finite.min(initial=np.inf), min))
+    most = float(communicator.allreduce(finite.max(initial=-np.inf), max))
     size = max(most, -least)
     blurs = most > least and size * 2.0**-24 > TOLERATED_ROUNDING * (most - least)
     return np.float64 if blurs or size >= 2.0**127 else np.float32

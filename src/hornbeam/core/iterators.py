@@ -7,17 +7,18 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from hornbeam.boosting.samples import Features, Samples
 from hornbeam.config import requested_threads
 from hornbeam.core import fields
 from hornbeam.core.arguments import whole_number
 from hornbeam.core.categories import Categories
 from hornbeam.cuda import on_host
-from hornbeam.data.batches import Batch, read_batch, survey
-from hornbeam.data.paged import Storage
+from hornbeam.data.pages.from_batches import Batch, read_batch, scan_batches
+from hornbeam.data.pages.paged_table import Storage
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError, suggestion
-from hornbeam.runtime.cpus import thread_count
+from hornbeam.storage.data import DMatrixData
+from hornbeam.storage.values import store_for
+from hornbeam.system.cpus import thread_count
 
 Path = str | os.PathLike[str]
 ROW_FIELDS = ("label", "weight", "base_margin", "group", "qid", "label_lower_bound", "label_upper_bound")
@@ -109,10 +110,12 @@ class _Passes:
 
 def read_batches(
     source: DataIter, nthread: int | None, compress: bool | None = None, **options: Any
-) -> Samples:
-    """Samples whose features are read from the iterator each time. `options` are for `read_table`."""
+) -> DMatrixData:
+    """DMatrixData whose features are read from the iterator each time. `options` are for `read_table`."""
     passes, threads = _Passes(source, options), thread_count(requested_threads(nthread))
     storage = storage_at(source.cache_prefix or tempfile.gettempdir(), compress)
-    table, schema, given = survey(passes, storage, threads, least_page_cells=source.min_cache_page_bytes)
-    samples = Samples(Features(table), schema, Targets(rows=table.rows))
+    table, schema, given = scan_batches(
+        passes, storage, threads, least_page_cells=source.min_cache_page_bytes
+    )
+    samples = DMatrixData(store_for(table), schema, Targets(rows=table.rows))
     return fields.with_fields(samples, feature_weights=passes.feature_weights, **given)

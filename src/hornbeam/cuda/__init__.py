@@ -14,18 +14,18 @@ DLPACK_CUDA_KINDS = (2, 13)  # device memory and managed memory
 _DEVICES: dict[int, "Device"] = {}
 
 
-def open_device(ordinal: int) -> "Device":
-    return _DEVICES.get(ordinal) or _DEVICES.setdefault(ordinal, _new_device(ordinal))
+def open_device(device_id: int) -> "Device":
+    return _DEVICES.get(device_id) or _DEVICES.setdefault(device_id, _new_device(device_id))
 
 
-def _new_device(ordinal: int) -> "Device":
+def _new_device(device_id: int) -> "Device":
     if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0":
         from hornbeam.cuda.simulator import Simulator
 
-        return Simulator(ordinal)
+        return Simulator(device_id)
     from hornbeam.cuda.hardware import Hardware
 
-    return Hardware(ordinal)
+    return Hardware(device_id)
 
 
 def device_named(name: str) -> "Device":
@@ -33,30 +33,30 @@ def device_named(name: str) -> "Device":
     return open_device(int(name.partition(":")[2] or 0))
 
 
-def ordinal_of(data: Any) -> int | None:
+def device_id_of(data: Any) -> int | None:
     """The number of the GPU that holds an array, or None for anything else."""
     if data is None or type(data) is np.ndarray:
         return None
     if hasattr(type(data), "__dlpack_device__"):
         with suppress(TypeError, ValueError):  # Arrow refuses text and nulls
-            kind, ordinal = data.__dlpack_device__()
-            return int(ordinal) if kind in DLPACK_CUDA_KINDS else None
+            kind, device_id = data.__dlpack_device__()
+            return int(device_id) if kind in DLPACK_CUDA_KINDS else None
     return 0 if hasattr(data, "__cuda_array_interface__") else None
 
 
 def on_host(data: Any) -> Any:
     """A NumPy copy of an array on a GPU. Anything else is returned as it is."""
-    if (ordinal := ordinal_of(data)) is None:
+    if (device_id := device_id_of(data)) is None:
         return data
-    device = open_device(ordinal)
+    device = open_device(device_id)
     with device.in_use():
         return device.wrap(device.adopt(data)).fetch()
 
 
-def beside(data: Any, values: Any) -> Any:
+def to_device_of(data: Any, values: Any) -> Any:
     """A NumPy array as it is, or as a CuPy array if `data` is on a GPU."""
-    if (ordinal := ordinal_of(data)) is None:
+    if (device_id := device_id_of(data)) is None:
         return values
-    device = open_device(ordinal)
+    device = open_device(device_id)
     with device.in_use():
         return device.put(values).view()

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.binning.bin_codes import BYTES, WIDE, BinCodes
+from hornbeam.binning.binned_matrix import Binned, BinnedMatrix
+from hornbeam.binning.cuts import Cuts
 from hornbeam.cuda.cuts import find_cuts
-from hornbeam.cuda.launch import Launch, Place, across_grid
-from hornbeam.cuda.memory import Device, Program, Twins
+from hornbeam.cuda.launch import Launch, ThreadIndex, across_grid
+from hornbeam.cuda.memory import Device, DeviceMirrors, Program
 from hornbeam.cuda.tables import Cells, Matrix, cell_at, cells_of
-from hornbeam.data.bins import Binned, Bins
-from hornbeam.data.codes import BYTES, WORDS, Codes
-from hornbeam.data.cuts import Cuts
 from hornbeam.runtime import Array, Const, Record, compiled, select
 from hornbeam.runtime.bisection import count_up_to
 
@@ -56,7 +56,7 @@ class Encoding(Record):
 
 
 @compiled
-def _encode(job: Encoding, at: Place) -> None:
+def _encode(job: Encoding, at: ThreadIndex) -> None:
     packs, width = job.packs, len(job.packs.words[0])
     for item in across_grid(at, len(packs.words) * width):
         row, number = divmod(item, width)
@@ -74,7 +74,7 @@ class Packing(Record):
 
 
 @compiled
-def _pack_column(job: Packing, at: Place, feature: int) -> None:
+def _pack_column(job: Packing, at: ThreadIndex, feature: int) -> None:
     number, place = divmod(feature, job.packs.per_pack)
     for row in across_grid(at, len(job.column)):
         job.packs.words[row, number] |= job.column[row] << place * job.packs.bits
@@ -87,12 +87,12 @@ def make_bins(matrix: Matrix, categorical: list[int], weights: Array | None, max
     cuts, device = find_cuts(matrix, categorical, weights, max_bin), matrix.values.device
     packs = _empty_packs(cuts, matrix.rows, device)
     job = Encoding(cells_of(matrix), cuts.features, cuts.edges, packs)
-    Launch(ENCODE, job, Twins(device)).over(matrix.rows * packs.words.shape[1])
+    Launch(ENCODE, job, DeviceMirrors(device)).over(matrix.rows * packs.words.shape[1])
     return DeviceBins(cuts, max_bin, None, packs)
 
 
-def _spell_out(codes: Codes, feature: int, out: Array) -> None:
-    if codes.forms[feature] in (BYTES, WORDS):
+def _spell_out(codes: BinCodes, feature: int, out: Array) -> None:
+    if codes.forms[feature] in (BYTES, WIDE):
         out[:] = (codes.bytes_ if codes.forms[feature] == BYTES else codes.words)[codes.places[feature]]
     else:
         entries = slice(*codes.entry_starts[feature : feature + 2])
@@ -100,11 +100,11 @@ def _spell_out(codes: Codes, feature: int, out: Array) -> None:
         out[codes.entry_rows[entries]] = codes.entry_codes[entries]
 
 
-def copy_bins(bins: Bins, device: Device) -> DeviceBins:
+def copy_bins(bins: BinnedMatrix, device: Device) -> DeviceBins:
     """Bins that the host made. Every cell of a sparse table gets a code."""
     packs, column = _empty_packs(bins.boundaries, bins.rows, device), np.empty(bins.rows, np.int32)
     job = Packing(device.empty(bins.rows, np.int32), packs)
-    pack_column = Launch(PACK_COLUMN, job, Twins(device))
+    pack_column = Launch(PACK_COLUMN, job, DeviceMirrors(device))
     packs.words.clear()
     for feature in range(bins.columns):
         _spell_out(bins.by_column, feature, column)

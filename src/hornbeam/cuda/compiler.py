@@ -9,24 +9,23 @@ import re
 from typing import Any
 
 import llvmlite.binding as llvm
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 
-from hornbeam.cuda.launch import LEAST_CAPABILITY, Place, intrinsics
+from hornbeam.cuda.launch import MIN_CAPABILITY, ThreadIndex, intrinsics
 from hornbeam.cuda.memory import Program
+from hornbeam.runtime.compiler.loader import target_machine
 from hornbeam.runtime.jit.compiler import TARGET, link, lowered, optimise, register_functions
 from hornbeam.runtime.jit.records import RecordPointer
 from hornbeam.runtime.jit.simd import INT32, call_llvm
 from hornbeam.runtime.jit.spans import WORD, Span, make_span
-from hornbeam.runtime.loader import target_machine
 from hornbeam.runtime.record import RecordType
 
 TRIPLE, SHARED_SPACE = "nvptx64-nvidia-cuda", 3
-PLACE = types.NamedTuple([*[types.int64] * 4, Span(types.int64)], Place)
-REGISTERS = ("ctaid", "nctaid", "tid", "ntid")  # in the order of a `Place`
+PLACE = types.NamedTuple([*[types.int64] * 4, Span(types.int64)], ThreadIndex)
+REGISTERS = ("ctaid", "nctaid", "tid", "ntid")  # in the order of a `ThreadIndex`
 UNALIGNED = re.compile(r"((?:load|store) (?:<\d+ x )?(double|float|i64|i32)\b.*, align) 1\b")
 ITEM_BYTES = {"double": 8, "i64": 8, "float": 4, "i32": 4}
 
@@ -64,9 +63,10 @@ class _Entry:
 def _is_aligned(record_type: Any) -> bool:
     """Whether every field of every structured array lies at a multiple of its own size."""
     dtypes = [detail[0] for _, kind, detail in record_type if kind == "array" and detail[0].names]
-    return all(
-        dtype == np.dtype([(name, dtype[name]) for name in dtype.names], align=True) for dtype in dtypes
-    ) and all(_is_aligned(detail) for _, kind, detail in record_type if kind == "record")
+    fields = [(dtype.itemsize, *dtype.fields[name][:2]) for dtype in dtypes for name in dtype.names]
+    if any(stride % kind.itemsize or offset % kind.itemsize for stride, kind, offset in fields):
+        return False
+    return all(_is_aligned(detail) for _, kind, detail in record_type if kind == "record")
 
 
 @global_compiler_lock
@@ -88,7 +88,7 @@ def ptx(program: Program, record_type: RecordType, symbol: str) -> bytes:
     builder.ret_void()
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple(TRIPLE).create_target_machine(f"sm_{LEAST_CAPABILITY}", opt=3)
+    target = llvm.Target.from_triple(TRIPLE).create_target_machine(f"sm_{MIN_CAPABILITY}", opt=3)
     # A GPU would read vectors and fields byte by byte, were it not told that their items are aligned.
     text = UNALIGNED.sub(lambda found: f"{found[1]} {ITEM_BYTES[found[2]]}", str(entry.linked()))
     module = llvm.parse_assembly(text)
@@ -99,7 +99,7 @@ def ptx(program: Program, record_type: RecordType, symbol: str) -> bytes:
 
 @global_compiler_lock
 def object_code(program: Program, record_type: RecordType, symbol: str) -> bytes:
-    """A function that runs one phase for one thread. It first takes the phase's number and the `Place`."""
+    """A function that runs one phase for one thread. It takes the phase and the `ThreadIndex` first."""
     entry = _Entry(program, record_type, symbol, WORD, 6)
     builder, (wanted, *place, shared) = entry.builder, entry.function.args[:6]
     for number, phase in enumerate(entry.phases):

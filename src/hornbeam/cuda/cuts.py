@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.cuda.launch import Launch, Place, across_grid
-from hornbeam.cuda.memory import Program, Twins
+from hornbeam.binning import summary as summaries
+from hornbeam.binning.cuts import Cuts, cuts_from_summaries, whole_weights
+from hornbeam.binning.summary import WIDEST_GAP, Runs, Summary, gap_between, key_of
+from hornbeam.cuda.launch import Launch, ThreadIndex, across_grid
+from hornbeam.cuda.memory import DeviceMirrors, Program
 from hornbeam.cuda.tables import Cells, Matrix, cell_at, cells_of
-from hornbeam.data import summary as summaries
-from hornbeam.data.cuts import Cuts, cuts_by_looking, whole_weights
-from hornbeam.data.summary import WIDEST_GAP, Runs, Summary, gap_between, key_of
 from hornbeam.runtime import Array, Record, compiled, select
 
 NO_KEY = -(2**63)  # of NaN
@@ -21,7 +21,7 @@ class Keying(Record):
 
 
 @compiled
-def _make_keys(job: Keying, at: Place, column: int) -> None:
+def _make_keys(job: Keying, at: ThreadIndex, column: int) -> None:
     for row in across_grid(at, len(job.keys)):
         value = cell_at(job.cells, row, column)
         job.keys[row] = select(value == value, key_of(value), NO_KEY)
@@ -33,7 +33,7 @@ class Gaps(Record):
 
 
 @compiled
-def _measure_gaps(job: Gaps, at: Place) -> None:
+def _measure_gaps(job: Gaps, at: ThreadIndex) -> None:
     for index in across_grid(at, len(job.keys)):
         job.gaps[index] = gap_between(job.keys[index - 1], job.keys[index]) if index else WIDEST_GAP
 
@@ -51,11 +51,11 @@ def _values(keys: Array) -> Array:
     return values
 
 
-class _Looker:
+class DeviceSummarizer:
     def __init__(self, matrix: Matrix, weights: Array | None) -> None:
         self._device = device = matrix.values.device
         self._keys, self._rows = device.empty(matrix.rows, np.int64), matrix.rows
-        self._make_keys = Launch(MAKE_KEYS, Keying(cells_of(matrix), self._keys), Twins(device))
+        self._make_keys = Launch(MAKE_KEYS, Keying(cells_of(matrix), self._keys), DeviceMirrors(device))
         self._weights = None if weights is None else device.put(weights).view()
         self._total_weight = matrix.rows if weights is None else int(weights.sum())
 
@@ -86,7 +86,7 @@ class _Looker:
         if count == 0:
             return Runs(np.empty(0), np.empty(0), np.empty(0, np.int64)), 0
         gaps = device.empty(count, np.int32)
-        Launch(MEASURE_GAPS, Gaps(device.wrap(keys), gaps), Twins(device)).over(count)
+        Launch(MEASURE_GAPS, Gaps(device.wrap(keys), gaps), DeviceMirrors(device)).over(count)
         gap_counts = device.wrap(xp.bincount(gaps.view(), minlength=WIDEST_GAP + 1)).fetch()
         shift = int(np.count_nonzero(gap_counts[:0:-1].cumsum() > most))
         firsts = xp.flatnonzero(gaps.view() > shift)
@@ -99,5 +99,5 @@ class _Looker:
 
 def find_cuts(matrix: Matrix, categorical: list[int], weights: Array | None, max_bin: int) -> Cuts:
     with matrix.values.device.in_use():
-        look = _Looker(matrix, whole_weights(weights)).look
-        return cuts_by_looking(look, (matrix.rows, matrix.columns), categorical, max_bin, None)
+        look = DeviceSummarizer(matrix, whole_weights(weights)).look
+        return cuts_from_summaries(look, (matrix.rows, matrix.columns), categorical, max_bin, None)

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.cuda.launch import LEAST_CAPABILITY, code_of
+from hornbeam.cuda.launch import MIN_CAPABILITY, code_of
 from hornbeam.cuda.memory import Device, Program
 from hornbeam.errors import HornbeamError
-from hornbeam.interrupts import importing
 from hornbeam.runtime.record import RecordType
+from hornbeam.system.interrupts import importing
 
 USE_THE_CPU = "device='cpu' gives the same results."
 
 
 class Hardware(Device):
-    def __init__(self, ordinal: int) -> None:
-        super().__init__(ordinal)
+    def __init__(self, device_id: int) -> None:
+        super().__init__(device_id)
         try:
             with importing():
                 import cupy
@@ -35,12 +35,14 @@ class Hardware(Device):
                 f"device='cuda' found no usable GPU ({error}). "
                 f"Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES. {USE_THE_CPU}"
             ) from error
-        if ordinal >= count:
-            raise HornbeamError(f"There is no device 'cuda:{ordinal}': {count} are visible, numbered from 0.")
-        if (capability := int(cupy.cuda.Device(ordinal).compute_capability)) < LEAST_CAPABILITY:
+        if device_id >= count:
             raise HornbeamError(
-                f"GPU {ordinal} has compute capability {capability / 10}, "
-                f"but {LEAST_CAPABILITY / 10} is needed. {USE_THE_CPU}"
+                f"There is no device 'cuda:{device_id}': {count} are visible, numbered from 0."
+            )
+        if (capability := int(cupy.cuda.Device(device_id).compute_capability)) < MIN_CAPABILITY:
+            raise HornbeamError(
+                f"GPU {device_id} has compute capability {capability / 10}, "
+                f"but {MIN_CAPABILITY / 10} is needed. {USE_THE_CPU}"
             )
         self.xp, self._folder = cupy, TemporaryDirectory(prefix="hornbeam-")
 
@@ -49,12 +51,12 @@ class Hardware(Device):
         cuda = self.xp.cuda
         try:
             # CuPy's plain copies use the null stream, so everything else does too.
-            with cuda.Device(self.ordinal), cuda.Stream.null:
-                cuda.runtime.setDevice(self.ordinal)  # a new thread has no context until then
+            with cuda.Device(self.device_id), cuda.Stream.null:
+                cuda.runtime.setDevice(self.device_id)  # a new thread has no context until then
                 yield
         except cuda.memory.OutOfMemoryError as error:
             raise HornbeamError(
-                f"GPU {self.ordinal} has too little free memory. {error} "
+                f"GPU {self.device_id} has too little free memory. {error} "
                 f"Free some, or use fewer rows, columns or bins. {USE_THE_CPU}"
             ) from error
 

@@ -4,23 +4,24 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hornbeam.cuda.memory import Program, Twins
-from hornbeam.interrupts import import_whole
-from hornbeam.runtime import Array, Record, compiled, import_on_first_use, loader
-from hornbeam.runtime.fingerprint import source_digest
+from hornbeam.cuda.memory import DeviceMirrors, Program
+from hornbeam.runtime import Array, Record, compiled, import_on_first_use
+from hornbeam.runtime.compiler import loader
+from hornbeam.runtime.compiler.fingerprint import source_digest
 from hornbeam.runtime.record import RecordType
+from hornbeam.system.interrupts import import_whole
 
 if TYPE_CHECKING:
     from hornbeam.cuda import intrinsics
 else:
     intrinsics = import_on_first_use("hornbeam.cuda.intrinsics")
 
-LEAST_CAPABILITY = 75  # Turing; the driver translates PTX for anything later
-MOST_SHARED_WORDS = 48 * 1024 // 8  # every GPU gives a block this much unasked
+MIN_CAPABILITY = 75  # Turing; the driver translates PTX for anything later
+MAX_SHARED_WORDS = 48 * 1024 // 8  # every GPU gives a block this much unasked
 FULL_GRID = 1024  # blocks enough to fill a large GPU
 
 
-class Place(NamedTuple):
+class ThreadIndex(NamedTuple):
     block: int
     blocks: int
     thread: int  # within the block
@@ -29,18 +30,18 @@ class Place(NamedTuple):
 
 
 @compiled
-def across_grid(at: Place, count: int) -> range:
+def across_grid(at: ThreadIndex, count: int) -> range:
     """This thread's part of `range(count)`. Neighbouring threads get neighbouring items."""
     return range(at.block * at.threads + at.thread, count, at.blocks * at.threads)
 
 
 @compiled
-def across_block(at: Place, first: int, end: int) -> range:
+def across_block(at: ThreadIndex, first: int, end: int) -> range:
     return range(first + at.thread, end, at.threads)
 
 
 @compiled
-def clear_shared(at: Place, words: int) -> None:
+def clear_shared(at: ThreadIndex, words: int) -> None:
     for word in across_block(at, 0, words):
         at.shared[word] = 0
 
@@ -63,10 +64,10 @@ def code_of(program: Program, record_type: RecordType, form: str) -> tuple[str, 
 
 
 class Launch:
-    """A program bound to the twin of a record. A call returns before the device has finished."""
+    """A program bound to the mirror of a record. A call returns before the device has finished."""
 
-    def __init__(self, program: Program, record: Record, twins: Twins) -> None:
-        self._device, self._record, self._threads = twins.device, twins[record], program.threads
+    def __init__(self, program: Program, record: Record, mirrors: DeviceMirrors) -> None:
+        self._device, self._record, self._threads = mirrors.device, mirrors[record], program.threads
         with self._device.in_use():
             self._launch = self._device.launcher(program, self._record.detail)
 

@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from hornbeam.cuda.launch import Launch, Place, across_grid
-from hornbeam.cuda.memory import Program, Twins
+from hornbeam.cuda.launch import Launch, ThreadIndex, across_grid
+from hornbeam.cuda.memory import DeviceMirrors, Program
 from hornbeam.data.gradients import Gradients
 from hornbeam.objectives import Objective
 from hornbeam.objectives.pointwise import Cells, Pointwise, settings_table
@@ -26,7 +26,7 @@ class Differentiation(Record):
 
 
 @compiled
-def _differentiate_cells(job: Differentiation, at: Place) -> None:
+def _differentiate_cells(job: Differentiation, at: ThreadIndex) -> None:
     cells, gradients = job.cells, job.gradients
     for output in range(len(cells.margins)):
         margins, labels = cells.margins[output], cells.labels[min(output, len(cells.labels) - 1)]
@@ -42,7 +42,7 @@ class Classes(Record):
 
 
 @compiled
-def _differentiate_classes(job: Classes, at: Place) -> None:
+def _differentiate_classes(job: Classes, at: ThreadIndex) -> None:
     margins, grads = job.gradients.margins, job.gradients.grad
     for row in across_grid(at, len(job.labels)):
         largest, total = simd.load(margins[0], row, 1), simd.splat(np.float32(0), 1)
@@ -63,11 +63,15 @@ DIFFERENTIATE_CELLS, DIFFERENTIATE_CLASSES = (
 )
 
 
-def device_form(objective: Objective, gradients: Gradients, twins: Twins) -> Callable[[], None] | None:
-    """A call that fills the twin of `gradients`, unless a row's gradient depends on other rows."""
+def device_form(
+    objective: Objective, gradients: Gradients, mirrors: DeviceMirrors
+) -> Callable[[], None] | None:
+    """A call that fills the mirror of `gradients`, unless a row's gradient depends on other rows."""
     rows, bind = gradients.grad.shape[1], type(objective).bind
     if isinstance(objective, Softmax) and bind is Softmax.bind:
-        return partial(Launch(DIFFERENTIATE_CLASSES, Classes(objective.labels, gradients), twins).over, rows)
+        return partial(
+            Launch(DIFFERENTIATE_CLASSES, Classes(objective.labels, gradients), mirrors).over, rows
+        )
     if not isinstance(objective, Pointwise) or bind is not Pointwise.bind:
         return None
     settings = settings_table(objective.outputs, objective.settings())
@@ -75,4 +79,4 @@ def device_form(objective: Objective, gradients: Gradients, twins: Twins) -> Cal
     weighs_cells = objective.outputs > 1 and objective.params.scale_pos_weight != 1
     if weighs_cells or objective.bind_settings(cells, Team(1)) is not None:
         return None
-    return partial(Launch(DIFFERENTIATE_CELLS, Differentiation(cells, gradients), twins).over, rows)
+    return partial(Launch(DIFFERENTIATE_CELLS, Differentiation(cells, gradients), mirrors).over, rows)

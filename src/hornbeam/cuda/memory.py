@@ -17,7 +17,9 @@ from hornbeam.runtime.record import Foreign, RecordType
 class Program(NamedTuple):
     """A kernel. The threads of a block finish each phase before any of them starts the next."""
 
-    phases: tuple[Callable[..., None], ...]  # each takes a record, a `launch.Place` and the same integers
+    phases: tuple[
+        Callable[..., None], ...
+    ]  # each takes a record, a `launch.ThreadIndex` and the same integers
     threads: int = 256  # in a block, at most: phases must work with any number
     shared_words: int = 0  # of 8 bytes, unset at first
 
@@ -27,8 +29,8 @@ class Device(ABC):
 
     xp: Any  # CuPy, or NumPy in its place
 
-    def __init__(self, ordinal: int) -> None:
-        self.ordinal = ordinal
+    def __init__(self, device_id: int) -> None:
+        self.device_id = device_id
         self._loaded: dict[tuple[Program, RecordType], Callable[..., None]] = {}
 
     @abstractmethod
@@ -129,7 +131,7 @@ class DeviceRecord(Foreign):
         self.detail, self.slots = record.record_type, self._packed.slots[:1]
 
 
-class Twins:
+class DeviceMirrors:
     """The device's copy of each array and record of the host, made when first asked for."""
 
     def __init__(self, device: Device) -> None:
@@ -152,14 +154,14 @@ class Twins:
         fields = {name: self[getattr(original, name)] for name in original.__dataclass_fields__}
         return DeviceRecord(self.device, replace(original, **fields))
 
-    def copy(self) -> "Twins":
-        """The same twins, in a collection whose later ones are freed with it."""
-        copied = Twins(self.device)
+    def copy(self) -> "DeviceMirrors":
+        """The same mirrors, in a collection whose later ones are freed with it."""
+        copied = DeviceMirrors(self.device)
         copied._known = self._known.copy()
         return copied
 
     def reserve(self, *originals: Array) -> None:
-        """Give twins to arrays whose values do not matter yet."""
+        """Give mirrors to arrays whose values do not matter yet."""
         for original in originals:
             if id(original) not in self._known:
                 self[original] = self.device.empty(original.shape, original.dtype)

@@ -6,26 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.cuda.launch import Launch, Place, across_grid
-from hornbeam.cuda.memory import Device, DeviceArray, Program, Twins
+from hornbeam.cuda.launch import Launch, ThreadIndex, across_grid
+from hornbeam.cuda.memory import Device, DeviceArray, DeviceMirrors, Program
 from hornbeam.cuda.tables import Cells, Matrix, cell_at, cells_of
 from hornbeam.data.table import Table
-from hornbeam.model.flat import Flat
+from hornbeam.inference.engines.walk import any_child
+from hornbeam.inference.flat_forest import FlatForest
+from hornbeam.inference.predictor import Predictor, Rounds, Snapshot
+from hornbeam.inference.prepared import PreparedTrees, check_fit
 from hornbeam.model.forest import Tree
-from hornbeam.model.predict import Predictor, Rounds, Snapshot
-from hornbeam.model.prepared import PreparedTrees, check_fit
-from hornbeam.model.walk import any_child
 from hornbeam.runtime import Array, Record, compiled
 
 
 class Walk(Record):
-    flat: Flat
+    flat: FlatForest
     cells: Cells
     out: Any  # (outputs, rows) margins, or (rows, trees) leaves
 
 
 @compiled
-def child_for(flat: Flat, node: int, cells: Cells, row: int) -> int:
+def child_for(flat: FlatForest, node: int, cells: Cells, row: int) -> int:
     step = flat.steps[node]
     return any_child(step, cell_at(cells, row, step.feature), flat.sets)
 
@@ -39,7 +39,7 @@ def _leaf_for(job: Walk, tree: int, row: int) -> int:
 
 
 @compiled
-def _add_trees(job: Walk, at: Place, first: int, end: int) -> None:
+def _add_trees(job: Walk, at: ThreadIndex, first: int, end: int) -> None:
     extents = job.flat.extents
     for row in across_grid(at, job.cells.table.rows):
         for tree in range(first, end):
@@ -53,7 +53,7 @@ def _add_trees(job: Walk, at: Place, first: int, end: int) -> None:
 
 
 @compiled
-def _find_leaves(job: Walk, at: Place, first: int, end: int) -> None:
+def _find_leaves(job: Walk, at: ThreadIndex, first: int, end: int) -> None:
     for row in across_grid(at, job.cells.table.rows):
         for tree in range(first, end):
             job.out[row, tree - first] = job.flat.origins[_leaf_for(job, tree, row)].node
@@ -67,20 +67,20 @@ class DeviceTreeAdder:
 
     def __init__(self, table: Table | Matrix, margins: DeviceArray) -> None:
         self._table: Any = table
-        self._margins, self._cells = margins, Twins(margins.device)[cells_of(table)]
+        self._margins, self._cells = margins, DeviceMirrors(margins.device)[cells_of(table)]
 
     def add(self, trees: Sequence[Tree], scales: Sequence[float]) -> None:
         if trees:
             prepared, margins = PreparedTrees(trees, scales), self._margins
             check_fit(prepared.needs, self._table, len(margins))
-            walk = Launch(ADD_TREES, Walk(prepared.flat, self._cells, margins), Twins(margins.device))
+            walk = Launch(ADD_TREES, Walk(prepared.flat, self._cells, margins), DeviceMirrors(margins.device))
             walk.over(self._table.rows, 0, len(trees))
 
 
 @cache
-def twins_on(device: Device) -> Any:
-    """For `Snapshot.derived`: the twins of a forest's forms last as long as the snapshot does."""
-    return lambda snapshot: Twins(device)
+def mirrors_on(device: Device) -> Any:
+    """For `Snapshot.derived`: the mirrors of a forest's forms last as long as the snapshot does."""
+    return lambda snapshot: DeviceMirrors(device)
 
 
 def select_trees(predictor: Predictor, table: Any, rounds: Rounds) -> tuple[Snapshot, int, int]:
@@ -99,8 +99,10 @@ class DevicePredictor:
         self, program: Program, table: Table | Matrix, trees: tuple[Snapshot, int, int], out: DeviceArray
     ) -> Array:
         snapshot, first, end = trees
-        flat = snapshot.derived(twins_on(self.device))[snapshot.prepared.flat]
-        Launch(program, Walk(flat, cells_of(table), out), Twins(self.device)).over(table.rows, first, end)
+        flat = snapshot.derived(mirrors_on(self.device))[snapshot.prepared.flat]
+        Launch(program, Walk(flat, cells_of(table), out), DeviceMirrors(self.device)).over(
+            table.rows, first, end
+        )
         return out.fetch()
 
     def margins(

@@ -1,190 +1,217 @@
-"""Searching a batch of nodes on a device. The host plans, and reads back the winners."""
+"""Searching a batch of nodes on a device. The host schedules the histograms, and reads back the winners."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from hornbeam.binning.cuts import Cuts
 from hornbeam.cuda.bins import DeviceBins, code_counts
-from hornbeam.cuda.histogram import CUMULATE, JOB, SUM_ROWS, Cumulating, Summing, feature_groups
+from hornbeam.cuda.histogram import CUMULATE, JOB, SUM_ROWS, CumulateArgs, DeviceHistogramArgs, feature_groups
 from hornbeam.cuda.launch import FULL_GRID, Launch
-from hornbeam.cuda.memory import DeviceArray, Twins
+from hornbeam.cuda.memory import DeviceArray, DeviceMirrors
+from hornbeam.cuda.partition import DevicePartitioner
 from hornbeam.cuda.split import (
     CHOOSE_FEATURES,
     DRAW_THRESHOLDS,
-    PLACE,
     SCAN_LEVELS,
     SCAN_THRESHOLDS,
-    SLOT,
-    LevelScanning,
-    Scanning,
-    device_layout,
+    SEARCHED,
+    DeviceLevelScanArgs,
+    DeviceScanArgs,
+    feature_cells,
 )
-from hornbeam.params import Params
-from hornbeam.runtime import Array, Kernel, Record, compiled, select
-from hornbeam.runtime.team import Team
-from hornbeam.tree.candidates import CANDIDATE, Candidates, Rules, place_of
-from hornbeam.tree.categories import make_level_scan
-from hornbeam.tree.histogram import PASSING_SLOTS, Pool
-from hornbeam.tree.nodes import END, FIRST, Nodes, row_count
-from hornbeam.tree.quantize import PackedGradients
-from hornbeam.tree.search import JOBS, NONE, Plan, make_plan, plan_batch
-from hornbeam.tree.split import make_scan
+from hornbeam.runtime import Array, Kernel, Record, compiled
+from hornbeam.tree.backends.base import TreeState
+from hornbeam.tree.config import TreeConfig
+from hornbeam.tree.nodes import NONE, RANGE, NodeSums, position_in_batch
+from hornbeam.tree.splits.categorical import level_scan_args
+from hornbeam.tree.splits.histogram_pool import (
+    SCRATCH_SLOTS,
+    HistogramPool,
+    HistogramSchedule,
+    make_schedule,
+    schedule_batch,
+)
+from hornbeam.tree.splits.numeric import SplitScanArgs
+from hornbeam.tree.splits.scoring import CANDIDATE, Candidates
 
 KEPT_BYTES = 2**30  # past this, histograms are not kept
-PASSING_BYTES = 2**29  # a batch that needs more is summed some jobs at a time
+SCRATCH_BYTES = 2**29  # a batch that needs more is summed some jobs at a time
 SCRATCH_CODES = 2**20  # of all the scans of levels that run at once
-FEWEST_CHUNK_ROWS = 4096  # with fewer, a block would mostly clear and drain its cells
+MIN_CHUNK_ROWS = 4096  # with fewer, a block would mostly clear and flush its cells
 
 
-class Listing(Record):
-    plan: Plan
-    jobs: Array
+class JobList(Record):
+    """Some of the schedule's jobs, as the device reads them."""
+
+    schedule: HistogramSchedule
+    ranges: Array  # each node's RANGE of rows
+    jobs: Array  # JOB
     first_chunks: Array
-    searched: Array
+    searched: Array  # SEARCHED
     chunk_rows: Array  # one item
     chunks: int  # about how many fill the device
 
 
 @compiled
-def _slot_for(job: Listing, node: int, passing_slot: int, searched: int) -> tuple[int, int]:
+def _slot_for(args: JobList, node: int, scratch_slot: int, searched: int) -> tuple[int, int]:
     """Where a node's histogram goes, and the number of nodes to search once it is listed."""
-    entry = job.plan.nodes.table[node]
-    slot = select(entry.slot == NONE, passing_slot, entry.slot)
-    job.searched[searched, PLACE], job.searched[searched, SLOT] = place_of(job.plan.nodes, node), slot
-    return slot, searched + entry.may_split
+    nodes = args.schedule.nodes
+    slot = scratch_slot if nodes.table[node].slot == NONE else nodes.table[node].slot
+    args.searched[searched].position, args.searched[searched].slot = position_in_batch(nodes, node), slot
+    return slot, searched + nodes.table[node].may_split
 
 
 @compiled
-def _list_jobs(job: Listing, first: int, end: int) -> int:
-    """Describe some of the plan's jobs to the device. Returns how many nodes they search."""
-    nodes, rows, searched = job.plan.nodes, 0, 0
-    for planned in job.plan.jobs[first:end]:
-        rows += row_count(nodes, planned.summed)
-    chunk_rows = job.chunk_rows[0] = max(FEWEST_CHUNK_ROWS, rows // job.chunks)
+def _list_jobs(args: JobList, first: int, end: int) -> int:
+    """Describe some of the schedule's jobs to the device. Returns how many nodes they search."""
+    table = args.schedule.nodes.table
+    rows = searched = 0
+    for job in args.schedule.jobs[first:end]:
+        rows += table[job.summed].rows
+    chunk_rows = args.chunk_rows[0] = max(MIN_CHUNK_ROWS, rows // args.chunks)
     for index in range(end - first):
-        planned, out = job.plan.jobs[first + index], job.jobs[index]
-        span = nodes.ranges[0, 0, planned.summed]
-        out.half, out.first, out.end = nodes.table[planned.summed].depth & 1, span[FIRST], span[END]
-        out.slot, searched = _slot_for(job, planned.summed, PASSING_SLOTS * index, searched)
-        out.sibling_slot, out.parent_slot = NONE, planned.parent_slot
-        if planned.sibling != NONE:
-            out.sibling_slot, searched = _slot_for(job, planned.sibling, PASSING_SLOTS * index + 1, searched)
-        job.first_chunks[index + 1] = (
-            job.first_chunks[index] + (out.end - out.first + chunk_rows - 1) // chunk_rows
-        )
+        job, out = args.schedule.jobs[first + index], args.jobs[index]
+        span = args.ranges[job.summed]
+        out.half, out.first, out.end = table[job.summed].depth & 1, span.first, span.end
+        out.slot, searched = _slot_for(args, job.summed, SCRATCH_SLOTS * index, searched)
+        out.sibling_slot, out.parent_slot = NONE, job.parent_slot
+        if job.sibling != NONE:
+            out.sibling_slot, searched = _slot_for(args, job.sibling, SCRATCH_SLOTS * index + 1, searched)
+        chunks = (out.end - out.first + chunk_rows - 1) // chunk_rows
+        args.first_chunks[index + 1] = args.first_chunks[index] + chunks
     return searched
 
 
 class DeviceSearch:
+    """The step that finds splits, which it leaves in `winners`."""
+
     def __init__(
-        self,
-        bins: DeviceBins,
-        rules: Rules,
-        params: Params,
-        nodes: Nodes,
-        winners: Candidates,
-        *,
-        words: PackedGradients,
-        order: DeviceArray,
-        max_depth: int,
-        twins: Twins,
+        self, bins: DeviceBins, state: TreeState, partitioner: DevicePartitioner, mirrors: DeviceMirrors
     ) -> None:
-        self._nodes, self._winners, self._words, self._twins = nodes, winners, words, twins
-        cuts, layout, empty = bins.boundaries, device_layout(bins.boundaries), twins.device.empty
-        batch, (capacity, channels), passes = len(winners.best), nodes.totals.shape, len(words.planes)
-        slot_bytes, starts = 8 * channels * layout.cells, np.append(0, code_counts(cuts).cumsum())
-        job_bytes = PASSING_SLOTS * slot_bytes + 16 * passes * int(starts[-1])
-        room = min(batch, max(1, PASSING_BYTES // job_bytes))
-        slots = PASSING_SLOTS * room + min(capacity // 2 + 1, max(KEPT_BYTES // slot_bytes, 2))
-        numbering = Pool(np.empty((slots, 0, 0)), PASSING_SLOTS * room)
-        self._plan = make_plan(layout, nodes, numbering, batch, max_depth, Team(1), None, None, None)
+        config, cuts = state.config, bins.boundaries
+        self._config, self._nodes, self._packed, self._mirrors = (
+            config,
+            state.nodes,
+            state.quantized.out,
+            mirrors,
+        )
+        self.winners = Candidates.empty(state.nodes, config.batch_size, 1, state.features.allowed)
+
+        cells_of_features, cells = feature_cells(cuts)
+        starts = np.append(0, code_counts(cuts).cumsum())
+        slot_bytes, planes = 8 * config.channels * cells, len(self._packed.planes)
+        job_bytes = SCRATCH_SLOTS * slot_bytes + 16 * planes * int(starts[-1])
+        room = min(config.batch_size, max(1, SCRATCH_BYTES // job_bytes))
+        kept = min(config.capacity // 2 + 1, max(KEPT_BYTES // slot_bytes, 2))
+        kept_slots = range(SCRATCH_SLOTS * room, SCRATCH_SLOTS * room + kept)
         groups = feature_groups(starts)
-        self._listing = listing = Listing(
-            self._plan,
-            np.zeros(room, JOB),
-            np.zeros(room + 1, np.int64),
-            np.zeros((2 * room, 2), np.int64),
-            np.zeros(1, np.int64),
-            max(1, FULL_GRID // (len(groups) - 1)),
+        self._groups = len(groups) - 1
+        self._list = JobList(
+            schedule=make_schedule(config, state.nodes, kept_slots, cells / bins.columns),
+            ranges=partitioner.sampled_ranges,
+            jobs=np.zeros(room, JOB),
+            first_chunks=np.zeros(room + 1, np.int64),
+            searched=np.zeros(2 * room, SEARCHED),
+            chunk_rows=np.zeros(1, np.int64),
+            chunks=max(1, FULL_GRID // self._groups),
         )
-        self._plan_batch, self._list_jobs = Kernel(plan_batch, self._plan), Kernel(_list_jobs, listing)
+        self._schedule_batch = Kernel(schedule_batch, self._list.schedule)
+        self._list_jobs = Kernel(_list_jobs, self._list)
 
-        sums: Any = empty((slots, channels, layout.cells), np.float64)
-        pool, self._counts = Pool(sums, 0), empty((room, passes, 2, int(starts[-1])), np.int64)
-        summing = Summing(
-            listing.jobs, listing.first_chunks, bins.packs, order, words, groups, starts, self._counts
+        sums: Any = mirrors.device.empty((kept_slots.stop, config.channels, cells), np.float64)
+        pool = HistogramPool(sums, first_kept=0)  # every slot holds all features
+        self._counts: DeviceArray = mirrors.device.empty((room, planes, 2, int(starts[-1])), np.int64)
+        histogram = DeviceHistogramArgs(
+            jobs=self._list.jobs,
+            first_chunks=self._list.first_chunks,
+            packs=bins.packs,
+            order=partitioner.order,
+            packed=self._packed,
+            groups=groups,
+            starts=starts,
+            counts=self._counts,
         )
-        self._sum_rows = Launch(SUM_ROWS, summing, twins)
-        self._cumulate = Launch(CUMULATE, Cumulating(summing, cuts.features, layout.groups, pool), twins)
-        self._groups, self._columns, self._channels = len(groups) - 1, bins.columns, channels
-
-        self._batch = self._batch_of(nodes, batch)
-        scan = make_scan(cuts, layout, rules, self._batch, self._by_feature(winners), pool)
-        scanning = Scanning(scan, listing.searched, winners)
-        self._draws = params.random_thresholds
-        self._scan_thresholds = Launch(DRAW_THRESHOLDS if self._draws else SCAN_THRESHOLDS, scanning, twins)
-        self._choose_features = Launch(CHOOSE_FEATURES, scanning, twins)
-        categorical = code_counts(cuts)[cuts.features["categorical"] == 1]
-        self._level_blocks = max(
-            1, min(batch * len(categorical), SCRATCH_CODES // categorical.max(initial=256))
+        self._sum_rows = Launch(SUM_ROWS, histogram, mirrors)
+        self._cumulate = Launch(
+            CUMULATE, CumulateArgs(histogram, cuts.features, cells_of_features, pool), mirrors
         )
-        levels = make_level_scan(scan, params, int(self._level_blocks))
-        self._scan_levels = levels and Launch(SCAN_LEVELS, LevelScanning(levels, listing.searched), twins)
+        self._prepare_scans(config, cuts, cells_of_features, pool)
 
-    def _batch_of(self, nodes: Nodes, batch: int) -> Nodes:
-        """What scans read of the nodes, for one batch that starts at node 0."""
-        kept = {
-            "totals": np.zeros((batch, nodes.totals.shape[1])),
-            "bounds": np.zeros((batch, nodes.bounds.shape[1])),
-            "keys": np.zeros(batch, np.int64),
-        }
-        unread: dict[str, Any] = dict.fromkeys(nodes.__dataclass_fields__)
-        return replace(nodes, **unread | kept | {"batch": np.zeros(2, np.int64)})
-
-    def _by_feature(self, winners: Candidates) -> Candidates:
-        shape, empty = (len(winners.best), self._columns), self._twins.device.empty
-        arrays: Any = (
-            empty(shape, CANDIDATE),
-            empty((*shape, self._channels), np.float64),
-            empty((*shape, winners.listed_codes.shape[2]), np.int32),
+    def _prepare_scans(self, config: TreeConfig, cuts: Cuts, groups: Array, pool: HistogramPool) -> None:
+        mirrors, size, columns = self._mirrors, config.batch_size, len(cuts.features)
+        empty: Any = mirrors.device.empty
+        self._batch = NodeSums(  # only the batch, numbered from 0
+            batch=np.zeros(1, RANGE),
+            totals=np.zeros((size, config.channels)),
+            bounds=np.zeros((size, 2 * config.width)),
+            keys=np.zeros(size, np.int64),
         )
-        return Candidates(arrays[0], arrays[1], arrays[2], winners.allowed)
-
-    def search(self) -> None:
-        self._plan_batch()
-        jobs, room, twins, winners = (
-            int(self._plan.state[JOBS]),
-            len(self._counts),
-            self._twins,
-            self._winners,
+        scan = SplitScanArgs(
+            params=config.split_params,
+            nodes=self._batch,
+            candidates=replace(
+                self.winners,
+                best=empty((size, columns), CANDIDATE),
+                left_totals=empty((size, columns, config.channels), np.float64),
+                listed_codes=empty((size, columns, config.max_listed), np.int32),
+            ),
+            pool=pool,
+            features=cuts.features,
+            edges=cuts.edges,
+            groups=groups,
+            first_cells=np.zeros(columns, np.int64),
+            cell_strides=np.ones(columns, np.int64),
         )
+        args = DeviceScanArgs(scan, self._list.searched, self.winners)
+        program = DRAW_THRESHOLDS if config.params.random_thresholds else SCAN_THRESHOLDS
+        self._scan_thresholds = Launch(program, args, mirrors)
+        self._choose_features = Launch(CHOOSE_FEATURES, args, mirrors)
+
+        counts = code_counts(cuts)
+        categorical = counts[cuts.features["categorical"] == 1]
+        self._level_blocks = int(
+            max(1, min(size * len(categorical), SCRATCH_CODES // categorical.max(initial=256)))
+        )
+        group_of = np.where(counts > 1, np.arange(columns), -1)
+        levels = level_scan_args(scan, group_of, config.params, self._level_blocks)
+        self._scan_levels = levels and Launch(
+            SCAN_LEVELS, DeviceLevelScanArgs(levels, self._list.searched), mirrors
+        )
+
+    def find_splits(self) -> None:
+        self._schedule_batch()
+        jobs, room = int(self._list.schedule.state["jobs"][0]), len(self._counts)
         if jobs == 0:
             return
-        first, end = self._nodes.batch.tolist()
-        if first == 0:
-            twins.send(self._words.state)  # rounding counts its last pass only afterwards
-        twins[self._batch.totals].send(self._nodes.totals[first:end])
-        twins[self._batch.bounds].send(self._nodes.bounds[first:end])
-        if self._draws:
-            twins[self._batch.keys].send(self._nodes.keys[first:end])
-        twins.send(winners.best, winners.allowed, length=end - first)
-        for first_job in range(0, jobs, room):
-            self._search_jobs(first_job, min(room, jobs - first_job))
-        twins.fetch(winners.best, winners.left_totals, winners.listed_codes, length=end - first)
+        mirrors, winners, batch = self._mirrors, self.winners, self._nodes.batch_slice
+        if batch.start == 0:
+            mirrors.send(self._packed.state)  # the quantizer counts its last plane only afterwards
+        mirrors[self._batch.totals].send(self._nodes.totals[batch])
+        mirrors[self._batch.bounds].send(self._nodes.bounds[batch])
+        if self._config.params.random_thresholds:
+            mirrors[self._batch.keys].send(self._nodes.keys[batch])
+        mirrors.send(winners.best, winners.allowed, length=batch.stop - batch.start)
+        for first in range(0, jobs, room):
+            self._search_jobs(first, min(room, jobs - first))
+        mirrors.fetch(
+            winners.best, winners.left_totals, winners.listed_codes, length=batch.stop - batch.start
+        )
 
     def _search_jobs(self, first: int, jobs: int) -> None:
-        listing, searched = self._listing, self._list_jobs(first, first + jobs)
-        self._twins.send(listing.jobs, listing.first_chunks, length=jobs)
-        self._twins.send(listing.searched, length=searched)
+        listed, columns = self._list, len(self._config.features)
+        searched = self._list_jobs(first, first + jobs)
+        self._mirrors.send(listed.jobs, listed.first_chunks, length=jobs)
+        self._mirrors.send(listed.searched, length=searched)
         self._counts.clear(jobs)
-        blocks = listing.first_chunks[jobs] * self._words.state[0]["planes"] * self._groups
-        self._sum_rows(blocks, jobs, listing.chunk_rows[0])
-        self._cumulate(jobs * self._columns * self._channels)
-        if self._draws:
-            self._scan_thresholds.over(searched * self._columns, searched)
+        blocks = listed.first_chunks[jobs] * self._packed.state["planes"][0] * self._groups
+        self._sum_rows(blocks, jobs, listed.chunk_rows[0])
+        self._cumulate(jobs * columns * self._config.channels)
+        if self._config.params.random_thresholds:
+            self._scan_thresholds.over(searched * columns, searched)
         else:
-            self._scan_thresholds(searched * self._columns)
+            self._scan_thresholds(searched * columns)
         if self._scan_levels:
-            self._scan_levels(min(self._level_blocks, searched * self._columns), searched)
+            self._scan_levels(min(self._level_blocks, searched * columns), searched)
         self._choose_features(searched)

@@ -5,23 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.cuda.launch import Launch, Place, across_grid, intrinsics
-from hornbeam.cuda.memory import Program, Twins
-from hornbeam.cuda.predict import DevicePredictor, child_for, select_trees, twins_on
+from hornbeam.cuda.launch import Launch, ThreadIndex, across_grid, intrinsics
+from hornbeam.cuda.memory import DeviceMirrors, Program
+from hornbeam.cuda.predict import DevicePredictor, child_for, mirrors_on, select_trees
 from hornbeam.cuda.tables import Cells, Matrix, cells_of
 from hornbeam.data.table import Table
 from hornbeam.explain import quadrature
 from hornbeam.explain.quadrature import Quadrature
-from hornbeam.explain.survey import Survey, mean_margins, survey_of
-from hornbeam.model.predict import Rounds, Snapshot
+from hornbeam.explain.split_stats import Survey, mean_margins, survey_of
+from hornbeam.inference.predictor import Rounds, Snapshot
 from hornbeam.runtime import Array, Record, compiled
 
-SCRATCH_BYTES, MOST_THREADS = 2**28, 2**17
+SCRATCH_BYTES, MAX_THREADS = 2**28, 2**17
 
 
 def _with_one_lane(module: Any) -> dict[str, Any]:
     """A module's names, with its functions made anew for vectors of one lane."""
-    names = vars(module) | {"LANES": 1, "TILE": 1}
+    names = vars(module) | {"BLOCK_LANES": 1, "TILE": 1}
     for name, value in vars(module).items():
         if isinstance(value, FunctionType) and value.__module__ == module.__name__:
             names[name] = compiled(FunctionType(value.__code__, names))
@@ -47,7 +47,7 @@ def _decide(survey: Survey, split: Any, where: Any, count: int, decisions: Array
 
 
 @compiled
-def _explain_rows(job: Explaining, at: Place, first: int, end: int) -> None:
+def _explain_rows(job: Explaining, at: ThreadIndex, first: int, end: int) -> None:
     survey, thread = job.method.survey, at.block * at.threads + at.thread
     stack, totals = intrinsics.shifted(job.stack, thread), intrinsics.shifted(job.totals, thread)
     extents = survey.flat.extents
@@ -81,10 +81,10 @@ def contributions(
     snapshot, first, end = select_trees(predictor, table, rounds)
     bias, method = predictor.starting_margins(table.rows, base_margin).T, snapshot.derived(_method)
     (frames, points), features = quadrature.stack_shape(method), len(method.survey.columns)
-    threads = min(table.rows, MOST_THREADS, SCRATCH_BYTES // (4 * frames * points + 8 * features))
+    threads = min(table.rows, MAX_THREADS, SCRATCH_BYTES // (4 * frames * points + 8 * features))
     blocks = threads // EXPLAIN.threads + 1
     job = Explaining(
-        snapshot.derived(twins_on(device))[method],
+        snapshot.derived(mirrors_on(device))[method],
         cells_of(table),
         device.empty((frames, points, blocks * EXPLAIN.threads), np.float32),
         device.empty((features, blocks * EXPLAIN.threads), np.float64),
@@ -92,7 +92,7 @@ def contributions(
     )
     job.stack.clear()
     job.out.clear()
-    Launch(EXPLAIN, job, Twins(device))(blocks, first, end)
+    Launch(EXPLAIN, job, DeviceMirrors(device))(blocks, first, end)
     result: Array = job.out.fetch()
     result[..., -1] = bias + mean_margins(method.survey, first, end, bias.shape[1])
     return result

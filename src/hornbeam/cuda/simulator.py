@@ -16,7 +16,7 @@ from numba import cuda
 
 from hornbeam.cuda.launch import code_of
 from hornbeam.cuda.memory import Device, Program
-from hornbeam.runtime import loader
+from hornbeam.runtime.compiler import loader
 from hornbeam.runtime.record import RecordType
 
 GARBAGE = 0xA5  # in new memory, so that reading it too soon shows

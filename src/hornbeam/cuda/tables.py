@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from hornbeam.cuda.memory import Device, DeviceArray
-from hornbeam.data.floats import check_codes, float_type, marked_cells
-from hornbeam.data.matching import column_order
-from hornbeam.data.reading import check_shape
+from hornbeam.data.readers.conform import column_order
+from hornbeam.data.readers.containers import check_shape
+from hornbeam.data.readers.floats import check_codes, float_type, marked_cells
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Dense, Sparse, Table
 from hornbeam.runtime import Record, compiled
@@ -70,7 +70,7 @@ class Cells(Record):
 
 @compiled
 def _dense_cell(table: Dense, row: int, column: int) -> Any:
-    return np.float64(table.values[row * table.row_step + column * table.column_step])
+    return np.float64(table.values[row * table.row_stride + column * table.column_stride])
 
 
 @compiled

@@ -12,7 +12,7 @@ import numpy as np
 from distributed import Client, Future, get_client
 
 from hornbeam.core.categories import Categories
-from hornbeam.dask.pieces import Piece, Recipe, make_partition
+from hornbeam.dask.partitions import MatrixSpec, Piece, make_partition
 from hornbeam.dask.queries import with_whole_queries
 from hornbeam.errors import HornbeamError
 from hornbeam.params import read_params
@@ -136,7 +136,7 @@ class DaskDMatrix:
         self._sample = sample_of(data)
 
     @property
-    def _recipe(self) -> Recipe:
+    def _spec(self) -> MatrixSpec:
         """Made when it is needed, since the public attributes may be set until then."""
         options = {
             "missing": self.missing,
@@ -144,7 +144,7 @@ class DaskDMatrix:
             "feature_types": None if isinstance(self.feature_types, Categories) else self.feature_types,
             "enable_categorical": self.enable_categorical,
         }
-        return Recipe(self._starts, options, self._feature_weights, self._cache_prefix)
+        return MatrixSpec(self._starts, options, self._feature_weights, self._cache_prefix)
 
     def num_row(self) -> int:
         return int(self._starts[-1])

@@ -10,27 +10,28 @@ import numpy as np
 from distributed import Worker, get_worker, secede
 
 from hornbeam.boosting.learner import Learner
-from hornbeam.boosting.samples import Features, Samples
 from hornbeam.config import config_context, requested_threads
 from hornbeam.core import Booster, DMatrix
-from hornbeam.core.dmatrix import _holding, samples_of
-from hornbeam.dask.exchange import ExchangingPeers
-from hornbeam.dask.pieces import PARTITION, POSITIONS, Holding, Piece, local_matrix
-from hornbeam.dask.post import CLIENT, Interrupted, Post, posts_of
-from hornbeam.data.gathering import Gathering
-from hornbeam.data.paged import Paged
+from hornbeam.core.dmatrix import _holding, data_of
+from hornbeam.dask.partitions import PARTITION, POSITIONS, LocalPartitions, Piece, local_matrix
+from hornbeam.dask.transport import CLIENT, Channel, Interrupted, posts_of
+from hornbeam.data.gather import RowGather
+from hornbeam.data.pages.paged_table import PagedTable
 from hornbeam.data.schema import Schema
+from hornbeam.distributed.allreduce import PairwiseCommunicator
 from hornbeam.errors import HornbeamError, holding_warnings
 from hornbeam.model.forest import Tree
 from hornbeam.model.model import Model, TrainingInput
 from hornbeam.params import Params
 from hornbeam.runtime import Array
-from hornbeam.runtime.cpus import thread_count
-from hornbeam.runtime.peers import ALONE, Peers
+from hornbeam.runtime.communicator import Communicator
+from hornbeam.storage.data import DMatrixData
+from hornbeam.storage.values import store_for
+from hornbeam.system.cpus import thread_count
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkerJob:
     evals: list[tuple[int, str]]  # a matrix's number and its name; the training set's is 0
     obj: Callable[..., Any] | None
     custom_metric: Callable[..., Any] | None
@@ -39,7 +40,7 @@ class Job:
     new_settings: frozenset[str] = frozenset()  # the client's `Learner.new_settings`
 
 
-class Order(NamedTuple):
+class RoundRequest(NamedTuple):
     """Only what the workers do not have yet."""
 
     model: Model | None
@@ -47,7 +48,7 @@ class Order(NamedTuple):
     epoch: int | None  # None: only meet the data
 
 
-class Report(NamedTuple):
+class RoundResult(NamedTuple):
     """What an order changed."""
 
     schema: Schema | None
@@ -60,15 +61,15 @@ class Report(NamedTuple):
     warnings: list[Warning]
 
 
-class Member:
-    def __init__(self, job: Job, matrices: list[DMatrix]) -> None:
+class TrainingWorker:
+    def __init__(self, job: WorkerJob, matrices: list[DMatrix]) -> None:
         self._job, self._dtrain, self.booster = job, matrices[0], Booster()
         self._evals = [(matrices[number], name) for number, name in job.evals]
         self._metric = job.custom_metric and _over_all_rows(
             job.custom_metric, [data for data, _ in self._evals]
         )
 
-    def carry_out(self, order: Order) -> Report:
+    def carry_out(self, order: RoundRequest) -> RoundResult:
         booster = self.booster
         if order.model is not None:
             booster.reset()._learner = Learner(order.model)
@@ -76,20 +77,20 @@ class Member:
         if order.params is not None:
             booster._learner.set_params(order.params)
         model = booster._learner.model
-        schema, edition, known = model.schema, model.forest.edition, len(model.forest.trees)
+        schema, version, known = model.schema, model.forest.version, len(model.forest.trees)
         scores = []
         with booster._verbosity(), holding_warnings() as warnings:
-            booster._learner.meet(samples_of(self._dtrain))
+            booster._learner.init_from_data(data_of(self._dtrain))
             if order.epoch is not None:
                 booster.update(self._dtrain, order.epoch, self._objective())
                 scores = booster._scores(self._evals, self._metric, self._job.obj is not None)
-        return Report(
+        return RoundResult(
             None if model.schema is schema else model.schema,
             model.intercept,
             model.objective_state,
             model.training_input,
             model.forest.trees[known:],
-            None if model.forest.edition is edition else model.forest.scales,
+            None if model.forest.version is version else model.forest.scales,
             scores,
             warnings,
         )
@@ -102,17 +103,17 @@ class Member:
 
 def _over_all_rows(metric: Callable[..., Any], matrices: list[DMatrix]) -> Callable[[Array, DMatrix], Any]:
     """A mean of the workers' scores would be wrong for most metrics, so one worker scores every row."""
-    gatherings = {data: Gathering(samples_of(data).targets) for data in matrices}
-    wholes = {data: _without_features(samples_of(data), each) for data, each in gatherings.items()}
+    gatherings = {data: RowGather(data_of(data).targets, data_of(data).communicator) for data in matrices}
+    wholes = {data: _without_features(data_of(data), each) for data, each in gatherings.items()}
 
     def measure(predictions: Array, data: DMatrix) -> Any:
         predictions, whole = gatherings[data].rows(predictions), wholes[data]
-        return samples_of(data).targets.peers.announce(None if whole is None else metric(predictions, whole))
+        return data_of(data).communicator.broadcast(None if whole is None else metric(predictions, whole))
 
     return measure
 
 
-def _without_features(own: Samples, gathering: Gathering) -> DMatrix | None:
+def _without_features(own: DMatrixData, gathering: RowGather) -> DMatrix | None:
     def refuse() -> Any:
         raise HornbeamError(
             "On a cluster, a custom metric sees labels, weights and queries, but no features."
@@ -120,23 +121,27 @@ def _without_features(own: Samples, gathering: Gathering) -> DMatrix | None:
 
     if gathering.targets is None:
         return None
-    table = own.table()
-    assert isinstance(table, Paged)
-    table = replace(table, read=refuse, rows=gathering.count, peers=ALONE)
-    return _holding(Samples(Features(table), own.schema, gathering.targets))
+    table = own.features.table()
+    assert isinstance(table, PagedTable)
+    table = replace(table, read=refuse, rows=gathering.count)
+    return _holding(DMatrixData(store_for(table), own.schema, gathering.targets))
 
 
-def serve(attempt: str, job: Job, holdings: list[Holding]) -> None:
+def serve(attempt: str, job: WorkerJob, holdings: list[LocalPartitions]) -> None:
     """The task that each worker runs until the client closes its post."""
     worker = get_worker()
     if (post := posts_of(worker).get(attempt)) is None:
         return
     post.has_started = True
-    peers = ExchangingPeers(post.rank, post.size, post.send, post.receive)
+    communicator = PairwiseCommunicator(post.rank, post.size, post.send, post.receive)
     try:
         secede()  # two trainings that each held some workers' only thread would wait for each other
         with config_context(nthread=job.nthread or worker.state.nthreads, verbosity=job.verbosity):
-            _follow_orders(post, peers, Member(job, [_matrix(worker, each, peers) for each in holdings]))
+            _follow_orders(
+                post,
+                communicator,
+                TrainingWorker(job, [_matrix(worker, each, communicator) for each in holdings]),
+            )
     except Interrupted:
         pass
     except BaseException:
@@ -145,32 +150,33 @@ def serve(attempt: str, job: Job, holdings: list[Holding]) -> None:
     finally:
         post.leave()
         worker.log_event(
-            "hornbeam", {"rank": post.rank, "messages": peers.sent_messages, "bytes": peers.sent_bytes}
+            "hornbeam",
+            {"rank": post.rank, "messages": communicator.sent_messages, "bytes": communicator.sent_bytes},
         )
 
 
-def _follow_orders(post: Post, peers: Peers, member: Member) -> None:
+def _follow_orders(post: Channel, communicator: Communicator, member: TrainingWorker) -> None:
     try:
         while True:
-            order = peers.announce(None if peers.rank else post.receive(CLIENT))
+            order = communicator.broadcast(None if communicator.rank else post.receive(CLIENT))
             report = member.carry_out(pickle.loads(order))
-            if not peers.rank:
+            if not communicator.rank:
                 post.send(CLIENT, pickle.dumps(report))
     finally:
         member.booster.reset()
 
 
-def _matrix(worker: Worker, holding: Holding, peers: Peers) -> DMatrix:
+def _matrix(worker: Worker, holding: LocalPartitions, communicator: Communicator) -> DMatrix:
     def pieces() -> Iterator[Piece]:
         # Fetched anew for each pass, so that Dask is free to spill them in between.
         for key in holding.keys:
             share: Any = worker.data.get(key)
             if share is None:
                 raise Interrupted
-            yield from map(partial(_of_known_size, holding.recipe.starts), share)
+            yield from map(partial(_of_known_size, holding.spec.starts), share)
 
     threads = thread_count(requested_threads(None))
-    return local_matrix(pieces, holding.recipe, peers, threads, holding.is_read_often)
+    return local_matrix(pieces, holding.spec, communicator, threads, holding.is_read_often)
 
 
 def _of_known_size(starts: Array, piece: Piece) -> Piece:

@@ -14,10 +14,10 @@ from hornbeam.config import config_context
 from hornbeam.core import Booster, DMatrix
 from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.booster import booster_of
-from hornbeam.core.dmatrix import borrowing
+from hornbeam.core.dmatrix import dmatrix_view
 from hornbeam.dask.matrix import DaskDMatrix, client_or_default, in_whole_rows, partitions_of, sample_of
-from hornbeam.dask.pieces import Piece
-from hornbeam.dask.unseen import reporting_to
+from hornbeam.dask.partitions import Piece
+from hornbeam.dask.unseen_levels import reporting_to
 from hornbeam.runtime import Array
 
 Predict = Callable[..., Array]  # (model, data, base_margin=)
@@ -44,7 +44,7 @@ def predict(
     A frame gives a series or frame with its index, unless the result has more than two axes.
     """
     client = client_or_default(client)
-    options = data._recipe.options if isinstance(data, DaskDMatrix) else {"missing": missing}
+    options = data._spec.options if isinstance(data, DaskDMatrix) else {"missing": missing}
     request = {
         "output_margin": output_margin,
         "pred_leaf": pred_leaf,
@@ -61,7 +61,7 @@ def predict(
     sample, node = function(booster, data._sample), dask.delayed(booster, traverse=False)
     task = dask.delayed(partial(_on_partition, reporting_to(client, function)))
     parts = [task(node, each) for each in data._partitions]
-    return _stacked(parts, np.diff(data._recipe.starts).tolist(), sample)
+    return _stacked(parts, np.diff(data._spec.starts).tolist(), sample)
 
 
 @keywords_by_position
@@ -142,7 +142,7 @@ def _through_matrix(
     options: dict[str, Any], request: dict[str, Any], booster: Booster, data: Any, base_margin: Any = None
 ) -> Array:
     types, allowed = options.get("feature_types"), options.get("enable_categorical", True)
-    matrix: DMatrix = borrowing(data, options["missing"], types, allowed, base_margin=base_margin)
+    matrix: DMatrix = dmatrix_view(data, options["missing"], types, allowed, base_margin=base_margin)
     matrix.set_info(feature_names=options.get("feature_names"))
     return booster.predict(matrix, **request)
 

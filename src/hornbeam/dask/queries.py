@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from distributed import Client, Future
 
-from hornbeam.dask.pieces import PARTITION, POSITIONS, Piece
-from hornbeam.data.vectors import read_ids
+from hornbeam.dask.partitions import PARTITION, POSITIONS, Piece
+from hornbeam.data.readers.vectors import read_ids
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
 
-MOST_MOVES_A_PARTITION = 32
+MAX_MOVES_PER_PARTITION = 32
 
 
 def with_whole_queries(client: Client, partitions: list[Future]) -> list[Future]:
@@ -21,7 +21,7 @@ def with_whole_queries(client: Client, partitions: list[Future]) -> list[Future]
     every = np.concatenate([ids for ids in distinct if len(ids)] or [holders])
     _, firsts, queries = np.unique(every, return_index=True, return_inverse=True)
     homes = np.split(holders[firsts[queries]], np.cumsum([len(ids) for ids in distinct])[:-1])
-    if sum(len(np.unique(own)) for own in homes) > MOST_MOVES_A_PARTITION * len(partitions):
+    if sum(len(np.unique(own)) for own in homes) > MAX_MOVES_PER_PARTITION * len(partitions):
         raise HornbeamError(
             "The rows of the queries are scattered over the partitions. Sort the data by qid."
         )

@@ -15,16 +15,16 @@ from hornbeam.callback import CallbackContainer, History, TrainingCallback
 from hornbeam.config import get_config, requested_threads
 from hornbeam.core import Booster
 from hornbeam.core.arguments import keywords_by_position, whole_number
-from hornbeam.dask.crew import Crew, WorkerLost
 from hornbeam.dask.matrix import DaskDMatrix, client_or_default
-from hornbeam.dask.member import Job, Order, Report
+from hornbeam.dask.member import RoundRequest, RoundResult, WorkerJob
+from hornbeam.dask.worker_group import WorkerGroup, WorkerLost
 from hornbeam.errors import HornbeamError, warn, warning_once
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import STOPPING_ATTRIBUTES, Model
 from hornbeam.objective import TreeObjective
 from hornbeam.params import Params
 from hornbeam.training.loop import run_rounds, with_built_ins
-from hornbeam.tree.weights import MOST_ROWS
+from hornbeam.tree.weights import MAX_ROWS
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,10 @@ class _Rounds:
     """Adds rounds to a model, with one crew after another if need be."""
 
     def __init__(
-        self, client: Client, matrices: list[tuple[DaskDMatrix, bool]], job: Job, config: Config
+        self, client: Client, matrices: list[tuple[DaskDMatrix, bool]], job: WorkerJob, config: Config
     ) -> None:
         self._client, self._matrices, self._job, self._config = client, matrices, job, config
-        self._crew: Crew | None = None
+        self._group: WorkerGroup | None = None
         self._known: tuple[object, ...] = ()  # of the workers' model
         self._params: Params | None = None
 
@@ -68,25 +68,27 @@ class _Rounds:
             return report.scores
         raise HornbeamError(f"A worker was lost in each of {self._config.retry + 1} attempts at one round.")
 
-    def _ask(self, model: Model, epoch: int | None) -> Report:
-        if self._crew is None:
-            self._crew, self._known = Crew(self._client, self._matrices, self._config.timeout), ()
-            self._crew.start(self._job)
+    def _ask(self, model: Model, epoch: int | None) -> RoundResult:
+        if self._group is None:
+            self._group, self._known = WorkerGroup(self._client, self._matrices, self._config.timeout), ()
+            self._group.start(self._job)
         if _identity(model) != self._known:
-            return self._crew.ask(Order(model, None, epoch))
-        return self._crew.ask(Order(None, None if model.params is self._params else model.params, epoch))
+            return self._group.ask(RoundRequest(model, None, epoch))
+        return self._group.ask(
+            RoundRequest(None, None if model.params is self._params else model.params, epoch)
+        )
 
     def dismiss(self) -> BaseException | None:
-        crew, self._crew = self._crew, None
-        return None if crew is None else crew.dismiss()
+        group, self._group = self._group, None
+        return None if group is None else group.dismiss()
 
 
 def _identity(model: Model) -> tuple[object, ...]:
     """It changes if a callback alters the trees."""
-    return model.forest.edition, model.forest.rounds
+    return model.forest.version, model.forest.rounds
 
 
-def _apply(report: Report, model: Model) -> None:
+def _apply(report: RoundResult, model: Model) -> None:
     model.schema = model.schema if report.schema is None else report.schema
     model.intercept, model.objective_state = report.intercept, report.objective_state
     model.training_input = report.training_input
@@ -160,7 +162,7 @@ def train(
     matrices = list(dict.fromkeys([dtrain, *(data for data, _ in pairs)]))
     rereads = settings.tree_method == "approx" or has_dropout(settings)
     numbered = [(matrices.index(data), name) for data, name in pairs]
-    job = Job(
+    job = WorkerJob(
         evals=numbered,
         obj=obj,
         custom_metric=custom_metric,
@@ -203,8 +205,8 @@ def _checked_evals(evals: Iterable[tuple[DaskDMatrix, str]] | None) -> _Evals:
 def _check_task(dtrain: DaskDMatrix, params: Params, obj: Any) -> None:
     if not isinstance(dtrain, DaskDMatrix):
         raise TypeError(f"dtrain must be a DaskDMatrix, not a {type(dtrain).__name__}.")
-    if dtrain.num_row() > MOST_ROWS:
-        raise HornbeamError(f"The data has {dtrain.num_row():,} rows; the limit is {MOST_ROWS:,}.")
+    if dtrain.num_row() > MAX_ROWS:
+        raise HornbeamError(f"The data has {dtrain.num_row():,} rows; the limit is {MAX_ROWS:,}.")
     if dtrain.max_bin not in (None, params.max_bin):
         raise HornbeamError(
             f"The DaskQuantileDMatrix has max_bin={dtrain.max_bin}, but training has {params.max_bin}."

@@ -1,4 +1,4 @@
-"""The arrays through which a loss and a tree grower talk."""
+"""The arrays through which a loss and a tree tree builder talk."""
 
 from typing import Self
 
@@ -8,7 +8,7 @@ from hornbeam.runtime import Array, Record, aligned
 
 
 class Gradients(Record):
-    """A loss fills `grad` and `hess` from `margins`. A grower reads them and adds its leaves to `margins`."""
+    """Margins and their gradients. A loss fills the gradients, and a tree builder adds to the margins."""
 
     margins: Array  # (outputs, rows) float64
     grad: Array  # (outputs, rows) float32, before row weights

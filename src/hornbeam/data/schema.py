@@ -10,12 +10,12 @@ import numpy as np
 
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
-from hornbeam.runtime.once import once
+from hornbeam.system.once import once
 
 TYPES = ("float", "int", "i", "q", "c")
 TIMES = ("datetime", "duration", "time")
-MOST_LEVELS = 2**24  # float32 holds every code below this
-MOST_CELLS_ALONG_AXIS = 2**31 - 1
+MAX_LEVELS = 2**24  # float32 holds every code below this
+MAX_CELLS_ALONG_AXIS = 2**31 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ class Schema:
         return schema
 
     def _check(self) -> None:
-        if type(self.columns) is not int or not 0 <= self.columns <= MOST_CELLS_ALONG_AXIS:
+        if type(self.columns) is not int or not 0 <= self.columns <= MAX_CELLS_ALONG_AXIS:
             raise ValueError(f"there cannot be {self.columns!r} columns")
         if self.sparse_absent not in ("zero", "missing"):
             raise ValueError(f"sparse_absent is {self.sparse_absent!r}")
@@ -159,6 +159,6 @@ def levels_from_json(document: Any) -> Array:
     kinds = set(map(type, levels))
     if not isinstance(levels, list) or len(kinds) > 1 or not kinds <= {str, int, bool, float}:
         raise ValueError("levels must be a list of text, of numbers or of booleans")
-    if len(set(levels)) < len(levels) or len(levels) > MOST_LEVELS:
+    if len(set(levels)) < len(levels) or len(levels) > MAX_LEVELS:
         raise ValueError("levels repeat, or are too many")
     return level_array(levels)

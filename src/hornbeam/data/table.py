@@ -9,8 +9,8 @@ class Dense(Record):
     values: Array  # flat, float32 or float64
     rows: int
     columns: int
-    row_step: int  # the cell (row, column) is values[row * row_step + column * column_step]
-    column_step: int
+    row_stride: int  # the cell (row, column) is values[row * row_stride + column * column_stride]
+    column_stride: int
 
     @classmethod
     def of(cls, matrix: Array) -> Self:
@@ -22,13 +22,13 @@ class Dense(Record):
         # A frozen class's constructor would be a tenth of the time that predicting one row takes.
         table = object.__new__(cls)
         table.__dict__.update(
-            values=matrix.ravel(), rows=rows, columns=columns, row_step=columns, column_step=1
+            values=matrix.ravel(), rows=rows, columns=columns, row_stride=columns, column_stride=1
         )
         return table
 
     @property
     def matrix(self) -> Array:
-        if self.column_step == 1 and self.row_step == self.columns:
+        if self.column_stride == 1 and self.row_stride == self.columns:
             return self.values.reshape(self.rows, self.columns)
         return self.values.reshape(self.columns, self.rows).T
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.columns import factorise
-from hornbeam.data.vectors import read_ids, read_numbers, read_vector, refuse_rows
+from hornbeam.data.readers.columns import factorise
+from hornbeam.data.readers.vectors import read_ids, read_numbers, read_vector, refuse_rows
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
-from hornbeam.runtime.peers import ALONE, Peers
+from hornbeam.runtime.communicator import LOCAL, Communicator
 
-LARGEST_WEIGHT = float(np.finfo(np.float32).max)
+MAX_WEIGHT = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,12 +26,7 @@ class Targets:
     query_rows: Array | None = None  # (rows,) int32: the rows of each query in turn, in the caller's order
     lower_bound: Array | None = None  # (rows,) survival times
     upper_bound: Array | None = None
-    peers: Peers = ALONE  # who holds the other rows
-    row_ids: Array | None = None  # (rows,) int64: each row's place among the peers' too; None if alone
-
-    def count_all_rows(self) -> int:
-        """With the peers' rows, so all of them must ask together."""
-        return int(self.peers.total(self.rows))
+    row_ids: Array | None = None  # (rows,) int64: each row's number among all workers' rows, if there are any
 
     def id_of(self, rows: Any) -> Any:
         return rows if self.row_ids is None else self.row_ids[rows]
@@ -60,7 +55,7 @@ def read_targets(
     qid: Any = None,
     label_lower_bound: Any = None,
     label_upper_bound: Any = None,
-    peers: Peers = ALONE,
+    communicator: Communicator = LOCAL,
     row_ids: Array | None = None,
 ) -> Targets:
     """Check and copy what the user gave. Queries are numbered in order of first appearance."""
@@ -74,10 +69,13 @@ def read_targets(
         query_rows=query_rows,
         lower_bound=lower,
         upper_bound=upper,
-        peers=peers,
         row_ids=row_ids,
     )
-    return targets if weight is None else replace(targets, weights=_read_row_weights(weight, targets))
+    return (
+        targets
+        if weight is None
+        else replace(targets, weights=_read_row_weights(weight, targets, communicator))
+    )
 
 
 def read_base_margin(base_margin: Any, rows: int) -> Array:
@@ -113,22 +111,20 @@ def _check_length(name: str, values: Array, count: int, things: str = "rows") ->
 
 def read_weights(name: str, given: Any, place: str = "row") -> Array:
     weights = read_vector(name, given)
-    refuse_rows(
-        name, weights, ~((weights >= 0) & (weights <= LARGEST_WEIGHT)), "finite and not negative", place
-    )
+    refuse_rows(name, weights, ~((weights >= 0) & (weights <= MAX_WEIGHT)), "finite and not negative", place)
     return weights
 
 
-def _read_some_weight(name: str, given: Any, place: str = "row", peers: Peers = ALONE) -> Array:
+def _read_some_weight(name: str, given: Any, place: str = "row", communicator: Communicator = LOCAL) -> Array:
     weights = read_weights(name, given, place)
-    has_rows, has_weight = peers.any([len(weights) > 0, weights.any()])
+    has_rows, has_weight = communicator.allreduce_any([len(weights) > 0, weights.any()])
     if has_rows and not has_weight:
         raise HornbeamError(f"{name} is zero everywhere. At least one weight must be above zero.")
     return weights
 
 
-def _read_row_weights(given: Any, targets: Targets) -> Array:
-    weights = _read_some_weight("weight", given, peers=targets.peers)
+def _read_row_weights(given: Any, targets: Targets, communicator: Communicator) -> Array:
+    weights = _read_some_weight("weight", given, communicator=communicator)
     if targets.query_starts is None or targets.query_rows is None:
         _check_length("weight", weights, targets.rows)
         return weights

@@ -21,9 +21,9 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.explain.survey import Survey, first_split
-from hornbeam.model.flat import in_set
-from hornbeam.model.ranks import TILE
+from hornbeam.explain.split_stats import Survey, first_split
+from hornbeam.inference.engines.threshold_bins import TILE
+from hornbeam.inference.flat_forest import in_set
 from hornbeam.runtime import Array, Record, compiled, machine, select, simd
 
 LANES = 32

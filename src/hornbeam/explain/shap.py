@@ -8,15 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hornbeam.data.table import Table
-from hornbeam.explain import pairs, quadrature
-from hornbeam.explain.paths import follow_paths
+from hornbeam.explain import interaction_values, quadrature
 from hornbeam.explain.quadrature import LANES, Quadrature
-from hornbeam.explain.survey import Survey, mean_margins, survey_of
-from hornbeam.model.flat import Flat, has_categories
-from hornbeam.model.predict import Predictor, Rounds, Snapshot
-from hornbeam.model.prepared import check_fit
-from hornbeam.model.ranks import TILE
-from hornbeam.model.requests import (
+from hornbeam.explain.saabas import follow_paths
+from hornbeam.explain.split_stats import Survey, mean_margins, survey_of
+from hornbeam.inference.call_args import (
     END_TREE,
     FIRST_TREE,
     RANKER,
@@ -28,6 +24,10 @@ from hornbeam.model.requests import (
     run_rows,
     threads_for,
 )
+from hornbeam.inference.engines.threshold_bins import TILE
+from hornbeam.inference.flat_forest import FlatForest, has_categories
+from hornbeam.inference.predictor import Predictor, Rounds, Snapshot
+from hornbeam.inference.prepared import check_fit
 from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, invoke, machine
 
 CELL = np.dtype([(name, np.int64) for name in ("feature", "other_feature", "column", "other_column")])
@@ -35,7 +35,7 @@ DEEPEST_FULL_TILE = 32  # deeper trees take fewer rows at once, which keeps thei
 
 
 class Explaining(Record):
-    flat: Flat
+    flat: FlatForest
     method: Any  # the record that `explain_tree` takes
     explain_tree: Any
     cells: Array  # CELL, one for each row of the totals: each feature with itself, then any pairs
@@ -122,8 +122,8 @@ def _exact(snapshot: Snapshot) -> Explainer:
 
 def _pairwise(snapshot: Snapshot) -> Explainer:
     survey = snapshot.derived(survey_of)
-    tables, one, other = pairs.pairs_of(survey)
-    job, cost = _quadrature(survey, pairs.keep_term, pairs.credit_pairs, tables)
+    tables, one, other = interaction_values.pairs_of(survey)
+    job, cost = _quadrature(survey, interaction_values.keep_term, interaction_values.credit_pairs, tables)
     kernel, cells = _bind(snapshot, job, quadrature.explain_tree, one, other)
     return Explainer(kernel, LANES, quadrature.stack_shape(job), cells, 4 * cost)
 

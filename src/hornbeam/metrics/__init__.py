@@ -8,6 +8,7 @@ from hornbeam.errors import HornbeamError, suggestion
 from hornbeam.metrics import classification, curves, ranking, regression, survival
 from hornbeam.metrics.base import Gathered, Metric, Request
 from hornbeam.params import Params
+from hornbeam.runtime.communicator import LOCAL, Communicator
 from hornbeam.runtime.team import Team
 
 METRICS: dict[str, type[Metric]] = {
@@ -69,14 +70,24 @@ def read_metric_name(name: str) -> tuple[str, float | None]:
     return key, None if argument is None else _number(argument, name)
 
 
-def make_metric(name: str, params: Params, targets: Targets, outputs: int, team: Team) -> Metric:
+def make_metric(
+    name: str, params: Params, targets: Targets, outputs: int, team: Team, communicator: Communicator = LOCAL
+) -> Metric:
     """The metric of this name, on these targets. Labels that it cannot use are refused."""
     key, number = read_metric_name(name)
-    if not targets.count_all_rows():
+    if not communicator.allreduce_sum(targets.rows):
         raise HornbeamError(f"{name} cannot be measured on data with no rows.")
     metric = BY_QUERY[key] if key in BY_QUERY and targets.query_starts is not None else METRICS[key]
-    request = Request(name, number, params, targets, outputs, team)
-    is_spread = targets.peers.size > 1 and metric.needs_all_rows(targets)
+    request = Request(
+        name=name,
+        argument=number,
+        params=params,
+        targets=targets,
+        outputs=outputs,
+        team=team,
+        communicator=communicator,
+    )
+    is_spread = communicator.size > 1 and metric.needs_all_rows(targets)
     return Gathered(request, metric) if is_spread else metric(request)
 
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.gathering import Gathering
+from hornbeam.data.gather import RowGather
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.objectives.labels import ANY, Domain, checked_labels, row_weights
 from hornbeam.objectives.rows import RowMeans
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Record
+from hornbeam.runtime.communicator import LOCAL, Communicator
 from hornbeam.runtime.team import Team
 
 Measure = Callable[[], float]
@@ -29,6 +30,7 @@ class Request:
     targets: Targets
     outputs: int
     team: Team
+    communicator: Communicator
 
     @property
     def weights(self) -> Array | None:
@@ -54,7 +56,7 @@ class Request:
 
     def row_means(self, term: Any, source: Record, outputs: int = 1) -> RowMeans:
         shape = outputs, self.targets.rows
-        return RowMeans(term, source, shape, self.weights, self.team, self.targets.peers)
+        return RowMeans(term, source, shape, self.weights, self.team, self.communicator)
 
     def need_one_output(self) -> None:
         if self.outputs != 1:
@@ -74,7 +76,7 @@ class Metric(ABC):
 
     @classmethod
     def needs_all_rows(cls, targets: Targets) -> bool:
-        """Whether peers cannot just score their own rows and add up."""
+        """Whether workers cannot just score their own rows and add up."""
         return cls.orders_rows
 
     def __call__(self, margins: Array) -> float:
@@ -92,13 +94,13 @@ class Metric(ABC):
 
 
 class Gathered(Metric):
-    """A metric that needs all the rows in one order. The first of the peers measures for all."""
+    """A metric that needs all the rows in one order. The first of the workers measures for all."""
 
     def __init__(self, request: Request, kind: type[Metric]) -> None:
         super().__init__(request)
-        self._gathering = Gathering(request.targets)
+        self._gathering = RowGather(request.targets, request.communicator)
         whole = self._gathering.targets
-        self._metric = None if whole is None else kind(replace(request, targets=whole))
+        self._metric = None if whole is None else kind(replace(request, targets=whole, communicator=LOCAL))
 
     def bind(self, margins: Array) -> Measure:
         whole = np.empty((len(margins), self._gathering.count))
@@ -106,6 +108,6 @@ class Gathered(Metric):
 
         def gather_and_measure() -> float:
             whole[:] = self._gathering.rows(margins.T).T
-            return float(self.request.targets.peers.announce(measure()))
+            return float(self.request.communicator.broadcast(measure()))
 
         return gather_and_measure

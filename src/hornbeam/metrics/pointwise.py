@@ -12,8 +12,8 @@ from hornbeam.objectives.rows import load
 from hornbeam.runtime import Array, Record, compiled
 from hornbeam.runtime.elementary import log
 
-LEAST_CHANCE = 1e-16
-WORST_LOG_LOSS = 36.841361487904734  # −log(LEAST_CHANCE)
+MIN_CHANCE = 1e-16
+WORST_LOG_LOSS = 36.841361487904734  # −log(MIN_CHANCE)
 
 
 class Scoring(Record):
@@ -71,7 +71,7 @@ class Pointwise(Metric):
 
 @compiled
 def _log_of(prediction: Any) -> Any:
-    return log(max(prediction, LEAST_CHANCE))
+    return log(max(prediction, MIN_CHANCE))
 
 
 @compiled

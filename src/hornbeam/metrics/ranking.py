@@ -50,7 +50,7 @@ class OverQueries(Metric):
         request.need_one_output()
         if request.targets.query_starts is None and request.targets.weights is not None:
             raise HornbeamError(f"{self.name} needs weights by query, but the data has no qid or group.")
-        self.queries = Queries(request.targets, self.name, self.domain())
+        self.queries = Queries(request.targets, self.name, self.domain(), request.communicator)
         self.cut_off = min(self._cut_off(), self.queries.longest)
 
     @classmethod
@@ -82,8 +82,8 @@ class OverQueries(Metric):
 
     def bind(self, margins: Array) -> Measure:
         queries, team, weights = self.queries, self.request.team, self.weights()
-        peers = self.request.targets.peers
-        if not peers.any(weights.any()):
+        communicator = self.request.communicator
+        if not communicator.allreduce_any(weights.any()):
             warn(f"{self.name} is NaN, because no query has two different labels.")
             return lambda: math.nan
         layout, values = queries.layout(team), np.zeros(len(weights))
@@ -91,7 +91,7 @@ class OverQueries(Metric):
         counts, parts = np.empty((len(layout.keys), queries.longest), np.int32), len(layout.part_starts) - 1
         arrays = margins[0], self.gains(), self.discounts(), floors, values, counts
         job = Rankings(type(self).score, layout, *arrays, parts)
-        run, mean = runner(_score_queries, job, team), mean_of(unchanged, values, weights, team, peers)
+        run, mean = runner(_score_queries, job, team), mean_of(unchanged, values, weights, team, communicator)
 
         def measure() -> float:
             run()

@@ -10,7 +10,7 @@ from hornbeam.objectives.labels import ABOVE_MINUS_ONE, NOT_NEGATIVE, NOT_ZERO, 
 from hornbeam.objectives.quantiles import asymmetry, levels_of
 from hornbeam.runtime import compiled, sums
 from hornbeam.runtime.elementary import exp, expm1, log, log1p, log_gamma, sqrt
-from hornbeam.runtime.once import once
+from hornbeam.system.once import once
 
 
 class RootMeanSquare(Pointwise):
@@ -97,8 +97,8 @@ class Poisson(Pointwise):
 
     @once
     def _log_factorial(self) -> float:
-        weights, peers = self.request.weights, self.request.targets.peers
-        means = [sums.mean(log_gamma(labels + 1), weights, peers) for labels in self.labels]
+        weights, communicator = self.request.weights, self.request.communicator
+        means = [sums.mean(log_gamma(labels + 1), weights, communicator) for labels in self.labels]
         return math.fsum(means) / len(means)
 
     def finish(self, mean: float) -> float:

@@ -38,13 +38,13 @@ class Forest:
     """A margin is the intercept plus, in float64 and in order, `float64(leaf value) * scale` of each tree.
 
     Change a forest only through its methods. Then whatever was derived from its first trees stays true for
-    as long as `edition` is the same object: adding rounds keeps it, and every other change replaces it.
+    as long as `version` is the same object: adding rounds keeps it, and every other change replaces it.
     """
 
     trees: list[Tree] = field(default_factory=list)
     round_starts: list[int] = field(default_factory=lambda: [0])  # (rounds + 1,) positions in `trees`
     scales: list[float] = field(default_factory=list)  # float32 values; 1 unless dropout changed them
-    edition: object = field(default_factory=object, init=False, repr=False)
+    version: object = field(default_factory=object, init=False, repr=False)
 
     @property
     def rounds(self) -> int:
@@ -61,12 +61,12 @@ class Forest:
 
     def replace_tree(self, position: int, tree: Tree) -> None:
         self.trees[position] = tree
-        self.edition = object()
+        self.version = object()
 
     def rescale(self, positions: Iterable[int], factor: float) -> None:
         for position in positions:
             self.scales[position] = float(np.float32(self.scales[position] * factor))
-        self.edition = object()
+        self.version = object()
 
     def take(self, rounds: Iterable[int]) -> "Forest":
         """A forest of the given rounds, each of which must exist. The trees are shared."""

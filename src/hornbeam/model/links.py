@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from hornbeam.errors import HornbeamError
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Kernel, Record, compiled, machine, select, simd
-from hornbeam.runtime.direct import Direct
 from hornbeam.runtime.elementary import exp, expm1, log, sigmoid, softplus
+from hornbeam.runtime.fastcall import FastCall
 
 LANES = 8
-NANOSECONDS_A_CELL = 5
+NANOSECONDS_PER_CELL = 5
 IN_LABEL_UNITS = ("reg:", "count:", "survival:")  # float32 could lose such a signal to its offset
 EPSILON = 1e-6  # how far probabilities start from 0 and 1, and expectiles stay from each other
 
@@ -62,19 +62,21 @@ def _normalise_rows(job: Mapping, array_id: int, width: int) -> None:
 
 
 @cache
-def _kernel(step: Callable[..., None], function: Any) -> Direct:
-    return Direct(Kernel(step, Mapping(function)), 1, 1)
+def _kernel(step: Callable[..., None], function: Any) -> FastCall:
+    return FastCall(Kernel(step, Mapping(function)), 1, 1)
 
 
 def _transformed(step: Callable[..., None], function: Any, values: Array) -> Array:
     result = np.array(values, np.float64, order="C")
-    _kernel(step, function).taking(NANOSECONDS_A_CELL * result.size)(result.ravel(), result.shape[-1] or 1)
+    _kernel(step, function).for_duration(NANOSECONDS_PER_CELL * result.size)(
+        result.ravel(), result.shape[-1] or 1
+    )
     return result
 
 
 def in_place(function: Any) -> Callable[[Array, int], Any]:
     """`apply(values, 1)` replaces a few flat float64 values by a compiled function of each."""
-    return _kernel(_map_cells, function).taking(0)
+    return _kernel(_map_cells, function).for_duration(0)
 
 
 def mapped(function: Any, values: Array) -> Array:

@@ -5,6 +5,7 @@ from hornbeam.errors import HornbeamError, suggestion
 from hornbeam.objectives import aft, binary, cox, positive, quantiles, ranking, regression, softmax
 from hornbeam.objectives.base import Objective
 from hornbeam.params import Params
+from hornbeam.runtime.communicator import LOCAL, Communicator
 
 OBJECTIVES: dict[str, type[Objective]] = {
     "reg:squarederror": regression.SquaredError,
@@ -30,13 +31,13 @@ OBJECTIVES: dict[str, type[Objective]] = {
 }
 
 
-def make_objective(params: Params, targets: Targets) -> Objective:
+def make_objective(params: Params, targets: Targets, communicator: Communicator = LOCAL) -> Objective:
     """The loss that `params` names, on these targets. Labels that it cannot use are refused."""
     if params.objective not in OBJECTIVES:
         raise HornbeamError(
             f"Unknown objective {params.objective!r}.{suggestion(params.objective, OBJECTIVES)}"
         )
-    return OBJECTIVES[params.objective](params, targets)
+    return OBJECTIVES[params.objective](params, targets, communicator)
 
 
 __all__ = ["OBJECTIVES", "Objective", "make_objective"]

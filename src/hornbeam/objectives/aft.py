@@ -9,21 +9,22 @@ from hornbeam.data.gradients import Gradients
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.model.links import mapped
-from hornbeam.objectives.base import LEAST_GAIN, OVERSHOOT, Objective
+from hornbeam.objectives.base import MIN_GAIN, OVERSHOOT, Objective
 from hornbeam.objectives.labels import variance
 from hornbeam.objectives.noise import NOISES, Noise
-from hornbeam.objectives.pointwise import LEAST_HESSIAN
+from hornbeam.objectives.pointwise import MIN_HESSIAN
 from hornbeam.objectives.rows import LANES, load, part_count, runner, store32
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Record, compiled, select, simd, sums
+from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.elementary import TINY, clamp, expm1, log
-from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team, share
+from hornbeam.system.once import once
 
 OPEN = 1e100  # the logarithm of a bound that is infinite, or minus that of a bound of 0
 NARROWEST = 1e-9  # an interval of log times narrower than this is an exact time
 FAR, OUT_OF_REACH = 30.0, 100.0  # in units of the scale
-LARGEST_DERIVATIVE = 15.0
+MAX_DERIVATIVE = 15.0
 LONGEST_STEP = 16.0  # in units of the scale
 USUAL_START = -0.6931471805599453  # log 0.5
 # In scales, for few rows and many. Beyond, a normal likelihood is under 1e-12 and other tails are straight.
@@ -109,19 +110,19 @@ def _differentiate(job: Fitting, part: int, thread: int) -> None:
         censored_first, censored_second = _censored_derivatives(times.noise, lower, upper, bounded)
         slope = select(exact, exact_first, censored_first) * per_scale
         curvature = select(exact, exact_second, censored_second) * (per_scale * per_scale)
-        grad = clamp(-slope, -LARGEST_DERIVATIVE, LARGEST_DERIVATIVE)
+        grad = clamp(-slope, -MAX_DERIVATIVE, MAX_DERIVATIVE)
         # In a straight tail the curvature vanishes and the slope does not, so a Newton step has no bound.
         hess = max(curvature, abs(grad) * job.per_longest_step)
         store32(gradients.grad[0], row, grad)
-        store32(gradients.hess[0], row, clamp(hess, LEAST_HESSIAN, LARGEST_DERIVATIVE))
+        store32(gradients.hess[0], row, clamp(hess, MIN_HESSIAN, MAX_DERIVATIVE))
 
 
 class FailureTime(Objective):
     metric = "aft-nloglik"
     fits_shift = True
 
-    def __init__(self, params: Params, targets: Targets) -> None:
-        super().__init__(params, targets)
+    def __init__(self, params: Params, targets: Targets, communicator: Communicator) -> None:
+        super().__init__(params, targets, communicator)
         self.times = Lifetimes.of(params, targets, self.name)
 
     @once
@@ -130,13 +131,13 @@ class FailureTime(Objective):
         lower, upper = self.times.lower, self.times.upper
         middles = (np.where(lower > -OPEN, lower, upper) + np.where(upper < OPEN, upper, lower)) / 2
         weights = ((lower > -OPEN) | (upper < OPEN)) * (1.0 if self.weights is None else self.weights)
-        if not self.peers.any(weights.any()):
+        if not self.communicator.allreduce_any(weights.any()):
             raise HornbeamError(f"{self.name} has nothing to learn: every row is bounded by 0 and infinity.")
         return middles, weights
 
     @property
-    def least_gain(self) -> float:
-        return LEAST_GAIN * min(1.0, variance(*self._typical_log_times, self.peers) or 1.0)
+    def min_gain(self) -> float:
+        return MIN_GAIN * min(1.0, variance(*self._typical_log_times, self.communicator) or 1.0)
 
     @once
     def starts_guarded(self) -> bool:
@@ -144,19 +145,19 @@ class FailureTime(Objective):
         middles, weights = self._typical_log_times
         distances = middles - self.first_margins(np.array([USUAL_START]))[0]
         safe = SAFE_DISTANCE[self.params.aft_loss_distribution][self.has_many_rows] * self.times.scale
-        return sums.mean(np.square(distances), weights, self.peers) > safe * safe
+        return sums.mean(np.square(distances), weights, self.communicator) > safe * safe
 
     def estimate_intercept(self, team: Team) -> Array:
         if not self.starts_guarded:
             return np.array([USUAL_START])
-        return np.array([sums.mean(*self._typical_log_times, self.peers)])
+        return np.array([sums.mean(*self._typical_log_times, self.communicator)])
 
     def overshoots(self, steps: Callable[[], Array], least_margin: Callable[[], float]) -> bool:
         return bool(abs(steps()).max() > OVERSHOOT * self.times.scale)
 
     def best_shift(self, margins: Array, team: Team) -> Array:
         middles, weights = self._typical_log_times
-        start = np.array([sums.mean(middles - margins[0], weights, self.peers)])
+        start = np.array([sums.mean(middles - margins[0], weights, self.communicator)])
         return self.search_for_shift(margins, start, team)
 
     def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:

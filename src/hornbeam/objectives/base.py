@@ -12,15 +12,16 @@ from hornbeam.model.links import link_of
 from hornbeam.objectives.labels import row_weights, variance
 from hornbeam.params import Params
 from hornbeam.runtime import Array, sums
+from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.team import Team
 
-LEAST_GAIN = 1e-6
+MIN_GAIN = 1e-6
 DEFAULT_BASE_SCORE = 0.5
 MANY_ROWS = 10_000
 GUARDED_FROM = "guarded_from"  # in `Objective.state`: the round that overshot, and was grown again
 OVERSHOOT = 10.0  # a round's step that only a vanishing hessian explains, in the loss's own unit
 FAR_SHIFT = 0.5  # in margins that have no unit, such as log odds
-MOST_NEWTON_STEPS, SETTLED_STEP = 30, 1e-3
+MAX_NEWTON_STEPS, SETTLED_STEP = 30, 1e-3
 
 
 def given_intercept(params: Params, outputs: int) -> Array:
@@ -38,10 +39,10 @@ class Objective(ABC):
     outputs = 1
     fits_shift = False  # whether `best_shift` can be asked for
 
-    def __init__(self, params: Params, targets: Targets) -> None:
+    def __init__(self, params: Params, targets: Targets, communicator: Communicator) -> None:
         self.name, self.params, self.targets = params.objective, params, targets
-        self.peers = targets.peers  # every statistic of the rows includes theirs
-        self.weights = row_weights(targets)  # for the grower to apply: gradients come unweighted
+        self.communicator = communicator  # every statistic of the rows includes theirs
+        self.weights = row_weights(targets)  # for the tree builder to apply: gradients come unweighted
         self.state: dict[str, Array] = {}  # what the loss learns, which the model keeps
         self.default_metric = self.metric_for(params)
 
@@ -51,13 +52,17 @@ class Objective(ABC):
         return cls.metric
 
     @property
-    def least_gain(self) -> float:
+    def min_gain(self) -> float:
         """A split must gain more than this."""
-        return LEAST_GAIN
+        return MIN_GAIN
 
     @property
     def total_weight(self) -> float:
-        return self.targets.count_all_rows() if self.weights is None else sums.total(self.weights, self.peers)
+        return (
+            int(self.communicator.allreduce_sum(self.targets.rows))
+            if self.weights is None
+            else sums.total(self.weights, self.communicator)
+        )
 
     @property
     def has_many_rows(self) -> bool:
@@ -129,7 +134,7 @@ class Objective(ABC):
         """Newton's method for margins that have no unit, with bounded steps: hessians vanish in a tail."""
         shift = start.copy()
         longest, previous = np.ones(self.outputs), np.zeros(self.outputs)
-        for _ in range(MOST_NEWTON_STEPS):
+        for _ in range(MAX_NEWTON_STEPS):
             step = self.newton_move(margins + shift[:, None], team)
             longest[(step * previous < 0) & (abs(step) >= longest)] /= 2  # it is swinging to and fro
             previous = step.clip(-longest, longest)
@@ -144,10 +149,10 @@ class Objective(ABC):
 
     def means(self, values: Array) -> Array:
         """The weighted mean of each of `values` (outputs, rows)."""
-        return np.array([sums.mean(each, self.weights, self.peers) for each in values])
+        return np.array([sums.mean(each, self.weights, self.communicator) for each in values])
 
     def variances(self, values: Array) -> Array:
-        return np.array([variance(each, self.weights, self.peers) for each in values])
+        return np.array([variance(each, self.weights, self.communicator) for each in values])
 
     @abstractmethod
     def estimate_intercept(self, team: Team) -> Array: ...

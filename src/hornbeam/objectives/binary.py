@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from hornbeam.objectives.labels import BINARY, UNIT_INTERVAL
-from hornbeam.objectives.pointwise import LEAST_HESSIAN, Pointwise
+from hornbeam.objectives.pointwise import MIN_HESSIAN, Pointwise
 from hornbeam.objectives.rows import narrow
 from hornbeam.runtime import Array, compiled, select
 from hornbeam.runtime.elementary import exp32
 from hornbeam.runtime.team import Team
 
-LEAST_FLOAT32 = 2.0**-126
+MIN_FLOAT32 = 2.0**-126
 
 
 class Logistic(Pointwise):
@@ -27,9 +27,7 @@ class Logistic(Pointwise):
         odds = exp32(-abs(margin))
         likelier = 1.0 / (1.0 + odds)
         rarer = odds * likelier  # 1 − likelier, without the cancellation
-        return select(margin > 0.0, (1.0 - label) - rarer, rarer - label), max(
-            likelier * rarer, LEAST_HESSIAN
-        )
+        return select(margin > 0.0, (1.0 - label) - rarer, rarer - label), max(likelier * rarer, MIN_HESSIAN)
 
     def estimate_intercept(self, team: Team) -> Array:
         if self.params.scale_pos_weight != 1:
@@ -49,7 +47,7 @@ class Hinge(Pointwise):
     @compiled
     def derivatives(margin: Any, label: Any, settings: Any) -> tuple[Any, Any]:
         side = 2.0 * label - 1.0
-        return select(side * margin < 1.0, -side, 0.0), select(side * margin < 1.0, 1.0, LEAST_FLOAT32)
+        return select(side * margin < 1.0, -side, 0.0), select(side * margin < 1.0, 1.0, MIN_FLOAT32)
 
     def estimate_intercept(self, team: Team) -> Array:
         return (self.label_means > 0.5).astype(np.float64)

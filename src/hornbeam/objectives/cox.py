@@ -10,16 +10,17 @@ from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.objectives.base import Objective
 from hornbeam.objectives.labels import checked_labels, row_weights
-from hornbeam.objectives.pointwise import LEAST_HESSIAN
+from hornbeam.objectives.pointwise import MIN_HESSIAN
 from hornbeam.objectives.rows import LANES, NO_WEIGHTS, load, part_count, runner
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Kernel, Record, compiled, machine, simd
+from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.elementary import clamp, exp
 from hornbeam.runtime.team import Team, share
 
-LEAST_LOG_RISK = -250.0  # the square of a risk must not underflow
+MIN_LOG_RISK = -250.0  # the square of a risk must not underflow
 PREFETCH_AHEAD = 48
-LARGEST_GRADIENT = 1e30  # only a row of no weight can reach it
+MAX_GRADIENT = 1e30  # only a row of no weight can reach it
 
 
 class Events(Record):
@@ -55,7 +56,7 @@ class Risks(Record):
 def _exponentiate(job: Risks, part: int, thread: int) -> None:
     first, end = share(len(job.margins), part, job.parts)
     for row in range(first, end, LANES):
-        relative = clamp(load(job.margins, row) - job.largest[0], LEAST_LOG_RISK, 0.0)
+        relative = clamp(load(job.margins, row) - job.largest[0], MIN_LOG_RISK, 0.0)
         simd.store_inside(job.by_row, row, exp(relative))
 
 
@@ -113,16 +114,16 @@ def _differentiate(job: Fitting, part: int, thread: int) -> None:
         machine.prefetch(job.hazards, events.last_time[min(row + PREFETCH_AHEAD, end - 1)])
         risk, time = risks[row], events.last_time[row]
         expected = risk * job.hazards[time, 0]
-        gradients.grad[0, row] = min(expected, LARGEST_GRADIENT) - events.happened[row]
-        gradients.hess[0, row] = max(expected - risk * risk * job.hazards[time, 1], LEAST_HESSIAN)
+        gradients.grad[0, row] = min(expected, MAX_GRADIENT) - events.happened[row]
+        gradients.hess[0, row] = max(expected - risk * risk * job.hazards[time, 1], MIN_HESSIAN)
 
 
 class Cox(Objective):
     metric = "cox-nloglik"
 
-    def __init__(self, params: Params, targets: Targets) -> None:
-        super().__init__(params, targets)
-        if self.peers.size > 1:
+    def __init__(self, params: Params, targets: Targets, communicator: Communicator) -> None:
+        super().__init__(params, targets, communicator)
+        if self.communicator.size > 1:
             raise HornbeamError(
                 f"{self.name} compares each row with all that outlive it, so it needs them in one process. "
                 "Use survival:aft on a cluster."

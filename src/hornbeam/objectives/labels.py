@@ -9,10 +9,10 @@ import numpy as np
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array, sums
-from hornbeam.runtime.peers import ALONE, Peers
+from hornbeam.runtime.communicator import LOCAL, Communicator
 
 EXACT_BITS = 52  # whole numbers add exactly as floats while their sum is about this long
-MOST_SPREADS = 30  # interquartile ranges in a tamed standard deviation
+MAX_SPREADS = 30  # interquartile ranges in a tamed standard deviation
 SIGN = np.uint64(2**63)
 
 
@@ -71,33 +71,37 @@ def row_weights(targets: Targets) -> Array | None:
     return spread_over_rows(targets.weights, targets)
 
 
-def variance(values: Array, weights: Array | None, peers: Peers = ALONE) -> float:
-    deviations = values - sums.mean(values, weights, peers)
-    return sums.mean(np.square(deviations, out=deviations), weights, peers)
+def variance(values: Array, weights: Array | None, communicator: Communicator = LOCAL) -> float:
+    deviations = values - sums.mean(values, weights, communicator)
+    return sums.mean(np.square(deviations, out=deviations), weights, communicator)
 
 
-def bulk_of(values: Array, weights: Array | None, peers: Peers = ALONE) -> tuple[float, float]:
+def bulk_of(values: Array, weights: Array | None, communicator: Communicator = LOCAL) -> tuple[float, float]:
     """The median, and a spread that wild values do not change: the interquartile range.
 
     Where most values are equal, a wider range serves, and failing that the spread is infinite.
     """
-    median, *ends = quantiles(values, weights, np.array([0.5, 0.25, 0.75, 0.1, 0.9, 0.01, 0.99]), peers)
+    median, *ends = quantiles(
+        values, weights, np.array([0.5, 0.25, 0.75, 0.1, 0.9, 0.01, 0.99]), communicator
+    )
     ranges = [high - low for low, high in zip(ends[::2], ends[1::2], strict=True)]
     return median, next((each for each in ranges if each > 0), math.inf)
 
 
-def tamed_variance(values: Array, weights: Array | None, peers: Peers = ALONE) -> float:
+def tamed_variance(values: Array, weights: Array | None, communicator: Communicator = LOCAL) -> float:
     """The variance, but where a few wild values make nearly all of it, a bound that the others set."""
-    distances = abs(values - sums.mean(values, weights, peers))
-    whole = sums.mean(np.square(distances), weights, peers)
-    typical = sums.mean(distances, weights, peers)
+    distances = abs(values - sums.mean(values, weights, communicator))
+    whole = sums.mean(np.square(distances), weights, communicator)
+    typical = sums.mean(distances, weights, communicator)
     if 4 * typical * typical >= whole:  # light tails: this spares a sort
         return whole
-    bound = MOST_SPREADS * bulk_of(values, weights, peers)[1]
+    bound = MAX_SPREADS * bulk_of(values, weights, communicator)[1]
     return min(whole, bound * bound)
 
 
-def quantiles(values: Array, weights: Array | None, levels: Array, peers: Peers = ALONE) -> Array:
+def quantiles(
+    values: Array, weights: Array | None, levels: Array, communicator: Communicator = LOCAL
+) -> Array:
     """Interpolated at rank `level · (n + 1)`, a whole-number weight counting as that many rows.
 
     Other weights give no number of rows, so the quantile is then the first value that reaches its level.
@@ -107,26 +111,30 @@ def quantiles(values: Array, weights: Array | None, levels: Array, peers: Peers 
     else:
         kept = np.flatnonzero(weights)
         order = kept[np.argsort(values[kept])]
-        spare_bits = EXACT_BITS - math.frexp(sums.total(weights, peers))[1]
-        are_counts = spare_bits >= 0 and not peers.any((weights != np.floor(weights)).any())
+        spare_bits = EXACT_BITS - math.frexp(sums.total(weights, communicator))[1]
+        are_counts = spare_bits >= 0 and not communicator.allreduce_any((weights != np.floor(weights)).any())
         masses = weights[order] if are_counts else np.ceil(np.ldexp(weights[order], spare_bits))
         ordered, reached = values[order], np.append(0, np.cumsum(masses))
-    total = peers.total(reached[-1])
+    total = communicator.allreduce_sum(reached[-1])
     if not are_counts:
-        return _first_reaching(ordered, reached, np.maximum(levels * total, 1), peers)
+        return _first_reaching(ordered, reached, np.maximum(levels * total, 1), communicator)
     ranks = (levels * (total + 1)).clip(1, total)
-    below, above = _first_reaching(ordered, reached, np.array([np.floor(ranks), np.ceil(ranks)]), peers)
+    below, above = _first_reaching(
+        ordered, reached, np.array([np.floor(ranks), np.ceil(ranks)]), communicator
+    )
     return np.asarray(below + (ranks - np.floor(ranks)) * (above - below))
 
 
-def _first_reaching(ordered: Array, reached: Array, ranks: Array, peers: Peers) -> Array:
+def _first_reaching(ordered: Array, reached: Array, ranks: Array, communicator: Communicator) -> Array:
     """The least values up to which the weight is at least `ranks`. `reached` starts before `ordered`."""
-    if peers.size == 1:
+    if communicator.size == 1:
         return np.asarray(ordered[np.searchsorted(reached, ranks) - 1] + 0.0)
     # No value leaves its process: the answer is spelt a bit at a time, in keys that order as floats do.
     bits = (ordered + 0.0).view(np.uint64)
     keys, found = np.where(bits & SIGN, ~bits, bits | SIGN), np.zeros(ranks.shape, np.uint64)
     for bit in range(63, -1, -1):
         trial = found | np.uint64(2**bit)
-        found = np.where(peers.total(reached[np.searchsorted(keys, trial)]) < ranks, trial, found)
+        found = np.where(
+            communicator.allreduce_sum(reached[np.searchsorted(keys, trial)]) < ranks, trial, found
+        )
     return np.where(found & SIGN, found ^ SIGN, ~found).view(np.float64)

@@ -10,20 +10,21 @@ from hornbeam.data.gradients import Gradients
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.model.links import link_of
-from hornbeam.objectives.base import LEAST_GAIN, Objective
+from hornbeam.objectives.base import MIN_GAIN, Objective
 from hornbeam.objectives.labels import ANY, Domain, bulk_of, checked_labels, quantiles, tamed_variance
 from hornbeam.objectives.rows import LANES, RowMeans, load, narrow, part_count, runner, store32
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Record, compiled, select
+from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.elementary import sqrt
-from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team, share
+from hornbeam.system.once import once
 
-LARGEST_ROOT_GAIN = 1e19  # gains are float32, and reach the total weight times the square of a label
-LEAST_HESSIAN = 1e-16
+MAX_ROOT_GAIN = 1e19  # gains are float32, and reach the total weight times the square of a label
+MIN_HESSIAN = 1e-16
 SMALL_HESSIAN = 0.01
 WILD_SPREADS = 100.0  # a residual of more interquartile ranges of the labels is wild
-LEAST_WIDTH = 1e-3  # in those ranges
+MIN_WIDTH = 1e-3  # in those ranges
 TYPICAL, SMOOTHING = 0, 1  # the first settings of a `Smoothed` loss
 FAR_RESIDUALS = 1.5  # in typical residuals, (mean √|r|)²: for normal ones, a standard deviation
 
@@ -75,8 +76,8 @@ class Pointwise(Objective):
     in_label_units = False  # whether gains grow with the square of the labels
     scales_positives = False  # whether scale_pos_weight applies
 
-    def __init__(self, params: Params, targets: Targets) -> None:
-        super().__init__(params, targets)
+    def __init__(self, params: Params, targets: Targets, communicator: Communicator) -> None:
+        super().__init__(params, targets, communicator)
         self.labels = checked_labels(targets, self.name, self.domain, one_column=self.one_column)
         self.outputs = len(self.labels)
         self._cell_weights: Array | None = None
@@ -87,7 +88,7 @@ class Pointwise(Objective):
     def _weigh_positives(self) -> None:
         factors = np.where(self.labels == 1, self.params.scale_pos_weight, 1.0)
         weights = factors if self.weights is None else factors * self.weights
-        if not self.peers.any(weights.any(axis=1)).all():
+        if not self.communicator.allreduce_any(weights.any(axis=1)).all():
             raise HornbeamError("scale_pos_weight is 0 and every label is 1, so no row has any weight.")
         if self.outputs == 1:
             self.weights = weights[0]
@@ -96,7 +97,7 @@ class Pointwise(Objective):
 
     def _check_size(self) -> None:
         weight = self.total_weight
-        limit = LARGEST_ROOT_GAIN / math.sqrt(max(weight, 100))
+        limit = MAX_ROOT_GAIN / math.sqrt(max(weight, 100))
         if max(self.labels.max(initial=0), -self.labels.min(initial=0)) > limit:
             description = f"within ±{limit:.3g} at a total weight of {weight:.6g}, or gains overflow float32"
             Domain(description, lambda labels: abs(labels) <= limit).check(
@@ -118,14 +119,14 @@ class Pointwise(Objective):
         return self.variances(self.labels)
 
     @property
-    def least_gain(self) -> float:
-        return LEAST_GAIN * min(1.0, *(unit for unit in (*self.gain_units(), 1.0) if unit > 0))
+    def min_gain(self) -> float:
+        return MIN_GAIN * min(1.0, *(unit for unit in (*self.gain_units(), 1.0) if unit > 0))
 
     def gain_units(self) -> Array:
         """For each output, about what a row gains when the model goes from the intercept to its label."""
         if not self.in_label_units:
             return np.ones(1)
-        return np.array([tamed_variance(labels, self.weights, self.peers) for labels in self.labels])
+        return np.array([tamed_variance(labels, self.weights, self.communicator) for labels in self.labels])
 
     def settings(self) -> tuple[Any, ...]:
         """The numbers that `derivatives` needs."""
@@ -145,7 +146,9 @@ class Pointwise(Objective):
 
     def medians(self, values: Array) -> Array:
         """The weighted median of each of `values` (outputs, rows)."""
-        return np.concatenate([quantiles(each, self.weights, np.array([0.5]), self.peers) for each in values])
+        return np.concatenate(
+            [quantiles(each, self.weights, np.array([0.5]), self.communicator) for each in values]
+        )
 
     def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
         table = settings_table(self.outputs, self.settings())
@@ -189,7 +192,7 @@ class FollowsResiduals(Pointwise):
         return measure
 
     def _row_means(self, cells: Cells, team: Team) -> RowMeans:
-        return RowMeans(apply_to_cells, cells, cells.margins.shape, self.weights, team, self.peers)
+        return RowMeans(apply_to_cells, cells, cells.margins.shape, self.weights, team, self.communicator)
 
 
 @compiled
@@ -210,7 +213,7 @@ class Smoothed(FollowsResiduals):
         """The spread of each column of labels, if wild ones make most of any's mean root deviation."""
         spreads, is_wild = [], False
         for labels in self.labels:
-            median, spread = bulk_of(labels, self.weights, self.peers)
+            median, spread = bulk_of(labels, self.weights, self.communicator)
             distances = abs(labels - median)
             roots = np.sqrt(distances)
             wild, whole = self.means(np.array([roots * (distances > WILD_SPREADS * spread), roots]))
@@ -234,7 +237,7 @@ class Smoothed(FollowsResiduals):
             measure_typical()
             width[:] = typical
             if spreads is not None:
-                tame = np.maximum(np.square(roots.by_output()), LEAST_WIDTH * spreads)
+                tame = np.maximum(np.square(roots.by_output()), MIN_WIDTH * spreads)
                 np.minimum(width, tame, out=width)
 
         return measure

@@ -12,8 +12,8 @@ from hornbeam.objectives.pointwise import Pointwise, restoring_factor
 from hornbeam.params import Params
 from hornbeam.runtime import Array, compiled
 from hornbeam.runtime.elementary import exp, log
-from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team
+from hornbeam.system.once import once
 
 MEAN_OF_ZEROS = 1e-6  # where the model starts if every label is 0
 FAR_LOG_SHIFT = 0.25  # Poisson's steps are short, so even this takes many rounds

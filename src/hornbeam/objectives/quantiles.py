@@ -22,9 +22,10 @@ from hornbeam.objectives.pointwise import (
 from hornbeam.objectives.rows import LANES, load, narrow, part_count, runner, store32
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Record, aligned, compiled, select, simd
+from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.elementary import sigmoid, softplus, tanh32
-from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team, share
+from hornbeam.system.once import once
 
 WIDTH = 0.04  # the pinball's corner is rounded off within this share of the typical residual
 FLOOR_DEPTH = 4.0  # a gap's floor is this far below 0, or below its first margin
@@ -42,8 +43,8 @@ class Quantile(Smoothed):
     metric = "quantile"
     one_column = True
 
-    def __init__(self, params: Params, targets: Targets) -> None:
-        super().__init__(params, targets)
+    def __init__(self, params: Params, targets: Targets, communicator: Communicator) -> None:
+        super().__init__(params, targets, communicator)
         self.levels = levels_of(params, "quantile_alpha", self.name)
         self.outputs = len(self.levels)
 
@@ -62,11 +63,13 @@ class Quantile(Smoothed):
         return 0.0, 0.0, self.levels
 
     def estimate_intercept(self, team: Team) -> Array:
-        return quantiles(self.labels[0], self.weights, self.levels, self.peers)
+        return quantiles(self.labels[0], self.weights, self.levels, self.communicator)
 
     def best_shift(self, margins: Array, team: Team) -> Array:
         pairs = zip(self.labels - margins, self.levels[:, None], strict=True)
-        return np.concatenate([quantiles(rest, self.weights, level, self.peers) for rest, level in pairs])
+        return np.concatenate(
+            [quantiles(rest, self.weights, level, self.communicator) for rest, level in pairs]
+        )
 
 
 @compiled
@@ -123,8 +126,8 @@ class Expectile(Pointwise):
     one_column = in_label_units = True
     fits_shift = True
 
-    def __init__(self, params: Params, targets: Targets) -> None:
-        super().__init__(params, targets)
+    def __init__(self, params: Params, targets: Targets, communicator: Communicator) -> None:
+        super().__init__(params, targets, communicator)
         self.levels = levels_of(params, "expectile_alpha", self.name)
         self.outputs = len(self.levels)
 

@@ -8,9 +8,10 @@ from hornbeam.objectives.labels import NOT_NEGATIVE, Domain, checked_labels
 from hornbeam.objectives.rows import part_count
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Record, aligned
+from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.elementary import LN2, expm1, log
-from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team
+from hornbeam.system.once import once
 
 DEFAULT_CUT_OFF = 32
 WORK_PER_ROW = 8  # in cells of a pointwise loss
@@ -35,7 +36,7 @@ class Layout(Record):
 class Queries:
     """Arrays here are by *position*: each query's rows in turn. Data without queries is one query."""
 
-    def __init__(self, targets: Targets, user: str, domain: Domain) -> None:
+    def __init__(self, targets: Targets, user: str, domain: Domain, communicator: Communicator) -> None:
         labels = checked_labels(targets, user, domain, one_column=True)[0]
         self.starts = np.array([0, targets.rows]) if targets.query_starts is None else targets.query_starts
         self.rows = (
@@ -43,7 +44,7 @@ class Queries:
         )
         self.labels = labels[self.rows]
         self.sizes = np.diff(self.starts)
-        self.longest = int(targets.peers.combine(self.sizes.max(initial=0), max))
+        self.longest = int(communicator.allreduce(self.sizes.max(initial=0), max))
         self.query_of = np.repeat(np.arange(len(self.sizes)), self.sizes)
         self.place = np.arange(targets.rows) - self.starts[self.query_of]  # within the query
         self.weights = (self.sizes > 0) * (1.0 if targets.weights is None else targets.weights)

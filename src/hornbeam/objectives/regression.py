@@ -19,8 +19,8 @@ from hornbeam.objectives.pointwise import (
 from hornbeam.objectives.rows import LANES
 from hornbeam.runtime import Array, compiled, simd
 from hornbeam.runtime.elementary import exp, expm1, log1p, sqrt
-from hornbeam.runtime.once import once
 from hornbeam.runtime.team import Team
+from hornbeam.system.once import once
 
 HUBER_INTERCEPT_STEPS = 4
 HUBER_OVERSHOOT = 30.0  # in slopes; shorter steps come from small leaves, which `reg_lambda` brings back
@@ -156,7 +156,7 @@ class SquaredLogError(Pointwise):
             return EPSILON - 1, 1.0, 0.0, EPSILON
         # Towards −1 the hessian has no bound, and one row there would hold its whole leaf still.
         labels = self.labels if self.weights is None else self.labels[:, self.weights > 0]
-        least = self.peers.combine(labels.min(axis=1, initial=np.inf), np.minimum)
+        least = self.communicator.allreduce(labels.min(axis=1, initial=np.inf), np.minimum)
         return (least - 1) / 2, self._factor, 0.5, 0.0
 
     @once
@@ -177,7 +177,7 @@ class SquaredLogError(Pointwise):
         return bool(self._logs.large.max() > LARGE_LOG_LABEL or astray.max() > 0.01)
 
     def overshoots(self, steps: Callable[[], Array], least_margin: Callable[[], float]) -> bool:
-        return bool(self.peers.any(least_margin() <= -1))
+        return bool(self.communicator.allreduce_any(least_margin() <= -1))
 
     @once
     def _factor(self) -> Array:

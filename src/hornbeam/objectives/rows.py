@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, invoke, select, simd, sums
-from hornbeam.runtime.peers import ALONE, Peers
+from hornbeam.runtime.communicator import LOCAL, Communicator
 from hornbeam.runtime.team import Team, share
 
 LANES = 16
@@ -82,7 +82,7 @@ class RowMeans:
         shape: tuple[int, ...],
         weights: Array | None,
         team: Team,
-        peers: Peers,
+        communicator: Communicator,
     ) -> None:
         outputs, rows = shape
         parts = part_count(outputs * rows, team)
@@ -90,8 +90,10 @@ class RowMeans:
         blocks = aligned((threads, BLOCK), np.float64)
         self._tallies = sums.empty_tallies(outputs * threads)
         self._by_output = self._tallies.reshape(outputs, threads, -1)
-        self._peers = peers
-        self._weight = int(peers.total(rows)) if weights is None else sums.total(weights, peers)
+        self._communicator = communicator
+        self._weight = (
+            int(communicator.allreduce_sum(rows)) if weights is None else sums.total(weights, communicator)
+        )
         add = Kernel(sums.add_terms, sums.Tallies(blocks.reshape(-1), self._tallies))
         job = Averaging(
             term, source, NO_WEIGHTS if weights is None else weights, blocks, add, outputs, rows, parts
@@ -101,12 +103,12 @@ class RowMeans:
     def by_output(self) -> list[float]:
         self._tallies.fill(0)
         self._run()
-        return [total / self._weight for total in sums.values_of(self._by_output, self._peers)]
+        return [total / self._weight for total in sums.values_of(self._by_output, self._communicator)]
 
     def overall(self) -> float:
         self._tallies.fill(0)
         self._run()
-        return sums.values_of([self._tallies], self._peers)[0] / (self._weight * len(self._by_output))
+        return sums.values_of([self._tallies], self._communicator)[0] / (self._weight * len(self._by_output))
 
 
 class Column(Record):
@@ -120,9 +122,9 @@ def _function_of_values(column: Column, _: int, row: int) -> Any:
 
 
 def mean_of(
-    function: Any, values: Array, weights: Array | None, team: Team, peers: Peers = ALONE
+    function: Any, values: Array, weights: Array | None, team: Team, communicator: Communicator = LOCAL
 ) -> Callable[[], float]:
     """A call that gives the weighted mean of a compiled function of whatever `values` then holds."""
     return RowMeans(
-        _function_of_values, Column(function, values), (1, len(values)), weights, team, peers
+        _function_of_values, Column(function, values), (1, len(values)), weights, team, communicator
     ).overall

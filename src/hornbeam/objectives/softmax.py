@@ -11,10 +11,11 @@ from hornbeam.errors import HornbeamError
 from hornbeam.model.links import EPSILON
 from hornbeam.objectives.base import Objective
 from hornbeam.objectives.labels import checked_labels, whole_numbers_below
-from hornbeam.objectives.pointwise import LEAST_HESSIAN
+from hornbeam.objectives.pointwise import MIN_HESSIAN
 from hornbeam.objectives.rows import LANES, load, narrow, part_count, runner, store32
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Record, aligned, compiled, select, simd, sums
+from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.elementary import exp32, log
 from hornbeam.runtime.team import Team, share
 
@@ -36,7 +37,7 @@ def largest_margin(margins: Any, row: int) -> Any:
 @compiled
 def class_derivatives(chance: Any, is_label: Any) -> tuple[Any, Any]:
     # Twice the diagonal bounds the whole hessian, so every class may step at once.
-    return select(is_label, chance - 1.0, chance), max(2.0 * chance * (1.0 - chance), LEAST_HESSIAN)
+    return select(is_label, chance - 1.0, chance), max(2.0 * chance * (1.0 - chance), MIN_HESSIAN)
 
 
 class Classes(Record):
@@ -67,8 +68,8 @@ class Softmax(Objective):
     metric = "mlogloss"
     fits_shift = True
 
-    def __init__(self, params: Params, targets: Targets) -> None:
-        super().__init__(params, targets)
+    def __init__(self, params: Params, targets: Targets, communicator: Communicator) -> None:
+        super().__init__(params, targets, communicator)
         if params.num_class < 1:
             raise HornbeamError(f"{self.name} needs num_class, the number of classes.")
         self.outputs = params.num_class
@@ -76,10 +77,15 @@ class Softmax(Objective):
 
     def estimate_intercept(self, team: Team) -> Array:
         if self.weights is None:
-            counts = self.peers.total(np.bincount(self.labels.astype(np.intp), minlength=self.outputs))
+            counts = self.communicator.allreduce_sum(
+                np.bincount(self.labels.astype(np.intp), minlength=self.outputs)
+            )
         else:
             counts = np.array(
-                [sums.total(self.weights[self.labels == each], self.peers) for each in range(self.outputs)]
+                [
+                    sums.total(self.weights[self.labels == each], self.communicator)
+                    for each in range(self.outputs)
+                ]
             )
         margins: Array = log(counts / sums.total(counts) + EPSILON)
         return margins - sums.mean(margins)

@@ -19,7 +19,7 @@ from hornbeam.params.kinds import (
 )
 
 GROWERS = {"grow_quantile_histmaker": "hist", "grow_histmaker": "approx", "grow_colmaker": "exact"}
-MOST_OUTPUTS = 1 << 20
+MAX_OUTPUTS = 1 << 20
 
 FLAG = Flag()
 FRACTION = Real(0, 1)
@@ -58,8 +58,8 @@ class Params:
         "The prediction before any tree, for all outputs or for each; estimated if not given.",
     )
     boost_from_average: bool = param(True, FLAG, "Estimate `base_score`; otherwise it is 0.5 unless given.")
-    num_class: int = param(0, Whole(0, MOST_OUTPUTS), "The number of classes, for `multi:` objectives.")
-    num_target: int = param(0, Whole(0, MOST_OUTPUTS), "The number of label columns; 0 counts them.")
+    num_class: int = param(0, Whole(0, MAX_OUTPUTS), "The number of classes, for `multi:` objectives.")
+    num_target: int = param(0, Whole(0, MAX_OUTPUTS), "The number of label columns; 0 counts them.")
     multi_strategy: str = param(
         "one_output_per_tree",
         Choice("one_output_per_tree", "multi_output_tree"),

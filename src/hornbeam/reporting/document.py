@@ -7,8 +7,8 @@ from string import Template
 
 import orjson
 
-from hornbeam.model.features import PathLike
 from hornbeam.model.files import warn_if_misnamed, write_atomically
+from hornbeam.model.inspection.feature_map import PathLike
 from hornbeam.reporting.effects import Effect
 from hornbeam.reporting.scores import Curve, Score
 from hornbeam.reporting.splits import Split

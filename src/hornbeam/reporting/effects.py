@@ -6,19 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hornbeam.data.rows import take_table
 from hornbeam.data.schema import Schema
+from hornbeam.data.take import take_table
 from hornbeam.explain import shap
-from hornbeam.model import importance
-from hornbeam.model.batches import Batch, batches
-from hornbeam.model.predict import Predictor
+from hornbeam.inference.predictor import Predictor
+from hornbeam.model.inspection import importance
+from hornbeam.model.node_arrays import NodeArrays, batches
 from hornbeam.reporting.pooling import levels_text, pool_starts, value_texts
 from hornbeam.reporting.subject import Subject
 from hornbeam.runtime import Array
 
-MOST_OUTPUTS = 20
-MOST_DOTS, MOST_RANGES, MOST_LEVELS = 100, 24, 12
-CELLS_AT_ONCE, CELLS_KEPT, FEWEST_ROWS = 2**22, 2**25, 200
+MAX_OUTPUTS = 20
+MAX_DOTS, MAX_RANGES, MAX_LEVELS = 100, 24, 12
+CELLS_AT_ONCE, CELLS_KEPT, MIN_ROWS = 2**22, 2**25, 200
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,11 @@ def top_importances(subject: Subject, most: int) -> dict[str, list[tuple[str, fl
 
 def explain_outputs(subject: Subject, most_features: int, least: int) -> list[tuple[str, list[Effect]]]:
     """The name of each output, and its strongest features."""
-    trees, shown = subject.predicting.forest.trees, min(subject.model.outputs, MOST_OUTPUTS)
+    trees, shown = subject.predicting.forest.trees, min(subject.model.outputs, MAX_OUTPUTS)
     used = np.unique(importance.splits_of([tree for tree in trees if tree.output < shown])["feature"])
     if not len(used) or subject.table.rows < least:
         return []
-    subject = subject.sample(max(CELLS_KEPT // (len(used) * shown), FEWEST_ROWS, least))
+    subject = subject.sample(max(CELLS_KEPT // (len(used) * shown), MIN_ROWS, least))
     explained = []
     for output, values in enumerate(_contributions(subject, shown, used)):
         strengths = np.abs(values).mean(axis=0, dtype=np.float64)
@@ -86,7 +86,7 @@ def _contributions(subject: Subject, outputs: int, features: Array) -> Array:
     return np.concatenate(parts).swapaxes(0, 1)
 
 
-def _effect(subject: Subject, feature: int, values: Array, trees: list[Batch], least: int) -> Effect:
+def _effect(subject: Subject, feature: int, values: Array, trees: list[NodeArrays], least: int) -> Effect:
     schema, column = subject.model.schema, subject.column(feature)
     present, categorical = ~np.isnan(column), feature in schema.categorical
     known, unknown = values[present], values[~present]
@@ -95,7 +95,7 @@ def _effect(subject: Subject, feature: int, values: Array, trees: list[Batch], l
     ranks = (ranks - ranks[0]) / (ranks[-1] - ranks[0]) if len(ranks) > 1 else np.full(len(ranks), 0.5)
     if categorical:
         common = [
-            level for level in np.argsort(-counts, kind="stable")[:MOST_LEVELS] if counts[level] >= least
+            level for level in np.argsort(-counts, kind="stable")[:MAX_LEVELS] if counts[level] >= least
         ]
         names = [levels_text(schema, feature, [distinct[level]], counts[[level]], least) for level in common]
         groups = _by_level(dict(zip(common, names, strict=True)), codes, known, least)
@@ -103,7 +103,7 @@ def _effect(subject: Subject, feature: int, values: Array, trees: list[Batch], l
     else:
         groups = _by_value(schema, feature, distinct, codes, known, least) if len(known) >= least else []
         companions = {"low values": -math.inf, "high values": math.inf}
-    size = max(least, math.ceil(len(values) / MOST_DOTS))
+    size = max(least, math.ceil(len(values) / MAX_DOTS))
     return Effect(
         subject.feature_name(feature),
         categorical,
@@ -115,7 +115,9 @@ def _effect(subject: Subject, feature: int, values: Array, trees: list[Batch], l
     )
 
 
-def _way_of_missing(trees: list[Batch], feature: int, companions: dict[str, float]) -> tuple[int, str, float]:
+def _way_of_missing(
+    trees: list[NodeArrays], feature: int, companions: dict[str, float]
+) -> tuple[int, str, float]:
     """The number of splits, the value that missing ones most often go with, and how often."""
     values = np.array(list(companions.values()))
     covers, together = [], []
@@ -150,7 +152,7 @@ def _by_value(
 ) -> list[Group]:
     counts = np.bincount(codes)
     starts = pool_starts(
-        counts, least if len(distinct) <= MOST_RANGES else max(least, len(codes) // MOST_RANGES)
+        counts, least if len(distinct) <= MAX_RANGES else max(least, len(codes) // MAX_RANGES)
     )
     with np.errstate(invalid="ignore", over="ignore"):  # values may be infinite
         means = np.add.reduceat(distinct * counts, starts) / np.add.reduceat(counts, starts)

@@ -1,4 +1,4 @@
-"""What the grower saw when it made a tree, worked out again from the model and the data."""
+"""What the tree builder saw when it made a tree, worked out again from the model and the data."""
 
 import math
 from dataclasses import replace
@@ -7,9 +7,9 @@ import numpy as np
 
 from hornbeam.boosting import dropout
 from hornbeam.data.gradients import Gradients
+from hornbeam.inference.predictor import Predictor
 from hornbeam.model.forest import Forest, Tree
 from hornbeam.model.model import Model
-from hornbeam.model.predict import Predictor
 from hornbeam.objectives import make_objective
 from hornbeam.objectives.base import GUARDED_FROM
 from hornbeam.params import for_columns
@@ -17,7 +17,7 @@ from hornbeam.reporting.subject import Subject
 from hornbeam.runtime import Array
 from hornbeam.runtime.draws import stream, substream, uniform
 from hornbeam.runtime.team import Team
-from hornbeam.tree.sampling import ROW_DRAWS
+from hornbeam.tree.row_sampling import ROW_DRAWS
 
 
 class Replay:

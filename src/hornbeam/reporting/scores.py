@@ -8,15 +8,15 @@ import numpy as np
 
 from hornbeam.callback import History
 from hornbeam.errors import HornbeamError
+from hornbeam.inference.predictor import Predictor, TreeAdder
 from hornbeam.metrics import is_maximised, make_metric
-from hornbeam.model.predict import Predictor, TreeAdder
 from hornbeam.objectives import OBJECTIVES
 from hornbeam.params import Params
 from hornbeam.reporting.subject import Subject
 from hornbeam.runtime import Array
 from hornbeam.runtime.team import Team
 
-MOST_STEPS = 120
+MAX_STEPS = 120
 FURTHER_METRICS = {
     "reg:squarederror": ("mae",),
     "binary:logistic": ("auc", "error"),
@@ -98,6 +98,6 @@ def _recorded(history: History, rounds: int) -> list[Curve]:
 
 def _steps(last: int) -> Array:
     """From 0 to `last`, and closest at the start, where scores change fastest."""
-    if last <= MOST_STEPS:
+    if last <= MAX_STEPS:
         return np.arange(last + 1)
-    return np.unique((np.linspace(0, 1, MOST_STEPS) ** 2 * last).round().astype(int))
+    return np.unique((np.linspace(0, 1, MAX_STEPS) ** 2 * last).round().astype(int))

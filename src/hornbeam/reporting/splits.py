@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.bins import make_bins
+from hornbeam.binning.binned_matrix import make_bins
 from hornbeam.data.table import Dense
 from hornbeam.errors import HornbeamError
-from hornbeam.model.features import as_shown
 from hornbeam.model.forest import Tree
+from hornbeam.model.inspection.feature_map import as_shown
 from hornbeam.reporting.pooling import levels_text, pool_starts, value_texts
 from hornbeam.reporting.replay import Replay, paths_below
 from hornbeam.reporting.subject import Subject
@@ -20,7 +20,7 @@ from hornbeam.runtime import Array
 from hornbeam.runtime.team import Team
 from hornbeam.tree import gain
 
-USUAL_NODES, NODES_TRIED, MOST_CANDIDATES = 3, 12, 1024
+USUAL_NODES, NODES_TRIED, MAX_CANDIDATES = 3, 12, 1024
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ def _explore(replay: Replay, node: int, least: int) -> Split:
         bins, chosen = keys.searchsorted(values, "right") - 1, int(keys.searchsorted(entry["threshold"]))
     missing = np.isnan(values)
     counts = np.bincount(bins[~missing], minlength=len(keys))
-    size = max(least, len(rows) // MOST_CANDIDATES if len(keys) > MOST_CANDIDATES else 1)
+    size = max(least, len(rows) // MAX_CANDIDATES if len(keys) > MAX_CANDIDATES else 1)
     before, after = pool_starts(counts[:chosen], size), chosen + pool_starts(counts[chosen:], size)
     starts = np.concatenate([before, after])
     groups = np.where(missing, len(starts), starts.searchsorted(bins, "right") - 1)
@@ -196,7 +196,7 @@ def _rules(replay: Replay, node: int) -> Rules:
 def _cuts(replay: Replay, column: Array) -> Array:
     """The thresholds that the trainer tries, as far as the page has room for them."""
     params = replay.params
-    most = MOST_CANDIDATES if params.tree_method == "exact" else min(params.max_bin, MOST_CANDIDATES)
+    most = MAX_CANDIDATES if params.tree_method == "exact" else min(params.max_bin, MAX_CANDIDATES)
     with Team(1) as team:
         return make_bins(Dense.of(column[:, None]), [], replay.row_weights, most, team).cuts(0)[:-1]
 

@@ -5,22 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.boosting.unseen import warn_of_unseen_levels
 from hornbeam.config import requested_threads
 from hornbeam.core import DMatrix
 from hornbeam.core.booster import booster_of
-from hornbeam.core.dmatrix import samples_of
+from hornbeam.core.dmatrix import data_of
 from hornbeam.core.pinning import pinned
-from hornbeam.data.paged import in_memory
-from hornbeam.data.reading import read_like
-from hornbeam.data.rows import take_table, take_targets
+from hornbeam.data.pages.paged_table import in_memory
+from hornbeam.data.readers.containers import read_like
 from hornbeam.data.table import Dense, Table
+from hornbeam.data.take import take_table, take_targets
 from hornbeam.data.targets import Targets, read_targets
 from hornbeam.errors import HornbeamError
-from hornbeam.model.features import features_of
+from hornbeam.model.inspection.feature_map import features_of
 from hornbeam.model.model import Model
 from hornbeam.runtime import Array
-from hornbeam.runtime.once import once
+from hornbeam.storage.unseen_levels import warn_of_unseen_levels
+from hornbeam.system.once import once
 
 
 @dataclass(frozen=True)
@@ -100,10 +100,9 @@ def read_subject(given: Any, X: Any, **fields: Any) -> Subject:
     if isinstance(X, DMatrix):
         if any(value is not None for value in fields.values()):
             raise HornbeamError("A DMatrix brings its own labels, weights, margins and queries.")
-        samples = samples_of(X)
-        samples.check_predictable(model, True)
+        samples = data_of(X)
         warn_of_unseen_levels(samples, model.schema)
-        table, targets = in_memory(samples.truest_table(model.schema)), samples.targets
+        table, targets = in_memory(samples.truest().table_for(model)), samples.targets
     else:
         table, targets = _read(model, estimator, X, fields)
     if not table.rows:

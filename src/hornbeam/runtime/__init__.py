@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from hornbeam.runtime.kernel import Kernel, compiled, invoke, select
-from hornbeam.runtime.lazy import import_on_first_use
 from hornbeam.runtime.record import Array, Const, Record, aligned
+from hornbeam.system.lazy import import_on_first_use
 
 # The intrinsics need Numba, which a process that finds its kernels in the cache never imports.
 if TYPE_CHECKING:

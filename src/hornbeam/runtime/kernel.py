@@ -1,16 +1,15 @@
 """Marking functions for compilation, and calling them once compiled."""
 
 import ctypes
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from hornbeam.runtime.fingerprint import COMPILED_FUNCTIONS
-from hornbeam.runtime.loader import machine_code
-from hornbeam.runtime.record import Record
-from hornbeam.runtime.target import FAULT
+from hornbeam.runtime.compiler.fingerprint import COMPILED_FUNCTIONS
+from hornbeam.runtime.compiler.loader import machine_code
+from hornbeam.runtime.compiler.target import FAULT
+from hornbeam.runtime.record import Foreign, Record
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -39,13 +38,23 @@ class Kernel:
             raise IndexError(f"a kernel over {type(self.record).__name__} went out of bounds")
         return result
 
-    def replacing(self, **fields: Any) -> "Kernel":
-        """The same function, bound to a record in which some fields differ."""
-        return Kernel(self.function, replace(self.record, **fields))
-
     def __index__(self) -> int:
         """Compiled code knows a kernel by this address."""
         return ctypes.addressof(self._closure)
+
+
+class KernelTable(Foreign):
+    """Kernels that a record holds as an array, so that compiled code can choose one to invoke."""
+
+    kind, detail = "array", (np.dtype(np.int64), 1)
+
+    def __init__(self, kernels: Sequence[Kernel]) -> None:
+        self.kernels = kernels
+        self._addresses = np.array([kernel.__index__() for kernel in kernels], np.int64)
+        self.slots = self._addresses.ctypes.data, len(kernels)
+
+    def __getitem__(self, index: int) -> Kernel:
+        return self.kernels[index]
 
 
 def invoke(kernel: Any, *integers: Any) -> int:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias, dataclass_tr
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hornbeam.runtime.once import once
+from hornbeam.system.once import once
 
 Array: TypeAlias = NDArray[Any]
 Const: TypeAlias = Annotated[int, "fixed when the kernel is compiled"]
@@ -30,7 +30,7 @@ RecordType: TypeAlias = tuple[FieldType, ...]
 
 
 class Foreign:
-    """An array or a record in a device's memory. It says itself how a record holds it."""
+    """A field that says itself how a record holds it, such as an array in a device's memory."""
 
     kind: str
     detail: Hashable

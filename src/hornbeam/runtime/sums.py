@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, simd
+from hornbeam.runtime.communicator import LOCAL, Communicator
 from hornbeam.runtime.elementary import from_bits, to_bits
-from hornbeam.runtime.peers import ALONE, Peers
 
 LANES, BLOCK = 8, 1024
 DIGIT_BITS = 32
 PLACES = 64  # a digit in place p counts units of 2 ** (32 p − 1074)
 TOP, UNBOUNDED = PLACES, PLACES + 1  # the highest place in use; a float, for terms beyond every place
 TALLY_WIDTH = PLACES + 8
-MOST_COPIES, COPIED_BLOCK = 2**12, 2**14  # a block's digits, times their copies, stay within 63 bits
+MAX_COPIES, COPIED_BLOCK = 2**12, 2**14  # a block's digits, times their copies, stay within 63 bits
 
 
 class Tallies(Record):
@@ -109,9 +109,9 @@ def add_up(one: list[Sum], other: list[Sum]) -> list[Sum]:
     return list(map(Sum.plus, one, other))
 
 
-def values_of(groups: Iterable[Array], peers: Peers = ALONE) -> list[float]:
-    """For each group of tallies, the sum of everything that was added to it here or by the peers."""
-    return [each.value() for each in peers.combine(list(map(Sum.of, groups)), add_up)]
+def values_of(groups: Iterable[Array], communicator: Communicator = LOCAL) -> list[float]:
+    """For each group of tallies, the sum of everything that was added to it here or by the workers."""
+    return [each.value() for each in communicator.allreduce(list(map(Sum.of, groups)), add_up)]
 
 
 def tally_spans(values: Array, starts: Iterable[int]) -> Array:
@@ -124,22 +124,22 @@ def tally_spans(values: Array, starts: Iterable[int]) -> Array:
     return job.tallies[:, None]
 
 
-def total(values: Array, peers: Peers = ALONE) -> float:
-    return values_of(tally_spans(values, (0, values.size)), peers)[0]
+def total(values: Array, communicator: Communicator = LOCAL) -> float:
+    return values_of(tally_spans(values, (0, values.size)), communicator)[0]
 
 
-def mean(values: Array, weights: Array | None = None, peers: Peers = ALONE) -> float:
+def mean(values: Array, weights: Array | None = None, communicator: Communicator = LOCAL) -> float:
     """The weighted mean of finite values. A small whole weight gives the bits of that many copies."""
     if weights is None:
-        return total(values, peers) / int(peers.total(values.size))
-    are_copies = weights.max(initial=0) <= MOST_COPIES and (weights == np.floor(weights)).all()
-    if peers.any(not are_copies):
-        return total(values * weights, peers) / total(weights, peers)
+        return total(values, communicator) / int(communicator.allreduce_sum(values.size))
+    are_copies = weights.max(initial=0) <= MAX_COPIES and (weights == np.floor(weights)).all()
+    if communicator.allreduce_any(not are_copies):
+        return total(values * weights, communicator) / total(weights, communicator)
     own = Sum(2, [0, 0, 0], 0.0)
     for first in range(0, len(values), COPIED_BLOCK):
         rows = slice(first, first + COPIED_BLOCK)
         own = own.plus(_sum_of_copies(values[rows], weights[rows].astype(np.int64)))
-    return peers.combine(own, Sum.plus).value() / total(weights, peers)
+    return communicator.allreduce(own, Sum.plus).value() / total(weights, communicator)
 
 
 def _sum_of_copies(values: Array, copies: Array) -> Sum:

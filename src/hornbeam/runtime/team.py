@@ -14,23 +14,24 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, invoke, machine
-from hornbeam.runtime.target import FAULT
-from hornbeam.runtime.threads import Started, start, start_compiled
+from hornbeam.runtime.compiler.target import FAULT
+from hornbeam.system.threads import Started, start_compiled
+from hornbeam.system.threads import start as start_thread
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Each thread has a row of the board to itself, and row 0 also holds what the team shares.
-QUEUE, DISMISSED = 0, 1  # a queue is (end << 32) + next
+QUEUE, STOPPED = 0, 1  # a queue is (end << 32) + next
 STEP, FINISHED, FAILED = 8, 16, 17
-BOARD_WIDTH = 32
+ROW_WIDTH = 32
 
 SPINS_BEFORE_YIELDING = 4_000
 SPINS_BEFORE_LEAVING = 14_000  # a few milliseconds, nearly all of them spent yielding
 
 
-class Board(Record):
-    rows: Array  # (threads, BOARD_WIDTH) int64
+class WorkQueues(Record):
+    rows: Array  # (threads, ROW_WIDTH) int64
 
 
 @compiled
@@ -39,11 +40,11 @@ def _has_tasks(queue: int) -> bool:
 
 
 @compiled
-def _work(board: Board, thread: int) -> None:
+def _work(queues: WorkQueues, thread: int) -> None:
     """Run tasks from this thread's queue and then from the others', until none is left."""
-    shared, threads, done = board.rows[0], len(board.rows), 0
+    shared, threads, done = queues.rows[0], len(queues.rows), 0
     for turn in range(threads):
-        row = board.rows[thread + turn if thread + turn < threads else thread + turn - threads]
+        row = queues.rows[thread + turn if thread + turn < threads else thread + turn - threads]
         queue = machine.atomic_load(row, QUEUE)
         while _has_tasks(queue):
             if machine.compare_and_swap(row, QUEUE, queue, queue + 1):
@@ -57,8 +58,8 @@ def _work(board: Board, thread: int) -> None:
 
 
 @compiled
-def _lead(board: Board, step: int, tasks: int) -> int:
-    shared, threads = board.rows[0], min(len(board.rows), tasks)
+def _dispatch(queues: WorkQueues, step: int, tasks: int) -> int:
+    shared, threads = queues.rows[0], min(len(queues.rows), tasks)
     if threads <= 1:
         for task in range(tasks):
             invoke(step, task, 0)
@@ -67,8 +68,8 @@ def _lead(board: Board, step: int, tasks: int) -> int:
     machine.atomic_store(shared, STEP, step)
     for thread in range(threads):
         first, end = tasks * thread // threads, tasks * (thread + 1) // threads
-        machine.atomic_store(board.rows[thread], QUEUE, (end << 32) + first)
-    _work(board, 0)
+        machine.atomic_store(queues.rows[thread], QUEUE, (end << 32) + first)
+    _work(queues, 0)
     spins = 0
     while machine.atomic_load(shared, FINISHED) < goal:
         spins += 1
@@ -81,12 +82,12 @@ def _lead(board: Board, step: int, tasks: int) -> int:
 
 
 @compiled
-def _serve(board: Board, thread: int) -> None:
-    own, spins = board.rows[thread], 0
-    while spins < SPINS_BEFORE_LEAVING and not machine.atomic_load(own, DISMISSED):
+def _serve(queues: WorkQueues, thread: int) -> None:
+    own, spins = queues.rows[thread], 0
+    while spins < SPINS_BEFORE_LEAVING and not machine.atomic_load(own, STOPPED):
         spins += 1
         if _has_tasks(machine.atomic_load(own, QUEUE)):
-            _work(board, thread)
+            _work(queues, thread)
             spins = 0
         elif spins > SPINS_BEFORE_YIELDING:
             machine.yield_processor()
@@ -94,7 +95,7 @@ def _serve(board: Board, thread: int) -> None:
 
 @compiled
 def parallel(team: Kernel | None, step: Kernel | None, tasks: int) -> None:
-    """Run `step(task, thread)` for each task below `tasks`. `team` is a `Team.lead`."""
+    """Run `step(task, thread)` for each task below `tasks`. `team` is a `Team.dispatch`."""
     invoke(team, step, tasks)
 
 
@@ -119,7 +120,7 @@ def _map_on_threads(function: Callable[[Item], Result], items: list[Item], threa
     helpers = []
     try:
         for number in range(1, threads):
-            if (helper := start(work, number)) is None:
+            if (helper := start_thread(work, number)) is None:
                 break
             helpers.append(helper)
         work()
@@ -139,16 +140,16 @@ class Team:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._board = Board(aligned((size, BOARD_WIDTH), np.int64, zeroed=True))
-        self.lead = Kernel(_lead, self._board)
+        self._queues = WorkQueues(aligned((size, ROW_WIDTH), np.int64, zeroed=True))
+        self.dispatch = Kernel(_dispatch, self._queues)
         self._helpers: list[Started | None] = [None] * (size - 1)
 
-    def wake(self) -> None:
+    def start(self) -> None:
         """Start any missing helper. Call this before a kernel that uses `parallel`."""
         for index, helper in enumerate(self._helpers):
             if helper is None or not helper.is_alive():
-                self._board.rows[index + 1, DISMISSED] = 0
-                serve = partial(Kernel(_serve, self._board), index + 1)
+                self._queues.rows[index + 1, STOPPED] = 0
+                serve = partial(Kernel(_serve, self._queues), index + 1)
                 self._helpers[index] = start_compiled(serve, index + 1)
                 if self._helpers[index] is None:
                     break
@@ -156,19 +157,19 @@ class Team:
     def run(self, step: Kernel, tasks: int) -> None:
         """Run `step(task, thread)` for each task below `tasks`."""
         if tasks > 1:
-            self.wake()
-        self.lead(step, tasks)
+            self.start()
+        self.dispatch(step, tasks)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """`function` of each item, for work that NumPy does with the GIL released."""
         items = list(items)
         if self.size == 1 or len(items) <= 1:
             return [function(item) for item in items]
-        self.dismiss()
+        self.stop()
         return _map_on_threads(function, items, min(self.size, len(items)))
 
-    def dismiss(self) -> None:
-        self._board.rows[:, DISMISSED] = 1
+    def stop(self) -> None:
+        self._queues.rows[:, STOPPED] = 1
         for helper in self._helpers:
             if helper is not None and helper.is_alive():
                 helper.join()
@@ -177,7 +178,7 @@ class Team:
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self.dismiss()
+        self.stop()
 
 
 @compiled

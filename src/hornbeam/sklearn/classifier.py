@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from hornbeam.core import Booster
-from hornbeam.core.booster.predicting import chances_of
+from hornbeam.core.booster.predicting import probabilities_of
 from hornbeam.data.targets import read_targets
 from hornbeam.errors import HornbeamError, warn
 from hornbeam.model.files.classifiers import classifier_obstacle
@@ -88,7 +88,9 @@ class XGBClassifier(ClassifierMixin, XGBModel):
             codes: Array = margins.argmax(axis=1)
         else:
             above = (
-                margins > 0 if params.objective.startswith("binary:") else chances_of(params, margins) > 0.5
+                margins > 0
+                if params.objective.startswith("binary:")
+                else probabilities_of(params, margins) > 0.5
             )
             codes = above[:, 0] if above.shape[1] == 1 else above
         return _classes_of_model(model).take(codes, mode="clip")  # a lone class has only the code 0
@@ -102,7 +104,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
     ) -> Array:
         """A column for each of `classes_`, or with several labels a row, for each label."""
         model, margins = self._margins(X, validate_features, base_margin, iteration_range)
-        chances = chances_of(model.params, margins)
+        chances = probabilities_of(model.params, margins)
         if len(_classes_of_model(model)) == 1:
             return np.ones((len(chances), 1), np.float32)
         return np.concatenate((1 - chances, chances), axis=1) if chances.shape[1] == 1 else chances

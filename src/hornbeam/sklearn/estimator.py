@@ -15,11 +15,11 @@ from hornbeam.callback import History, TrainingCallback
 from hornbeam.core import Booster, DMatrix
 from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.booster.predicting import finish, predict_margins
-from hornbeam.core.dmatrix import borrowing
-from hornbeam.core.neighbours import real_xgboost, without_marker, xgboost_booster, xgboost_params
+from hornbeam.core.dmatrix import dmatrix_view
 from hornbeam.core.pinning import on_one_model, pinned
-from hornbeam.data.floats import read_marker
-from hornbeam.data.unseen import collecting_unseen
+from hornbeam.core.xgboost_interop import real_xgboost, without_marker, xgboost_booster, xgboost_params
+from hornbeam.data.readers.floats import read_marker
+from hornbeam.data.readers.unseen_levels import collecting_unseen
 from hornbeam.errors import HornbeamError
 from hornbeam.model.files.classifiers import KIND_ATTRIBUTE, classifier_obstacle
 from hornbeam.model.model import Model
@@ -29,7 +29,7 @@ from hornbeam.sklearn.functions import over_rows, split_metrics
 from hornbeam.sklearn.inputs import Rows, check_width, evaluation_rows
 from hornbeam.sklearn.settings import Settings, by_estimator_names, with_full_signature
 from hornbeam.training.automatic import train_automatically
-from hornbeam.training.holding_out import hold_out
+from hornbeam.training.holdout import hold_out
 
 DEFAULT_ROUNDS = 100
 MARKER_ATTRIBUTE = "estimator_missing"  # under xgboost_compatible, whose models have no marker of their own
@@ -131,7 +131,7 @@ class XGBModel(Settings):
         return None, rows, evals
 
     def _matrix(self, rows: Rows, feature_types: Any, feature_weights: Any) -> DMatrix:
-        return borrowing(
+        return dmatrix_view(
             rows.X,
             label=rows.y,
             weight=rows.weight,

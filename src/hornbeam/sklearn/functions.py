@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.core import DMatrix
-from hornbeam.core.dmatrix import samples_of
+from hornbeam.core.dmatrix import data_of
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
 
@@ -28,7 +28,7 @@ def over_rows(function: UserFunction) -> Callable[[Array, DMatrix], Any]:
     takes_weights = any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
 
     def call(predictions: Array, data: DMatrix) -> Any:
-        if samples_of(data).targets.weights is None:
+        if data_of(data).targets.weights is None:
             return function(data.get_label(), predictions)
         if not takes_weights:
             raise HornbeamError(f"The rows have weights, but {name_of(function)} takes no sample_weight.")
@@ -44,7 +44,7 @@ def over_queries(function: UserFunction) -> Callable[[Array, DMatrix], float]:
     """
 
     def call(predictions: Array, data: DMatrix) -> float:
-        targets, labels = samples_of(data).targets, data.get_label()
+        targets, labels = data_of(data).targets, data.get_label()
         if targets.query_starts is None or targets.query_rows is None:
             raise HornbeamError(f"{name_of(function)} needs queries. Give eval_qid or eval_group.")
         queries = np.split(targets.query_rows, targets.query_starts[1:-1])

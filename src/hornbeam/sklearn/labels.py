@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.text import FEW_LEVELS, are_fractions, are_nearly_all_different
-from hornbeam.data.vectors import read_vector
+from hornbeam.data.readers.text_columns import FEW_LEVELS, are_fractions, are_nearly_all_different
+from hornbeam.data.readers.vectors import read_vector
 from hornbeam.errors import HornbeamError, warn
 from hornbeam.runtime import Array, sums
 

@@ -8,13 +8,13 @@ from hornbeam.core import Booster
 from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.pinning import on_one_model
 from hornbeam.errors import HornbeamError
-from hornbeam.interrupts import import_whole
 from hornbeam.model.model import Model
 from hornbeam.runtime import Array
 from hornbeam.sklearn.estimator import XGBModel
 from hornbeam.sklearn.functions import over_queries, split_metrics
 from hornbeam.sklearn.inputs import Rows, evaluation_rows
 from hornbeam.sklearn.settings import with_full_signature
+from hornbeam.system.interrupts import import_whole
 
 
 @with_full_signature

@@ -7,10 +7,10 @@ from typing import Any
 from hornbeam.callback import CallbackContainer, History, TrainingCallback
 from hornbeam.core import Booster, DMatrix
 from hornbeam.core.arguments import keywords_by_position
-from hornbeam.data.unseen import collecting_unseen
+from hornbeam.data.readers.unseen_levels import collecting_unseen
 from hornbeam.errors import warning_once
-from hornbeam.interrupts import import_whole
 from hornbeam.params import read_params
+from hornbeam.system.interrupts import import_whole
 from hornbeam.training.folds import fold_rows
 from hornbeam.training.loop import run_rounds, with_built_ins
 

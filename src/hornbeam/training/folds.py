@@ -6,17 +6,17 @@ import numpy as np
 
 from hornbeam.core import DMatrix
 from hornbeam.core.arguments import whole_number
-from hornbeam.core.dmatrix import samples_of
+from hornbeam.core.dmatrix import data_of
 from hornbeam.errors import HornbeamError
-from hornbeam.interrupts import importing
 from hornbeam.runtime import Array
+from hornbeam.system.interrupts import importing
 
 
 def fold_rows(
     data: DMatrix, nfold: int, stratified: bool, folds: Any, shuffle: bool, seed: int
 ) -> list[tuple[Array, Array]]:
     """The training and test rows of each fold. Unless the caller gives folds, a query stays whole."""
-    targets = samples_of(data).targets
+    targets = data_of(data).targets
     if folds is None and stratified:
         with importing():
             from sklearn.model_selection import StratifiedKFold

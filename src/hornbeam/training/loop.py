@@ -6,7 +6,7 @@ from typing import Any
 from hornbeam.callback import CallbackContainer, EarlyStopping, EvaluationMonitor, History, TrainingCallback
 from hornbeam.core import Booster, DMatrix
 from hornbeam.core.arguments import keywords_by_position, whole_number
-from hornbeam.core.dmatrix import samples_of
+from hornbeam.core.dmatrix import data_of
 from hornbeam.errors import HornbeamError
 from hornbeam.training.progress import progress
 
@@ -109,7 +109,8 @@ def checked_evals(evals: Iterable[tuple[DMatrix, str]] | None, dtrain: DMatrix) 
     for pair in pairs:
         if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], str)):
             raise TypeError(f"evals must hold (DMatrix, name) pairs, not {pair!r}.")
-        if pair[0] is not dtrain and samples_of(pair[0]).only_bins and not samples_of(pair[0]).is_on_disk:
+        features = data_of(pair[0]).features
+        if pair[0] is not dtrain and not features.keeps_values and not features.is_paged:
             raise HornbeamError(f"To be scored exactly, the QuantileDMatrix {pair[1]!r} needs ref=dtrain.")
     names = [name for _, name in pairs]
     if len(set(names)) < len(names):

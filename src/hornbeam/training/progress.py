@@ -9,7 +9,7 @@ from typing import Any
 
 from hornbeam.callback import History
 from hornbeam.config import get_config
-from hornbeam.interrupts import importing
+from hornbeam.system.interrupts import importing
 
 QUIET_SECONDS = 2.0
 REDRAW_SECONDS = 0.2

@@ -1,7 +1,7 @@
 """New bins for each tree, at quantiles of the hessians.
 
 Each page of rows is sketched apart, while its hessians are in the cache; the sketches are then merged and
-pruned. By the bounds in data/sketch.py, the proposals are within 2.25 / max_bin of any rank.
+pruned. By the bounds in binning/sketch.py, the proposals are within 2.25 / max_bin of any rank.
 """
 
 from dataclasses import replace
@@ -10,35 +10,35 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data import sketch
-from hornbeam.data.bin_pages import bin_in_pages
-from hornbeam.data.bins import make_bins
-from hornbeam.data.by_row import rearranger
-from hornbeam.data.codes import BYTES, ENTRIES, Codes
-from hornbeam.data.layout import LANES, Layout
-from hornbeam.data.paged import Paged
-from hornbeam.data.ranks import ROW_MASK, rank_columns
+from hornbeam.binning import sketch
+from hornbeam.binning.bin_codes import BYTES, ENTRIES, BinCodes
+from hornbeam.binning.binned_matrix import make_bins
+from hornbeam.binning.binned_pages import bin_in_pages
+from hornbeam.binning.histogram_layout import BLOCK_LANES, HistogramLayout
+from hornbeam.binning.presorted import ROW_MASK, presort_columns
+from hornbeam.binning.row_major import rearranger
+from hornbeam.data.pages.paged_table import PagedTable
 from hornbeam.data.table import Table
 from hornbeam.runtime import Array, Kernel, Record, compiled
-from hornbeam.runtime.peers import ALONE, Peers
+from hornbeam.runtime.communicator import LOCAL, Communicator
 from hornbeam.runtime.team import Team
 from hornbeam.tree.weights import RowWeights
 
 PAGE_ROWS = 2**17
 PAGE_DETAIL = 8  # entries in a page's sketch for each bin
-LEAST_MASS = 2.0**-100
+MIN_MASS = 2.0**-100
 
 
 class Proposal(Record):
     columns: Array  # those with more values than bins
-    ranks: Codes
+    ranks: BinCodes
     rank_edges: Array
     entries: Array
     starts: Array
     masses: Array  # each row's hessian as an integer, and then their sum
-    codes: Codes
+    codes: BinCodes
     edges: Array
-    layout: Layout
+    layout: HistogramLayout
     # Scratch, for each thread:
     sketches: Array  # (4, room): values and weights below, of the column and of a page
     code_of: Array  # for each rank
@@ -99,7 +99,7 @@ def _propose(job: Proposal, task: int, thread: int) -> None:
         job.edges[feature.first_edge + index + 1] = job.rank_edges[ranked.first_edge + end - has_missing]
     feature.common_code = code_of[ranked.common_code]
     group = job.layout.groups[job.layout.group_of[column]]
-    for lane in range(group.first_block * LANES, group.end_block * LANES):
+    for lane in range(group.first_block * BLOCK_LANES, group.end_block * BLOCK_LANES):
         if job.layout.lane_features[lane] == column:
             job.layout.lane_common_codes[lane] = feature.common_code
     if codes.forms[column] == ENTRIES:
@@ -111,18 +111,18 @@ def _propose(job: Proposal, task: int, thread: int) -> None:
         _translate(job.ranks.words[job.ranks.places[column]], code_of, codes.words[codes.places[column]])
 
 
-def _row_masses(hessians: Array, weights: Array | None, peers: Peers = ALONE) -> Array | None:
+def _row_masses(hessians: Array, weights: Array | None, communicator: Communicator = LOCAL) -> Array | None:
     """Each row's hessians, summed, or None if they give no reason to weigh rows differently."""
     masses: Array = np.abs(hessians).sum(axis=0, dtype=np.float64)
     if weights is not None:
         masses[weights == 0] = 0
     counted = True if weights is None else weights > 0
-    least = peers.combine(masses.min(initial=np.inf, where=counted), np.minimum)
-    peak = peers.combine(masses.max(initial=0), np.maximum)
+    least = communicator.allreduce(masses.min(initial=np.inf, where=counted), np.minimum)
+    peak = communicator.allreduce(masses.max(initial=0), np.maximum)
     return masses if least < peak < np.inf else None
 
 
-class ChangingBins:
+class ApproxBins:
     """`bins` that `propose` rewrites in place. They depend on one tree's hessians, never on earlier ones."""
 
     def __init__(
@@ -138,7 +138,7 @@ class ChangingBins:
         self._columns = np.flatnonzero((features["merges_values"] == 1) & (features["bins"] > 1))
         if len(self._columns) == 0:
             return
-        ranks = rank_columns(table, weights, PAGE_ROWS, team)
+        ranks = presort_columns(table, weights, PAGE_ROWS, team)
         if len(bins.by_row.list_starts):  # a cell that is in the common bin now may not be for the next tree
             cells = np.concatenate([bins.by_row.listed_cells, np.empty(len(ranks.entries), np.int32)])
             self.bins = replace(bins, by_row=replace(bins.by_row, listed_cells=cells))
@@ -167,8 +167,8 @@ class ChangingBins:
         is_constant = hessians.min() == hessians.max()  # a quick answer for squared error
         masses = None if is_constant else _row_masses(hessians, self._given_weights)
         weights = self._weights
-        if masses is not None and weights.scaled:
-            masses *= weights.scales
+        if masses is not None and weights.has_floats:
+            masses *= weights.float_weights
         if masses is None or not 0 < (peak := masses.max()) < np.inf:
             self._restore_even_bins()
             return
@@ -176,10 +176,10 @@ class ChangingBins:
             self._even_contents = [array.copy() for array in self._rewritten()]
         self._is_even = False
         self._masses[:-1] = np.ceil(
-            masses * (2.0 ** (sketch.WEIGHT_BITS - weights.total_copies.bit_length()) / peak)
+            masses * (2.0 ** (sketch.WEIGHT_BITS - weights.int_total.bit_length()) / peak)
         )
-        if weights.copied:
-            self._masses[:-1] *= weights.copies
+        if weights.has_ints:
+            self._masses[:-1] *= weights.int_weights
         self._masses[-1] = self._masses[:-1].sum()
         self._team.run(self._propose, len(self._columns))
         self._rearrange()
@@ -198,14 +198,22 @@ class ChangingBins:
         self._is_even = True
 
 
-class ChangingPages:
+class ApproxPagedBins:
     """`bins` that `propose` replaces. Pages are not kept sorted, so their values are summarised anew."""
 
     def __init__(
-        self, table: Paged, categorical: list[int], weights: Array | None, max_bin: int, team: Team
+        self,
+        table: PagedTable,
+        categorical: list[int],
+        weights: Array | None,
+        max_bin: int,
+        team: Team,
+        communicator: Communicator,
     ) -> None:
-        self._bin = partial(bin_in_pages, table, categorical, max_bin=max_bin, team=team)
-        self._weights, self._peers = weights, table.peers
+        self._bin = partial(
+            bin_in_pages, table, categorical, max_bin=max_bin, team=team, communicator=communicator
+        )
+        self._weights, self._communicator = weights, communicator
         self.bins = self._bin(weights)
         self._has_choices = self.bins.boundaries.features["merges_values"].any()
         self._is_even = True  # whether the bins are those of equal hessians
@@ -213,10 +221,10 @@ class ChangingPages:
     def propose(self, hessians: Array) -> None:
         if not self._has_choices:
             return
-        masses = _row_masses(hessians, self._weights, self._peers)
+        masses = _row_masses(hessians, self._weights, self._communicator)
         if masses is not None:
-            peak = self._peers.combine(masses.max(initial=0), np.maximum)
-            masses = np.maximum(masses / peak, LEAST_MASS)  # every level keeps its bin
+            peak = self._communicator.allreduce(masses.max(initial=0), np.maximum)
+            masses = np.maximum(masses / peak, MIN_MASS)  # every level keeps its bin
             self.bins = self._bin(masses if self._weights is None else masses * self._weights)
         elif not self._is_even:
             self.bins = self._bin(self._weights)

@@ -11,7 +11,7 @@ from hornbeam.params import Params
 from hornbeam.runtime import compiled, select
 
 
-def least_split_gain(params: Params) -> float:
+def min_split_gain(params: Params) -> float:
     """The least float32 gain in `score` that splits. `gamma` lets an equal gain pass; γ does not."""
     with np.errstate(over="ignore"):
         if params.leaf_penalty is None:

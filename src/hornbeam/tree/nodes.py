@@ -1,88 +1,81 @@
-"""The tree being grown, as the steps of growth share it.
+"""The tree being grown, as the steps of growth share it. Nothing here depends on where the rows are.
 
-Rows are cut once into *shards*, one for each thread. Each node owns a range of every shard's part of `order`.
-A split reads its range in one half of `order` and writes its children into the same range of the other:
-
-    depth 0, half 0    | 0 1 2 3 4 5 | 6 7 8 9 |        two shards
-    depth 1, half 1    | 1 4 5'3 2 0 | 6 9'8 7 |        left rows from the front, right rows from the back
-
-A page has only one half, and is copied back into it.
+A *channel* is something summed over rows: each output's gradient and hessian, once for each tier (see
+quantize.py), and then perhaps a count of rows. A *batch* is the newest nodes, which are searched together.
 """
 
 from typing import Self
 
 import numpy as np
 
-from hornbeam.runtime import Array, Record, aligned, compiled
+from hornbeam.runtime import Array, Record, compiled
 
-GROWING = np.dtype(
+NONE = -1
+RANGE = np.dtype([("first", np.int64), ("end", np.int64)])
+GROWING_NODE = np.dtype(
     [
-        *((name, np.int64) for name in ("parent", "depth", "left")),  # `left` is 0 until the node is split
-        ("number", np.int64),  # in the finished tree, or -1 while it is not certain to be in it
+        ("parent", np.int64),
+        ("depth", np.int64),
+        ("left", np.int64),  # 0 until the node is split
+        ("number", np.int64),  # in the finished tree, or NONE while it is not certain to be in it
         ("may_split", np.int64),
-        ("slot", np.int64),  # where its histogram is kept, or -1
-        ("job", np.int64),  # the number of the job that sums its histogram, or -1
+        ("rows", np.int64),  # that the tree learns from; 0 if neither it nor its sibling may split
+        ("slot", np.int64),  # where the histogram pool keeps its histogram, or NONE
+        ("job", np.int64),  # the number of the job that sums its histogram, or NONE
         ("score", np.float64),  # as a leaf
-        # The best split found. `feature` is -1 if there is none.
-        *((name, np.int64) for name in ("feature", "code", "missing_left", "listed")),
+        # The best split found:
+        ("feature", np.int64),  # NONE if there is none
+        ("code", np.int64),  # the last that goes left, in a numeric split
+        ("missing_left", np.int64),
+        ("listed", np.int64),  # how many of its `listed_codes` are in use; 0 in a numeric split
         ("threshold", np.float64),
         ("gain", np.float64),
     ]
 )
-FIRST, END = 0, 1
 # How growing a tree ends. In the last two cases it is grown again with more room, to the same bits.
 DONE, NOT_FINITE, NEEDS_TIER, NEEDS_NODES = range(4)
 
 
-class Nodes(Record):
-    """A *channel* is something summed over rows: each output's gradient and hessian, then perhaps a count.
+class NodeSums(Record):
+    """What scoring a split needs to know of the nodes."""
 
-    The outputs' channels come once for each tier: see quantize.py.
-    """
-
-    table: Array  # GROWING
-    batch: Array  # FIRST and END of the newest nodes: the root, or pairs of children
+    batch: Array  # one RANGE: the root, or pairs of children
     totals: Array  # (nodes, channels)
-    left_totals: Array  # the part of `totals` that the best split sends left
-    bounds: Array  # (nodes, 2 * width): each output's least and greatest weight
+    bounds: Array  # (nodes, 2 * width): each output's least and greatest leaf weight
     keys: Array  # of each node's random draws
-    listed_codes: (
-        Array  # (nodes, most): the levels that a categorical split sends away from its missing values
-    )
-    order: Array  # (2, rows) int32
-    leaf_of: Array  # for each row, once it is known
-    ranges: Array  # (shards, kinds, nodes, 2); kind 1, if any, is rows that this tree does not learn from
+
+
+class Nodes(NodeSums):
+    """All the nodes of the tree being grown, in the order in which they were made."""
+
+    table: Array  # GROWING_NODE
+    left_totals: Array  # the part of `totals` that the best split sends left
+    listed_codes: Array  # (nodes, most): the levels that a categorical split parts from its missing values
 
     @classmethod
-    def empty(
-        cls, *, capacity: int, width: int, channels: int, rows: int, shards: int, kinds: int, listed: int
-    ) -> Self:
-        """With no shards, the rows lie in pages."""
+    def empty(cls, *, capacity: int, width: int, channels: int, max_listed: int) -> Self:
         return cls(
-            np.empty(capacity, GROWING),
-            np.zeros(2, np.int64),
-            np.zeros((capacity, channels)),
-            np.zeros((capacity, channels)),
-            np.empty((capacity, 2 * width)),
-            np.empty(capacity, np.int64),
-            np.empty((capacity, listed), np.int32),
-            aligned((2 if shards else 0, rows), np.int32),
-            np.empty(rows, np.uint8 if capacity <= 256 else np.int32),
-            np.empty((shards or 1, kinds, capacity, 2), np.int64),
+            batch=np.zeros(1, RANGE),
+            totals=np.zeros((capacity, channels)),
+            bounds=np.empty((capacity, 2 * width)),
+            keys=np.empty(capacity, np.int64),
+            table=np.empty(capacity, GROWING_NODE),
+            left_totals=np.zeros((capacity, channels)),
+            listed_codes=np.empty((capacity, max_listed), np.int32),
         )
 
-
-@compiled
-def rows_of(nodes: Nodes, node: int, shard: int, kind: int) -> Array:
-    span = nodes.ranges[shard, kind, node]
-    rows: Array = nodes.order[nodes.table[node].depth & (len(nodes.order) - 1)][span[FIRST] : span[END]]
-    return rows
+    @property
+    def batch_slice(self) -> slice:
+        """The batch, for code that is not compiled."""
+        return slice(*self.batch[0].item())
 
 
 @compiled
-def row_count(nodes: Nodes, node: int) -> int:
-    """How many of the node's rows the tree learns from."""
-    count = 0
-    for shard in range(len(nodes.ranges)):
-        count += nodes.ranges[shard, 0, node, END] - nodes.ranges[shard, 0, node, FIRST]
-    return count
+def batch_of(nodes: NodeSums) -> range:
+    return range(nodes.batch[0].first, nodes.batch[0].end)
+
+
+@compiled
+def position_in_batch(nodes: NodeSums, node: int) -> int:
+    position: int = node - nodes.batch[0].first
+    return position

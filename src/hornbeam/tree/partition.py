@@ -1,45 +1,95 @@
-"""Sending each row of the nodes just split to its child."""
+"""Which rows each node has, and sending the rows of the nodes just split to their children.
+
+Rows are cut once into *shards*, one for each thread or page. Each node owns a range of every shard's part of
+`order`. A split reads its range in one half of `order` and writes its children into that of the other:
+
+    depth 0, half 0    | 0 1 2 3 4 5 | 6 7 8 9 |        two shards
+    depth 1, half 1    | 1 4 5'3 2 0 | 6 9'8 7 |        left rows from the front, right rows from the back
+
+A shard's rows are in two *subsets*: those that the tree learns from, and any that it only adds leaves to.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from hornbeam.data.codes import BYTES, WORDS, Codes
-from hornbeam.runtime import Array, Kernel, Record, compiled, select
+from hornbeam.binning.bin_codes import BYTES, WIDE, BinCodes
+from hornbeam.runtime import Array, Kernel, Record, compiled
 from hornbeam.runtime.bisection import count_up_to
-from hornbeam.runtime.parting import SHUFFLES, part_rows
+from hornbeam.runtime.partition_rows import SHUFFLES, partition_rows
 from hornbeam.runtime.team import share
-from hornbeam.tree.nodes import END, FIRST, Nodes, rows_of
-from hornbeam.tree.weights import RowWeights, copies_of
+from hornbeam.tree.nodes import Nodes
+from hornbeam.tree.weights import RowWeights, int_weight
+
+SAMPLED, LEFT_OUT = 0, 1  # the subsets
 
 
-class Planting(Record):
+class NodeRows(Record):
+    """The rows of each node, in some shards."""
+
     nodes: Nodes
+    order: Array  # (halves, rows) int32
+    ranges: Array  # (shards, subsets, nodes) RANGE in `order`
+    leaf_of: Array  # for each row, once it is known
+    is_in_place: int  # to save memory `order` has one half, into which each split is copied back
+
+
+def leaf_type(nodes: Nodes) -> type:
+    """The narrowest type of `leaf_of` that the tree allows."""
+    return np.uint8 if len(nodes.table) <= 256 else np.int32
+
+
+def subset_count(weights: RowWeights) -> int:
+    return 2 if weights.has_ints else 1
+
+
+@compiled
+def rows_of(rows: NodeRows, node: int, shard: int, subset: int) -> Array:
+    span = rows.ranges[shard, subset, node]
+    half = 0 if rows.is_in_place else rows.nodes.table[node].depth & 1
+    listed: Array = rows.order[half][span.first : span.end]
+    return listed
+
+
+@compiled
+def label_rows(rows: NodeRows, shard: int) -> None:
+    """Complete `leaf_of` from the leaves that still list their rows."""
+    for node in range(rows.nodes.batch[0].end):
+        if rows.nodes.table[node].left == 0:
+            for subset in range(len(rows.ranges[shard])):
+                for row in rows_of(rows, node, shard, subset):
+                    rows.leaf_of[row] = node
+
+
+class RootArgs(Record):
+    rows: NodeRows
     weights: RowWeights
 
 
 @compiled
-def _list_root_rows(job: Planting, shard: int, thread: int) -> None:
-    order, ranges = job.nodes.order[0], job.nodes.ranges[shard]
-    first, end = share(len(order), shard, len(job.nodes.ranges))
-    used, unused = first, end - 1
-    for row in range(first, end):
-        order[used] = row
-        if job.weights.copied:
-            order[unused] = row
-        learns = copies_of(job.weights, row) > 0
-        used, unused = used + learns, unused - 1 + learns
-    for kind in range(len(ranges)):
-        ranges[kind, 0, FIRST], ranges[kind, 0, END] = select(kind, used, first), select(kind, end, used)
+def _init_root(args: RootArgs, shard: int, thread: int) -> None:
+    order, ranges = args.rows.order[0], args.rows.ranges[shard]
+    first, end = share(len(order), shard, len(args.rows.ranges))
+    front, back = first, end - 1
+    for row in range(first, end):  # without a branch: a row is written at both ends, and stays at one
+        order[front] = row
+        if args.weights.has_ints:
+            order[back] = row
+        is_sampled = int_weight(args.weights, row) > 0
+        front, back = front + is_sampled, back - 1 + is_sampled
+    ranges[SAMPLED, 0].first, ranges[SAMPLED, 0].end = first, front
+    if args.weights.has_ints:
+        ranges[LEFT_OUT, 0].first, ranges[LEFT_OUT, 0].end = front, end
 
 
-def planting_step(nodes: Nodes, weights: RowWeights) -> Kernel:
-    return Kernel(_list_root_rows, Planting(nodes, weights))
+def root_kernel(rows: NodeRows, weights: RowWeights) -> Kernel:
+    """A kernel of `(shard, thread)` that gives the root all the shard's rows."""
+    return Kernel(_init_root, RootArgs(rows, weights))
 
 
-class Partition(Record):
-    nodes: Nodes
-    codes: Codes
+class PartitionArgs(Record):
+    rows: NodeRows
+    codes: BinCodes
     sides: Array  # (threads, most codes) scratch
     marks: Array  # (rows,) zeros, between uses
     spare: Array  # stands in for the other half of `order`, if that has only one
@@ -47,36 +97,37 @@ class Partition(Record):
 
 
 @compiled
-def _side_of(context: Any, row: int) -> int:
+def _side_of(context: tuple[Array, Array], row: int) -> int:
     keys, goes_left = context
     side: int = goes_left[keys[row]]
     return side
 
 
 @compiled
-def _divide(job: Partition, node: int, shard: int, keys: Array, goes_left: Array) -> None:
+def _divide(args: PartitionArgs, node: int, shard: int, keys: Array, goes_left: Array) -> None:
     """Split a node's rows in one shard by `goes_left[keys[row]]`."""
-    nodes = job.nodes
-    child, out = nodes.table[node].left, job.spare
-    if len(nodes.order) == 2:
-        out = nodes.order[1 - (nodes.table[node].depth & 1)]
-    for kind in range(len(nodes.ranges[shard])):
-        ranges, rows = nodes.ranges[shard, kind], rows_of(nodes, node, shard, kind)
-        first = middle = end = ranges[node, FIRST]
-        if nodes.table[child].may_split + nodes.table[child + 1].may_split:
+    table, is_in_place = args.rows.nodes.table, args.rows.is_in_place
+    child = table[node].left
+    out = args.spare if is_in_place else args.rows.order[1 - (table[node].depth & 1)]
+    for subset in range(len(args.rows.ranges[shard])):
+        ranges, rows = args.rows.ranges[shard, subset], rows_of(args.rows, node, shard, subset)
+        first = middle = end = ranges[node].first
+        if table[child].may_split + table[child + 1].may_split:
             end += len(rows)
-            middle += part_rows(rows, _side_of, (keys, goes_left), job.shuffles, out[first:end])
-            for index in range(len(rows) if len(nodes.order) == 1 else 0):
-                rows[index] = out[first + index]
+            middle += partition_rows(rows, _side_of, (keys, goes_left), args.shuffles, out[first:end])
+            if is_in_place:
+                for index in range(len(rows)):
+                    rows[index] = out[first + index]
         else:  # two leaves need no lists of rows
             for row in rows:
-                nodes.leaf_of[row] = child + 1 - goes_left[keys[row]]
-        ranges[child, FIRST], ranges[child, END] = first, middle
-        ranges[child + 1, FIRST], ranges[child + 1, END] = middle, end
+                args.rows.leaf_of[row] = child + 1 - goes_left[keys[row]]
+        ranges[child].first, ranges[child].end = first, middle
+        ranges[child + 1].first, ranges[child + 1].end = middle, end
 
 
 @compiled
 def fill_sides(nodes: Nodes, node: int, feature: Any, goes_left: Array) -> None:
+    """Note for each code of a node's split feature whether it goes left."""
     split = nodes.table[node]
     goes_left[0 : feature.bins + feature.has_missing] = (split.listed > 0) & (split.missing_left == 1)
     if split.listed == 0:
@@ -88,42 +139,38 @@ def fill_sides(nodes: Nodes, node: int, feature: Any, goes_left: Array) -> None:
 
 
 @compiled
-def _toggle_marks(job: Partition, column: int, shard: int, goes_left: Array) -> None:
-    """Flip the marks of the shard's rows that do not go where the column's common code goes."""
-    codes, start = job.codes, job.codes.entry_starts[column]
-    rows, common_side = (
-        codes.entry_rows[start : codes.entry_starts[column + 1]],
-        goes_left[codes.features[column].common_code],
-    )
-    first, end = share(codes.rows, shard, len(job.nodes.ranges))
+def _toggle_marks(args: PartitionArgs, column: int, shard: int, goes_left: Array) -> None:
+    """Flip the marks of the shard's rows that do not go where a sparse column's common code goes."""
+    codes, start = args.codes, args.codes.entry_starts[column]
+    rows = codes.entry_rows[start : codes.entry_starts[column + 1]]
+    common_side = goes_left[codes.features[column].common_code]
+    first, end = share(codes.rows, shard, len(args.rows.ranges))
     for entry in range(count_up_to(rows, first - 1), count_up_to(rows, end - 1)):
-        job.marks[rows[entry]] ^= goes_left[codes.entry_codes[start + entry]] ^ common_side
+        args.marks[rows[entry]] ^= goes_left[codes.entry_codes[start + entry]] ^ common_side
 
 
 @compiled
-def _partition(job: Partition, shard: int, thread: int) -> None:
-    nodes, codes = job.nodes, job.codes
-    by_mark, goes_left = job.sides[thread][0:2], job.sides[thread][2:]
-    for child in range(nodes.batch[FIRST], nodes.batch[END], 2):
+def _partition(args: PartitionArgs, shard: int, thread: int) -> None:
+    nodes, codes = args.rows.nodes, args.codes
+    by_mark, goes_left = args.sides[thread][0:2], args.sides[thread][2:]
+    for child in range(nodes.batch[0].first, nodes.batch[0].end, 2):
         node = nodes.table[child].parent
         column = nodes.table[node].feature
         fill_sides(nodes, node, codes.features[column], goes_left)
         if codes.forms[column] == BYTES:
-            _divide(job, node, shard, codes.bytes_[codes.places[column]], goes_left)
-        elif codes.forms[column] == WORDS:
-            _divide(job, node, shard, codes.words[codes.places[column]], goes_left)
+            _divide(args, node, shard, codes.bytes_[codes.places[column]], goes_left)
+        elif codes.forms[column] == WIDE:
+            _divide(args, node, shard, codes.words[codes.places[column]], goes_left)
         else:
             by_mark[0] = goes_left[codes.features[column].common_code]
             by_mark[1] = 1 - by_mark[0]
-            _toggle_marks(job, column, shard, goes_left)
-            _divide(job, node, shard, job.marks, by_mark)
-            _toggle_marks(job, column, shard, goes_left)
+            _toggle_marks(args, column, shard, goes_left)
+            _divide(args, node, shard, args.marks, by_mark)
+            _toggle_marks(args, column, shard, goes_left)
 
 
-def partition_step(
-    nodes: Nodes, codes: Codes, threads: int, marks: Array | None = None, spare: Array | None = None
-) -> Kernel:
+def partition_kernel(rows: NodeRows, codes: BinCodes, *, threads: int, marks: Array, spare: Array) -> Kernel:
+    """A kernel of `(shard, thread)` that gives each node of the batch its rows."""
     sides = np.empty((threads, int(codes.features["bins"].max()) + 128), np.uint8)
-    marks = np.zeros(codes.rows, np.uint8) if marks is None else marks
-    spare = np.empty(0, np.int32) if spare is None else spare
-    return Kernel(_partition, Partition(nodes, codes, sides, marks, spare, SHUFFLES))
+    args = PartitionArgs(rows=rows, codes=codes, sides=sides, marks=marks, spare=spare, shuffles=SHUFFLES)
+    return Kernel(_partition, args)

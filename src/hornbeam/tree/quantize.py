@@ -19,12 +19,13 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.gradients import Gradients
-from hornbeam.runtime import Array, Const, Kernel, Record, aligned, compiled, select, simd
+from hornbeam.runtime import Array, Const, Kernel, Record, compiled, invoke, select, simd
 from hornbeam.runtime.elementary import ROUNDER, ROUNDER_BITS
-from hornbeam.runtime.peers import Company
-from hornbeam.runtime.team import parallel, share
+from hornbeam.runtime.team import share
+from hornbeam.tree.config import TreeConfig
 from hornbeam.tree.nodes import DONE, NEEDS_TIER, NOT_FINITE
-from hornbeam.tree.weights import RowWeights, copies_of, scale_of
+from hornbeam.tree.passes import RowPasses, tally_type
+from hornbeam.tree.weights import RowWeights, float_weight, int_weight
 
 MIN_BITS, MAX_BITS = 18, 24
 MAX_TIERS = 16  # of 18 bits or more, which spans all of float32
@@ -52,8 +53,15 @@ QUANTIZER_STATE = np.dtype(
         ("full_vote_hess", np.float64),
     ]
 )
-# What a shard reports to the allreduce, by position in its row of `tallies`.
-GRAD, HESS, VOTES, COARSE_VOTES, LOST_VOTES, LOST_HESSIANS, COARSE_HESSIANS = range(7)
+TALLY = tally_type(
+    "grad",  # the largest magnitude, or the sum, according to the pass
+    "hess",
+    "votes",  # see `_quantize_rows`
+    "coarse_votes",
+    "lost_votes",
+    "coarse_hessians",
+    "lost_hessians",
+)
 
 
 class PackedGradients(Record):
@@ -67,10 +75,12 @@ class PackedGradients(Record):
 
 
 class QuantizeArgs(Record):
+    """What a shard needs to quantize its rows."""
+
     gradients: Gradients
     weights: RowWeights
     out: PackedGradients
-    tallies: Array  # (shards, 8) int64
+    tallies: Array  # TALLY, for each shard
     negligible_gain: float  # for one row: if all rows gained this little, no split would be made
     stores: Const  # else planes are only tallied, and `refill_planes` makes them when they are needed
 
@@ -114,13 +124,13 @@ def magnitude(value: float) -> int:
 
 
 @compiled
-def _max_abs(job: QuantizeArgs, plane: Any, first: int, end: int, refines: bool) -> tuple[int, int]:
+def _max_abs(args: QuantizeArgs, plane: Any, first: int, end: int, refines: bool) -> tuple[int, int]:
     """The magnitudes of the largest gradient and hessian that a plane has to hold."""
-    grads, hessians = job.gradients.grad[plane.output], job.gradients.hess[plane.output]
+    grads, hessians = args.gradients.grad[plane.output], args.gradients.hess[plane.output]
     coarser_grad_unit, coarser_hess_unit = plane.coarser_grad_unit, plane.coarser_hess_unit
     max_grad = max_hess = 0
     for row in range(first, end):
-        weight, used = scale_of(job.weights, row), copies_of(job.weights, row) > 0
+        weight, used = float_weight(args.weights, row), int_weight(args.weights, row) > 0
         grad, hess = grads[row] * weight, hessians[row] * weight
         if refines:
             grad, hess = remainder(grad, coarser_grad_unit), remainder(hess, coarser_hess_unit)
@@ -130,41 +140,41 @@ def _max_abs(job: QuantizeArgs, plane: Any, first: int, end: int, refines: bool)
 
 
 @compiled
-def _measure_shard(job: QuantizeArgs, shard: int, thread: int) -> None:
-    plane, tally = job.out.planes[job.out.state[0].planes], job.tallies[shard]
-    first, end = share(len(job.gradients.grad[0]), shard, len(job.tallies))
+def _measure_shard(args: QuantizeArgs, shard: int, thread: int) -> None:
+    plane, tally = args.out.planes[args.out.state[0].planes], args.tallies[shard]
+    first, end = share(len(args.gradients.grad[0]), shard, len(args.tallies))
     if plane.refines:  # two calls, so that the usual one is compiled without remainders
-        tally[GRAD], tally[HESS] = _max_abs(job, plane, first, end, True)
+        tally.grad, tally.hess = _max_abs(args, plane, first, end, True)
     else:
-        tally[GRAD], tally[HESS] = _max_abs(job, plane, first, end, False)
+        tally.grad, tally.hess = _max_abs(args, plane, first, end, False)
 
 
 @compiled
-def _quantize_rows(job: QuantizeArgs, plane: Any, rows: range, out: Array, refines: bool) -> tuple[int, ...]:
+def _quantize_rows(args: QuantizeArgs, plane: Any, rows: range, out: Array, refines: bool) -> tuple[int, ...]:
     """Fill `out` with a plane's values for some rows, and tally how well they are represented.
 
     Rows *vote* on whether their gradients need another plane. A vote is in proportion to the hessian, since
     rows of little hessian hardly move a leaf, but it has a limit, so that no outlier outvotes the rest.
     """
-    grads, hessians = job.gradients.grad[plane.output], job.gradients.hess[plane.output]
+    grads, hessians = args.gradients.grad[plane.output], args.gradients.hess[plane.output]
     coarser_grad_unit, coarser_hess_unit = plane.coarser_grad_unit, plane.coarser_hess_unit
     grad_scale, hess_scale = scales_of(plane)
-    vote_scale = FULL_VOTE / job.out.state[0].full_vote_hess
+    vote_scale = FULL_VOTE / args.out.state[0].full_vote_hess
     grad_sum = hess_sum = votes = coarse_votes = lost_votes = lost_hessians = coarse_hessians = 0
     for row in rows:
-        weight, copies = scale_of(job.weights, row), copies_of(job.weights, row)
+        weight, copies = float_weight(args.weights, row), int_weight(args.weights, row)
         grad, hess = grads[row] * weight, hessians[row] * weight
         grad_units = (remainder(grad, coarser_grad_unit) if refines else grad) * grad_scale
         hess_units = (remainder(hess, coarser_hess_unit) if refines else hess) * hess_scale
         whole_grad, whole_hess = copies * nearest(grad_units), copies * nearest(hess_units)
-        if job.stores:
+        if args.stores:
             out[row - rows.start] = (whole_grad << 32) + whole_hess
         grad_sum += whole_grad
         hess_sum += whole_hess
 
         vote = copies * nearest(min(abs(hess) * vote_scale, FULL_VOTE))
         grad_is_off = (grad_units + ROUNDER - ROUNDER != grad_units) & (
-            grad * grad > job.negligible_gain * abs(hess)
+            grad * grad > args.negligible_gain * abs(hess)
         )
         votes += vote
         coarse_votes += select(grad_is_off & (abs(grad * grad_scale) < COARSE), vote, 0)
@@ -172,66 +182,73 @@ def _quantize_rows(job: QuantizeArgs, plane: Any, rows: range, out: Array, refin
         hess_is_off = hess_units + ROUNDER - ROUNDER != hess_units
         coarse_hessians += select(hess_is_off & (abs(hess * hess_scale) < COARSE), copies, 0)
         lost_hessians += select(hess_is_off & (abs(hess * hess_scale) <= 0.5), copies, 0)
-    return grad_sum, hess_sum, votes, coarse_votes, lost_votes, lost_hessians, coarse_hessians
+    return grad_sum, hess_sum, votes, coarse_votes, lost_votes, coarse_hessians, lost_hessians
 
 
 @compiled
-def _fill_plane(job: QuantizeArgs, plane: Any, rows: range, out: Array) -> tuple[int, ...]:
+def _fill_plane(args: QuantizeArgs, plane: Any, rows: range, out: Array) -> tuple[int, ...]:
     if plane.refines:  # two calls, so that the usual one is compiled without remainders
-        return _quantize_rows(job, plane, rows, out, True)
-    return _quantize_rows(job, plane, rows, out, False)
+        return _quantize_rows(args, plane, rows, out, True)
+    return _quantize_rows(args, plane, rows, out, False)
 
 
 @compiled
-def _fill_counts(job: QuantizeArgs, rows: range, out: Array) -> int:
+def _fill_counts(args: QuantizeArgs, rows: range, out: Array) -> int:
     """Fill `out` with a gradient of 1 for each row that the tree learns from, and return how many do."""
     count = 0
     for row in rows:
-        used = min(copies_of(job.weights, row), 1)
-        if job.stores:
+        used = min(int_weight(args.weights, row), 1)
+        if args.stores:
             out[row - rows.start] = used << 32
         count += used
     return count
 
 
 @compiled
-def _quantize_shard(job: QuantizeArgs, shard: int, thread: int) -> None:
-    number = job.out.state[0].planes
-    first, end = share(len(job.gradients.grad[0]), shard, len(job.tallies))
-    out = job.out.values[number][first * job.stores :]
-    found = _fill_plane(job, job.out.planes[number], range(first, end), out)
-    for kind in range(len(found)):
-        job.tallies[shard, kind] = found[kind]
+def _quantize_shard(args: QuantizeArgs, shard: int, thread: int) -> None:
+    number = args.out.state[0].planes
+    first, end = share(len(args.gradients.grad[0]), shard, len(args.tallies))
+    out, tally = args.out.values[number][first if args.stores else 0 :], args.tallies[shard]
+    (
+        tally.grad,
+        tally.hess,
+        tally.votes,
+        tally.coarse_votes,
+        tally.lost_votes,
+        tally.coarse_hessians,
+        tally.lost_hessians,
+    ) = _fill_plane(args, args.out.planes[number], range(first, end), out)
 
 
 @compiled
-def _count_shard(job: QuantizeArgs, shard: int, thread: int) -> None:
-    first, end = share(len(job.gradients.grad[0]), shard, len(job.tallies))
-    out = job.out.values[job.out.state[0].planes][first * job.stores :]
-    job.tallies[shard, GRAD] = _fill_counts(job, range(first, end), out)
-    job.tallies[shard, HESS] = 0
+def _count_shard(args: QuantizeArgs, shard: int, thread: int) -> None:
+    first, end = share(len(args.gradients.grad[0]), shard, len(args.tallies))
+    out = args.out.values[args.out.state[0].planes][first if args.stores else 0 :]
+    args.tallies[shard].grad = _fill_counts(args, range(first, end), out)
+    args.tallies[shard].hess = 0
 
 
 @compiled
-def refill_planes(job: QuantizeArgs, first: int, end: int) -> None:
+def refill_planes(args: QuantizeArgs, first: int, end: int) -> None:
     """Make the packed values of some rows again, from the start of every plane in use."""
-    out = job.out
+    out = args.out
     for number in range(out.state[0].planes):
         if out.planes[number].channel < 2 * len(out.leaf_planes):
-            _fill_plane(job, out.planes[number], range(first, end), out.values[number])
+            _fill_plane(args, out.planes[number], range(first, end), out.values[number])
         else:
-            _fill_counts(job, range(first, end), out.values[number])
+            _fill_counts(args, range(first, end), out.values[number])
 
 
 class GradientQuantizer(Record):
     """What chooses a tree's planes, and has the shards fill them."""
 
-    job: QuantizeArgs
-    run_with_max: Kernel  # each a `Company.tallying`
-    run_with_sum: Kernel
-    measure_shard: Kernel
-    quantize_shard: Kernel
-    count_shard: Kernel | None
+    planes: Array  # as in `PackedGradients`
+    leaf_planes: Array
+    state: Array
+    tally: Array  # one TALLY over all rows, which each of the three passes sets
+    measure: Kernel
+    fill: Kernel
+    count_rows: Kernel | None
     totals: Array  # the root's
     width: int
     tiers: int
@@ -242,19 +259,8 @@ class GradientQuantizer(Record):
 
 
 @compiled
-def _tally(job: QuantizeArgs, kind: int) -> int:
-    total = 0
-    for shard in range(len(job.tallies)):
-        total += job.tallies[shard, kind]
-    return total
-
-
-@compiled
-def _ceiling(job: QuantizeArgs, kind: int) -> float:
-    """A power of two that no measured value exceeds. It is infinite if any is not finite."""
-    largest = 0
-    for shard in range(len(job.tallies)):
-        largest = max(largest, job.tallies[shard, kind])
+def _ceiling(largest: int) -> float:
+    """A power of two that is at least a `magnitude`. It is infinite if that is not finite."""
     ceiling: float = simd.reinterpret((min(largest, EXPONENT) + MANTISSA) & EXPONENT, np.float64)
     return max(ceiling, MIN_CEILING)
 
@@ -262,20 +268,21 @@ def _ceiling(job: QuantizeArgs, kind: int) -> float:
 @compiled
 def _is_fine_enough(quantizer: GradientQuantizer, plane: Any) -> bool:
     """Whether the planes up to this one, which was the last to be tallied, are enough to choose splits."""
-    job = quantizer.job
-    hess_error = _tally(job, LOST_HESSIANS) / 4 + np.sqrt(np.float64(_tally(job, COARSE_HESSIANS)))
+    tally = quantizer.tally[0]
+    hess_error = tally.lost_hessians / 4 + np.sqrt(np.float64(tally.coarse_hessians))
     if hess_error * plane.hess_unit > quantizer.min_leaf_hess / 64:
         return False
-    coarse = _tally(job, COARSE_VOTES)
+    if 8 * tally.coarse_votes > tally.votes:
+        return False
     # By chance, 1 in 256 coarse gradients rounds to nothing. Many more are a group with a scale of its own.
-    return 8 * coarse <= _tally(job, VOTES) and _tally(job, LOST_VOTES) <= coarse // 64 + 8 * FULL_VOTE
+    return bool(tally.lost_votes <= tally.coarse_votes // 64 + 8 * FULL_VOTE)
 
 
 @compiled
-def _open_plane(out: PackedGradients, output: int, channel: int, refines: bool) -> Any:
+def _open_plane(quantizer: GradientQuantizer, output: int, channel: int, refines: bool) -> Any:
     """The next plane, as yet with units of 0."""
-    number = out.state[0].planes
-    plane, before = out.planes[number], out.planes[max(number - 1, 0)]
+    number = quantizer.state[0].planes
+    plane, before = quantizer.planes[number], quantizer.planes[max(number - 1, 0)]
     plane.adds = refines and before.channel == channel
     plane.refines = refines
     plane.coarser_grad_unit, plane.coarser_hess_unit = before.grad_unit, before.hess_unit
@@ -285,35 +292,33 @@ def _open_plane(out: PackedGradients, output: int, channel: int, refines: bool) 
 
 
 @compiled
-def _close_plane(quantizer: GradientQuantizer, plane: Any, fill_shard: Kernel | None) -> None:
+def _close_plane(quantizer: GradientQuantizer, plane: Any, fill: Kernel | None) -> None:
     """Fill the open plane, and add it to the root's totals."""
-    job = quantizer.job
-    parallel(quantizer.run_with_sum, fill_shard, len(job.tallies))
-    quantizer.totals[plane.channel] += _tally(job, GRAD) * plane.grad_unit
-    quantizer.totals[plane.channel + 1] += _tally(job, HESS) * plane.hess_unit
-    job.out.state[0].planes += 1
+    invoke(fill)
+    quantizer.totals[plane.channel] += quantizer.tally[0].grad * plane.grad_unit
+    quantizer.totals[plane.channel + 1] += quantizer.tally[0].hess * plane.hess_unit
+    quantizer.state[0].planes += 1
 
 
 @compiled
 def _add_tier(quantizer: GradientQuantizer, output: int, channel: int, refines: bool) -> int:
     """Add one plane or two. Returns DONE if the output needs no further tier."""
-    job, out = quantizer.job, quantizer.job.out
-    plane = _open_plane(out, output, channel, refines)
-    parallel(quantizer.run_with_max, quantizer.measure_shard, len(job.tallies))
-    max_grad, max_hess = _ceiling(job, GRAD), _ceiling(job, HESS)
+    plane = _open_plane(quantizer, output, channel, refines)
+    invoke(quantizer.measure)
+    max_grad, max_hess = _ceiling(quantizer.tally[0].grad), _ceiling(quantizer.tally[0].hess)
     if max(max_grad, max_hess) == np.inf:
         return NOT_FINITE
     if not refines:
-        out.state[0].full_vote_hess = max(min(max_hess, quantizer.min_leaf_hess), MIN_CEILING)
-    out.leaf_planes[channel // 2] = plane
-    leaf_plane, unit_share = out.leaf_planes[channel // 2], quantizer.unit_share
+        quantizer.state[0].full_vote_hess = max(min(max_hess, quantizer.min_leaf_hess), MIN_CEILING)
+    quantizer.leaf_planes[channel // 2] = plane
+    leaf_plane, unit_share = quantizer.leaf_planes[channel // 2], quantizer.unit_share
     while True:
         plane.grad_unit, plane.hess_unit = max_grad * unit_share, max_hess * unit_share
-        _close_plane(quantizer, plane, quantizer.quantize_shard)
+        _close_plane(quantizer, plane, quantizer.fill)
         is_last = _is_fine_enough(quantizer, plane)
         if is_last or plane.adds or quantizer.refinement == 1:
             break
-        plane = _open_plane(out, output, channel, True)
+        plane = _open_plane(quantizer, output, channel, True)
         unit_share /= quantizer.refinement
     if is_last:  # no later tier holds the remainders, so leaves take all the bits that their sums can
         unit_share = quantizer.leaf_unit_share
@@ -324,8 +329,7 @@ def _add_tier(quantizer: GradientQuantizer, output: int, channel: int, refines: 
 @compiled
 def _quantize(quantizer: GradientQuantizer, first_output: int) -> int:
     """Fill the planes of one tree. Returns DONE, NOT_FINITE, or NEEDS_TIER if there is room for too few."""
-    out = quantizer.job.out
-    out.state[0].planes = 0
+    quantizer.state[0].planes = 0
     quantizer.totals[0 : len(quantizer.totals)] = 0.0
     for offset in range(quantizer.width):
         status = NEEDS_TIER
@@ -334,64 +338,59 @@ def _quantize(quantizer: GradientQuantizer, first_output: int) -> int:
             if status == NEEDS_TIER:
                 status = _add_tier(quantizer, first_output + offset, channel, tier > 0)
             elif status == DONE:
-                zeros = _open_plane(out, first_output + offset, channel, False)
-                out.leaf_planes[channel // 2] = zeros
-                _close_plane(quantizer, zeros, quantizer.quantize_shard)
+                zeros = _open_plane(quantizer, first_output + offset, channel, False)
+                quantizer.leaf_planes[channel // 2] = zeros
+                _close_plane(quantizer, zeros, quantizer.fill)
         if status == NOT_FINITE or (status == NEEDS_TIER and quantizer.tiers < MAX_TIERS):
             return status
-    if quantizer.count_shard:
-        counts = _open_plane(out, first_output, 2 * len(out.leaf_planes), False)
+    if quantizer.count_rows:
+        counts = _open_plane(quantizer, first_output, 2 * len(quantizer.leaf_planes), False)
         counts.grad_unit = counts.hess_unit = 1.0
-        _close_plane(quantizer, counts, quantizer.count_shard)
+        _close_plane(quantizer, counts, quantizer.count_rows)
     return DONE
 
 
 def quantize_step(
-    gradients: Gradients,
-    weights: RowWeights,
-    totals: Array,
-    company: Company,
-    *,
-    width: int,
-    tiers: int,
-    min_leaf_hess: float,
-    min_gain: float,
-    stores: bool,
+    config: TreeConfig, weights: RowWeights, totals: Array, passes: RowPasses
 ) -> tuple[Kernel, QuantizeArgs]:
     """The kernel that fills a tree's planes and the root's `totals`, and what its shards work on."""
-    size_bits = weights.total_copies.bit_length()
+    size_bits = weights.int_total.bit_length()
     bits = min(max(31 - size_bits, MIN_BITS), MAX_BITS)
     finer_bits = min(bits, 52 - bits - size_bits)  # histograms are float64, and must stay exact
-    counts_rows = len(totals) > 2 * width * tiers
-    planes = 2 * width * tiers + counts_rows
+    planes = 2 * config.width * config.tiers + config.counts_rows
+    values = passes.planes(planes, config.rows)
     packed = PackedGradients(
-        values=aligned((planes, gradients.grad.shape[1] if stores else 0), np.int64),
+        values=np.empty((planes, 0), np.int64) if values is None else values,
         planes=np.zeros(planes, PLANE),
-        leaf_planes=np.zeros(width * tiers, PLANE),
+        leaf_planes=np.zeros(config.width * config.tiers, PLANE),
         state=np.zeros(1, QUANTIZER_STATE),
         max_copies_summed=2 ** (31 - bits) - 1,
     )
-    job = QuantizeArgs(
-        gradients=gradients,
+    args = QuantizeArgs(
+        gradients=config.gradients,
         weights=weights,
         out=packed,
-        tallies=aligned((company.team.size, 8), np.int64, zeroed=True),
-        negligible_gain=min_gain / weights.total_copies,
-        stores=stores,
+        tallies=passes.tallies(TALLY),
+        negligible_gain=config.min_gain / weights.int_total,
+        stores=values is not None,
     )
+    tally, inputs = np.zeros(1, TALLY), (packed.state, packed.planes)
     quantizer = GradientQuantizer(
-        job=job,
-        run_with_max=company.tallying(job.tallies, np.maximum),
-        run_with_sum=company.tallying(job.tallies, np.add),
-        measure_shard=Kernel(_measure_shard, job),
-        quantize_shard=Kernel(_quantize_shard, job),
-        count_shard=Kernel(_count_shard, job) if counts_rows else None,
+        planes=packed.planes,
+        leaf_planes=packed.leaf_planes,
+        state=packed.state,
+        tally=tally,
+        measure=passes.allreduce(_measure_shard, args, inputs, np.maximum, tally),
+        fill=passes.allreduce(_quantize_shard, args, inputs, np.add, tally),
+        count_rows=passes.allreduce(_count_shard, args, inputs, np.add, tally)
+        if config.counts_rows
+        else None,
         totals=totals,
-        width=width,
-        tiers=tiers,
-        min_leaf_hess=min_leaf_hess,
+        width=config.width,
+        tiers=config.tiers,
+        min_leaf_hess=config.params.min_child_weight + config.params.reg_lambda,
         unit_share=2.0**-bits,
         refinement=2.0**finer_bits,
         leaf_unit_share=2.0 ** -min(50, 62 - size_bits),
     )
-    return Kernel(_quantize, quantizer), job
+    return Kernel(_quantize, quantizer), args

@@ -20,27 +20,27 @@ def move_least_first(keys: Array, count: int) -> None:
 
 @compiled
 def _sort_into(keys: Array, out: Array) -> None:
-    """Sort a few distinct keys by counting each one's inferiors, which takes no branches."""
+    """Sort a few distinct keys by counting the smaller ones for each, which takes no branches."""
     for key in keys:
-        rank = 0
+        smaller = 0
         for index in range(len(keys)):
-            rank += keys[index] < key
-        out[rank] = key
+            smaller += keys[index] < key
+        out[smaller] = key
 
 
 @compiled
 def _likely_least(keys: Array, count: int, out: Array) -> int:
     """Copy a few keys that include the `count` least, and return how many.
 
-    Deal the keys into twice that many hands: the least keys of `count` hands bound all that are wanted.
+    Take the minimum of each of `2 * count` buckets. The `count` least of those bound all that are wanted.
     """
-    hands, found = 2 * count, 0
-    for index in range(hands):
+    buckets, found = 2 * count, 0
+    for index in range(buckets):
         out[index] = keys[index]
-    for first in range(hands, len(keys), hands):
-        for index in range(min(hands, len(keys) - first)):
+    for first in range(buckets, len(keys), buckets):
+        for index in range(min(buckets, len(keys) - first)):
             out[index] = min(out[index], keys[first + index])
-    move_least_first(out[0:hands], count)
+    move_least_first(out[0:buckets], count)
     bound = out[0]
     for index in range(count):
         bound = max(bound, out[index])

@@ -1,49 +1,76 @@
 """How much each row counts in one tree."""
 
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from hornbeam.runtime import Array, Const, Record, compiled
-from hornbeam.runtime.peers import ALONE, Peers
+from hornbeam.runtime.communicator import LOCAL, Communicator
 
-# Past these limits, whole weights would force histograms to be emptied too often, and are used as scales.
-MOST_COPIES, MOST_MEAN_COPIES, FEW_ROWS = 2**12, 16, 2**16
-MOST_ROWS = 2**34 - 1  # and copies, with the peers': with more, histograms would round
+# Past these limits, whole weights would force histograms to be flushed too often, and are taken as floats.
+MAX_INT_WEIGHT, MAX_MEAN_INT_WEIGHT, FEW_ROWS = 2**12, 16, 2**16
+MAX_ROWS = 2**34 - 1  # of all workers, each counted by its integer weight: with more, histograms would round
 
 
 class RowWeights(Record):
-    """A gradient is scaled, then rounded, then counted `copies` times: a weight of 3 is three rows."""
+    """Row weights in two factors: a gradient is multiplied by the float, quantized, and then by the integer.
 
-    scales: Array  # float64, or empty for all 1
-    copies: Array  # uint16, or empty for all 1. A row with none is left out
-    scaled: Const
-    copied: Const
-    total_copies: int  # at least their sum, the peers' included
-    most_copies: int
+    So a whole weight of 3 gives the bits of three copies of the row.
+    """
+
+    float_weights: Array  # float64, if `has_floats`
+    int_weights: Array  # uint16, if `has_ints`. A row with 0 is left out
+    has_floats: Const
+    has_ints: Const
+    int_total: int  # at least the sum of the integer weights, over all workers
+    int_max: int
 
     @classmethod
-    def of(cls, weights: Array | None, rows: int, peers: Peers = ALONE) -> Self:
-        no_scales, no_copies, rows = np.empty(0), np.empty(0, np.uint16), int(peers.total(rows))
+    def of(cls, weights: Array | None, rows: int, communicator: Communicator = LOCAL) -> Self:
+        rows = int(communicator.allreduce_sum(rows))
         if weights is None:
-            return cls(no_scales, no_copies, False, False, rows, 1)
-        most, used = peers.combine(weights.max(initial=0), max), int(peers.total(np.count_nonzero(weights)))
-        if most <= MOST_COPIES:
-            copies = weights.astype(np.uint16)
-            total, fractions = peers.total([copies.sum(dtype=np.int64), np.count_nonzero(copies != weights)])
-            if not fractions and total <= min(max(FEW_ROWS, MOST_MEAN_COPIES * used), MOST_ROWS):
-                return cls(no_scales, copies, False, True, int(total), int(most))
-        copies = no_copies if used == rows else (weights > 0).astype(np.uint16)
-        return cls(weights, copies, True, used < rows, used, 1)
+            return cls.from_factors(None, None, rows, 1)
+        largest, used = (
+            communicator.allreduce(weights.max(initial=0), max),
+            int(communicator.allreduce_sum(np.count_nonzero(weights))),
+        )
+        if largest <= MAX_INT_WEIGHT:
+            whole = weights.astype(np.uint16)
+            total, fractions = communicator.allreduce_sum(
+                [whole.sum(dtype=np.int64), np.count_nonzero(whole != weights)]
+            )
+            if not fractions and total <= min(max(FEW_ROWS, MAX_MEAN_INT_WEIGHT * used), MAX_ROWS):
+                return cls.from_factors(None, whole, int(total), int(largest))
+        return cls.from_factors(weights, None if used == rows else (weights > 0).astype(np.uint16), used, 1)
+
+    @classmethod
+    def from_factors(cls, floats: Array | None, ints: Array | None, int_total: int, int_max: int) -> Self:
+        """None stands for a factor of 1 in every row."""
+        return cls(
+            float_weights=np.empty(0) if floats is None else floats,
+            int_weights=np.empty(0, np.uint16) if ints is None else ints,
+            has_floats=floats is not None,
+            has_ints=ints is not None,
+            int_total=int_total,
+            int_max=int_max,
+        )
+
+    def of_rows(self, rows: slice) -> Self:
+        return replace(self, float_weights=self.float_weights[rows], int_weights=self.int_weights[rows])
+
+    def products(self) -> Array | float:
+        """Each row's whole weight."""
+        return (self.float_weights if self.has_floats else 1.0) * (self.int_weights if self.has_ints else 1)
 
 
 @compiled
-def scale_of(weights: RowWeights, row: int) -> float:
-    scale: float = weights.scales[row] if weights.scaled else 1.0
-    return scale
+def float_weight(weights: RowWeights, row: int) -> float:
+    weight: float = weights.float_weights[row] if weights.has_floats else 1.0
+    return weight
 
 
 @compiled
-def copies_of(weights: RowWeights, row: int) -> int:
-    copies: int = weights.copies[row] if weights.copied else 1
-    return copies
+def int_weight(weights: RowWeights, row: int) -> int:
+    weight: int = weights.int_weights[row] if weights.has_ints else 1
+    return weight

@@ -6,7 +6,7 @@ from typing import Any
 from hornbeam.core.booster.inspecting import Inspecting
 from hornbeam.core.booster.learning import Learning
 from hornbeam.core.booster.storing import Storing
-from hornbeam.core.dmatrix import DMatrix, samples_of
+from hornbeam.core.dmatrix import DMatrix, data_of
 from hornbeam.errors import HornbeamError
 
 
@@ -20,12 +20,12 @@ class Booster(Learning, Inspecting, Storing):
     def __init__(
         self, params: Any = None, cache: Iterable[DMatrix] | None = None, model_file: Any = None
     ) -> None:
-        sets = [samples_of(data) for data in cache or ()]
+        sets = [data_of(data) for data in cache or ()]
         self._start_from(model_file)
         if params is not None:
-            self._lay_over(params)
+            self._merge_params(params)
         if sets:
-            self._learner.meet(sets[0])
+            self._learner.init_from_data(sets[0])
 
 
 def booster_of(model: Any) -> Booster:

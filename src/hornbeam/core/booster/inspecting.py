@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from hornbeam.core.booster.state import State
-from hornbeam.core.neighbours import check_for_tools, stands_in_for_xgboost
+from hornbeam.core.xgboost_interop import check_for_tools, stands_in_for_xgboost
 from hornbeam.errors import warn
-from hornbeam.interrupts import import_whole, importing
-from hornbeam.model import dumps, importance
-from hornbeam.model.features import PathLike
 from hornbeam.model.files import warn_if_misnamed, write_atomically
 from hornbeam.model.files.writing import rounding_obstacle
+from hornbeam.model.inspection import dumps, importance
+from hornbeam.model.inspection.feature_map import PathLike
 from hornbeam.model.model import Model
+from hornbeam.system.interrupts import import_whole, importing
 
 DUMP_SUFFIXES = {
     "text": (".txt", ".text"),

@@ -6,7 +6,7 @@ from typing import Any, Self
 from hornbeam.boosting.learner import Checkpoint
 from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.booster.predicting import Predicting, finish
-from hornbeam.core.dmatrix import DMatrix, samples_of
+from hornbeam.core.dmatrix import DMatrix, data_of
 from hornbeam.core.pinning import on_one_model
 from hornbeam.errors import HornbeamError
 from hornbeam.objective import Objective, TreeObjective
@@ -17,7 +17,7 @@ class Learning(Predicting):
     def update(self, dtrain: DMatrix, iteration: int, fobj: Callable[..., Any] | None = None) -> None:
         """Add a round. Random draws follow the model's own count of rounds, not `iteration`."""
         if fobj is None:
-            self._learner.add_round(samples_of(dtrain))
+            self._learner.add_round(data_of(dtrain))
         else:
             self.boost(dtrain, iteration, fobj=fobj)
 
@@ -39,7 +39,7 @@ class Learning(Predicting):
             pair = fobj(iteration, shown, dtrain)
             return pair, fobj.split_grad(iteration, *pair) if isinstance(fobj, TreeObjective) else None
 
-        learner.add_round(samples_of(dtrain), derivatives)
+        learner.add_round(data_of(dtrain), derivatives)
 
     @on_one_model
     def eval_set(
@@ -61,7 +61,7 @@ class Learning(Predicting):
     ) -> list[tuple[str, str, float]]:
         scores = []
         for data, name in evals:
-            found = self._learner.evaluate(samples_of(data))
+            found = self._learner.evaluate(data_of(data))
             if feval is not None:
                 found = _with_custom(found, feval(self.predict(data, output_margin=output_margin), data))
             scores += [(name, metric, score) for metric, score in found]

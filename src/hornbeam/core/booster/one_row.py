@@ -7,11 +7,11 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy import empty, ndarray
 
-from hornbeam.data.reading import is_ready
+from hornbeam.data.readers.containers import is_ready
 from hornbeam.data.table import Dense
+from hornbeam.inference.predictor import Predictor
 from hornbeam.model.links import IDENTITY, SIGN, in_place, link_of, prediction_type
 from hornbeam.model.model import Model
-from hornbeam.model.predict import Predictor
 from hornbeam.runtime import Array
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -45,7 +45,7 @@ def _shortcut(predictor: Predictor, like: Array) -> Callable[[Array], Array | No
     snapshot, _, trees = predictor.select(table, None)
     if not (serve := predictor.server(snapshot, table)):
         return None
-    edition, starts, dtype, shape = snapshot.edition, len(snapshot.round_starts), like.dtype, like.shape
+    version, starts, dtype, shape = snapshot.version, len(snapshot.round_starts), like.dtype, like.shape
     start, outputs, finish = np.ascontiguousarray(intercept, np.float64), len(intercept), _finisher(model)
 
     def shortcut(row: Array) -> Array | None:
@@ -55,7 +55,7 @@ def _shortcut(predictor: Predictor, like: Array) -> Callable[[Array], Array | No
             and row.shape == shape
             and flags.c_contiguous
             and flags.aligned
-            and forest.edition is edition
+            and forest.version is version
             and len(forest.round_starts) == starts
             and model.schema is schema
             and model.params is params

@@ -11,23 +11,23 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hornbeam.boosting.dropout import as_next_round_sees
-from hornbeam.boosting.unseen import warn_of_unseen_levels
 from hornbeam.config import requested_threads
 from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.booster.one_row import shortcut_for_one_row
 from hornbeam.core.booster.state import State, with_columns
-from hornbeam.core.dmatrix import DMatrix, samples_of
-from hornbeam.cuda import beside, device_named, on_host, ordinal_of
-from hornbeam.data.paged import by_pages
-from hornbeam.data.reading import read_like
+from hornbeam.core.dmatrix import DMatrix, data_of
+from hornbeam.cuda import device_id_of, device_named, on_host, to_device_of
+from hornbeam.data.pages.paged_table import by_pages
+from hornbeam.data.readers.containers import read_like
 from hornbeam.data.table import Table
 from hornbeam.data.targets import read_base_margin
 from hornbeam.errors import HornbeamError
+from hornbeam.inference.predictor import Predictor, Rounds
 from hornbeam.model.links import IDENTITY, LOGIT, SOFTMAX, link_of, prediction_type
 from hornbeam.model.model import Model
-from hornbeam.model.predict import Predictor, Rounds
 from hornbeam.params import Params
 from hornbeam.runtime import Array
+from hornbeam.storage.unseen_levels import warn_of_unseen_levels
 
 EVERY_ROUND = (0, 0)
 
@@ -59,7 +59,7 @@ class Predicting(State):
         `iteration_range` is half-open, and an end of 0 is the last round. `training` leaves out the trees
         that the next round will drop. docs/prediction.md gives the shapes.
         """
-        samples = samples_of(data)
+        samples = data_of(data)
         learner = self._learner
         model = with_columns(learner.model)
         rounds = _rounds(model, iteration_range)
@@ -70,7 +70,6 @@ class Predicting(State):
             margins = learner.known_margins(samples)
             if margins is not None:
                 return finish(model.params, margins, output_margin, strict_shape)
-        samples.check_predictable(model, validate_features)
         warn_of_unseen_levels(samples, model.schema, validate_features)
         predictor = Predictor(as_next_round_sees(model)) if training else learner.predictor
         base_margin, threads = samples.targets.base_margin, requested_threads(model.params.nthread)
@@ -78,10 +77,8 @@ class Predicting(State):
         walker: Any = predictor
         table: Any = None
         if model.params.device != "cpu" and not (pred_interactions or (explained and approx_contribs)):
-            from hornbeam.boosting.resident import matrix_for
-
             walker = _on_device(predictor)
-            table = matrix_for(samples, model.schema, walker.device, validate_features)
+            table = samples.features.on_device(samples.view(model.schema, validate_features), walker.device)
 
         def predict_page(rows: slice, page: Table) -> Array:
             start = None if base_margin is None else np.ascontiguousarray(base_margin[:, rows])
@@ -101,7 +98,7 @@ class Predicting(State):
                 values = contributions(walker, page, rounds, start)
             return values if strict_shape or model.outputs > 1 else values[:, 0]
 
-        return by_pages(table or samples.table_to_score(model, validate_features), predict_page)
+        return by_pages(table or samples.table_for(model, validate_features), predict_page)
 
     @shortcut_for_one_row
     @keywords_by_position
@@ -122,7 +119,7 @@ class Predicting(State):
         predictor = self._learner.predictor
         margins = predict_margins(predictor, data, iteration_range, missing, validate_features, base_margin)
         values = finish(predictor.model.params, margins, predict_type == "margin", strict_shape)
-        return values if type(data) is np.ndarray else beside(data, values)
+        return values if type(data) is np.ndarray else to_device_of(data, values)
 
 
 def predict_margins(
@@ -139,12 +136,14 @@ def predict_margins(
     table: Any = None
     walker: Any = predictor
     if model.params.device != "cpu":
-        from hornbeam.boosting.resident import matrix_for, read_resident
+        from hornbeam.storage.device import read_on_device
 
         walker = _on_device(walker)
-        if (ordinal := ordinal_of(data)) is not None:
-            samples = read_resident(data, ordinal, copy=False, missing=missing, feature_types=feature_types)
-            table = matrix_for(samples, model.schema, walker.device, validate_features)
+        if (device_id := device_id_of(data)) is not None:
+            samples = read_on_device(
+                data, device_id, copy=False, missing=missing, feature_types=feature_types
+            )
+            table = samples.features.on_device(samples.view(model.schema, validate_features), walker.device)
     table = table or read_like(
         on_host(data),
         model.schema,
@@ -181,7 +180,7 @@ def finish(
     return values.astype(dtype or prediction_type(params), copy=False)
 
 
-def chances_of(params: Params, margins: Array) -> Array:
+def probabilities_of(params: Params, margins: Array) -> Array:
     """`(rows, outputs)` probabilities, also where the objective predicts a class or a margin."""
     link = (
         SOFTMAX

@@ -42,7 +42,7 @@ class State:
                 new = replace(new, eval_metric=tuple(dict.fromkeys(old.eval_metric + new.eval_metric)))
             self._learner.set_params(new)
 
-    def _lay_over(self, params: Any) -> None:
+    def _merge_params(self, params: Any) -> None:
         self._learner.set_params(read_params(params, self._learner.model.params))
 
     def _verbosity(self) -> AbstractContextManager[None]:

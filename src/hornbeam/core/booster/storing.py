@@ -8,12 +8,13 @@ from typing import Any, Self
 import hornbeam
 from hornbeam.boosting.learner import Learner
 from hornbeam.core.booster.state import State
-from hornbeam.core.neighbours import check_for_tools, split_pickled, xgboost_booster
 from hornbeam.core.pinning import on_one_model
+from hornbeam.core.xgboost_interop import check_for_tools, split_pickled, xgboost_booster
 from hornbeam.errors import HornbeamError, warn
-from hornbeam.model import configuration, files
-from hornbeam.model.features import PathLike
+from hornbeam.model import files
+from hornbeam.model.files import configuration
 from hornbeam.model.files.extras import OF_THE_MACHINE
+from hornbeam.model.inspection.feature_map import PathLike
 from hornbeam.model.model import Model
 from hornbeam.objectives import OBJECTIVES
 from hornbeam.params import as_dict, read_params
@@ -137,7 +138,7 @@ class Storing(State):
             )
         vars(self).update({name: value for name, value in state.items() if name != "_hornbeam"})
         self._start_from(own["model"])
-        self._lay_over(own["params"])
+        self._merge_params(own["params"])
         self.set_attr(**own["attributes"])
 
     def _unpickle_xgboosts(self, handle: bytearray) -> None:

@@ -8,12 +8,12 @@ from collections.abc import Container
 import numpy as np
 
 from hornbeam.errors import HornbeamError, warn
-from hornbeam.model.features import PathLike
 from hornbeam.model.files import json_text, reading, task, ubjson_in, ubjson_out, writing
 from hornbeam.model.files.destinations import open_atomically, write_atomically
 from hornbeam.model.files.suffixes import warn_if_misnamed
+from hornbeam.model.inspection.feature_map import PathLike
 from hornbeam.model.model import Model
-from hornbeam.runtime.libraries import orjson
+from hornbeam.system.libraries import orjson
 
 __all__ = [
     "load",

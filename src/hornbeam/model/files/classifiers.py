@@ -19,8 +19,12 @@ GUARDED = json.dumps(
 
 
 def classifier_obstacle(classes: Array | None, params: Params) -> Obstacle | None:
-    """Why XGBClassifier would predict other labels or probabilities from the same trees, or None."""
-    if classes is not None and classes.tolist() != list(range(max(params.num_class, 2))):
+    """Why XGBClassifier would predict other labels or probabilities from the same trees, or None.
+
+    It gives each class as its position. For labels of text that is their code, which cannot pass for a label.
+    """
+    is_numbered = classes is not None and classes.dtype.kind not in "OSU"
+    if classes is not None and is_numbered and classes.tolist() != list(range(max(params.num_class, 2))):
         return Obstacle(
             f"XGBClassifier would predict 0, 1, ... in place of the labels {classes[:5].tolist()}",
             "Train on labels 0, 1, ... to avoid this.",

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from hornbeam.errors import HornbeamError
-from hornbeam.model.features import PathLike
+from hornbeam.model.inspection.feature_map import PathLike
 
 DESCRIPTOR_PATHS = ("/dev/fd/", "/dev/std", "/proc/")  # such a path names a file that is already open
 MAX_BYTES_STAGED_IN_MEMORY = 1 << 28

@@ -14,13 +14,13 @@ import hornbeam
 from hornbeam.data.schema import TIMES, Schema, levels_from_json, levels_to_json
 from hornbeam.errors import HornbeamError
 from hornbeam.model.files import task
-from hornbeam.model.files.arrays import pack, unpack
+from hornbeam.model.files.label_arrays import pack, unpack
 from hornbeam.model.files.levels import as_text, is_plain
 from hornbeam.model.files.section import Section, as_whole, damaged
 from hornbeam.model.model import Model, TrainingInput
 from hornbeam.params import as_dict
 from hornbeam.runtime import Array
-from hornbeam.runtime.libraries import orjson
+from hornbeam.system.libraries import orjson
 
 ATTRIBUTE = "hornbeam"
 FORMAT_VERSION = 1

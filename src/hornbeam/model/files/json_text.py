@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.model.files.columns import Column, TreeTable, TreeTables, tree_param
 from hornbeam.model.files.section import damaged, incomplete
-from hornbeam.model.files.stored import StoredTrees
+from hornbeam.model.files.tree_fields import Column, TreeTable, TreeTables, tree_param
+from hornbeam.model.files.tree_index import TreeIndex
 from hornbeam.runtime import Array
-from hornbeam.runtime.libraries import orjson
+from hornbeam.system.libraries import orjson
 
 BARE_WORDS = {b"-Infinity": b'"-inf"', b"Infinity": b'"inf"', b"NaN": b'"nan"'}
 # XGBoost leaves a backslash unescaped when a "u" follows it.
@@ -80,7 +80,7 @@ def _decode_by_tree(data: bytes) -> Any:
         section = booster.get("gbtree", booster)["model"]
         if section["trees"] != [len(data)]:
             return None
-        section["trees"] = StoredTrees.of(map(_parse, _tree_texts(data, start, last.end() - 1)))
+        section["trees"] = TreeIndex.of(map(_parse, _tree_texts(data, start, last.end() - 1)))
     except (orjson.JSONDecodeError, LookupError, TypeError, AttributeError):
         return None
     return document

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.schema import Schema
-from hornbeam.model.batches import starts_of
 from hornbeam.model.files.section import Section
+from hornbeam.model.node_arrays import starts_of
 from hornbeam.runtime import Array
 
 INTEGER_TYPES = dict(enumerate(map(np.dtype, ("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")), start=9))

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.thresholds import least_rounding_to
-from hornbeam.model.files.columns import Likes, kernel_of
-from hornbeam.model.files.stored import NODE_FIELDS
+from hornbeam.model.files.tree_fields import Likes, kernel_of
+from hornbeam.model.files.tree_index import NODE_FIELDS
 from hornbeam.model.forest import NODE
 from hornbeam.runtime import Array, compiled, machine
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from hornbeam.data.schema import Schema
 from hornbeam.errors import HornbeamError
-from hornbeam.model.batches import Batch, batches, joined, starts_of
 from hornbeam.model.files import task
 from hornbeam.model.forest import Tree
-from hornbeam.model.importance import splits_of
+from hornbeam.model.inspection.importance import splits_of
 from hornbeam.model.model import Model
+from hornbeam.model.node_arrays import NodeArrays, batches, joined, starts_of
 from hornbeam.runtime import Array
 
 INTERCEPT_TOLERANCE = 1e-3  # of the spread of the trees
@@ -145,7 +145,7 @@ def _column_that_tells_from_missing(
     return None
 
 
-def _goes_left(batch: Batch, value: float) -> Array:
+def _goes_left(batch: NodeArrays, value: float) -> Array:
     """For each node, whether its test sends `value` left."""
     nodes = batch.nodes
     goes_left: Array = value < nodes["threshold"]

@@ -9,10 +9,10 @@ import numpy as np
 from hornbeam.data.schema import TYPES, Schema
 from hornbeam.errors import HornbeamError
 from hornbeam.model.files import classifiers, extras, task
-from hornbeam.model.files.columns import Checksum
 from hornbeam.model.files.levels import read_levels
 from hornbeam.model.files.section import Section, damaged
-from hornbeam.model.files.stored import StoredTrees
+from hornbeam.model.files.tree_fields import Checksum
+from hornbeam.model.files.tree_index import TreeIndex
 from hornbeam.model.files.trees_in import Bounds, read_trees
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import Model
@@ -81,8 +81,8 @@ def _schema(learner: Section, trees_section: Section, features: int) -> Schema:
 
 def _forest(section: Section, dropout: Section, bounds: Bounds, parallel: int) -> tuple[Forest, int]:
     stored = section.get("trees")
-    if not isinstance(stored, StoredTrees):
-        stored = StoredTrees.of(section.get("trees", list))
+    if not isinstance(stored, TreeIndex):
+        stored = TreeIndex.of(section.get("trees", list))
     count = section.section("gbtree_model_param").whole("num_trees", 0, INT32_MAX)
     if len(stored.places) != count:
         raise section.refuse("trees", f"has {len(stored.places)} entries, but num_trees is {count}")

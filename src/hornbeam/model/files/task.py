@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from hornbeam.errors import HornbeamError
-from hornbeam.model.files.limits import MOST_FEATURES
+from hornbeam.model.files.limits import MAX_FEATURES
 from hornbeam.model.files.section import Section, damaged
 from hornbeam.model.links import EPSILON, LOG, LOGIT, link_of
 from hornbeam.model.model import Model
 from hornbeam.params import Params, read_params
-from hornbeam.params.declarations import MOST_OUTPUTS
+from hornbeam.params.declarations import MAX_OUTPUTS
 from hornbeam.params.kinds import FLOAT32_MAX
 from hornbeam.runtime import Array
 from hornbeam.runtime.elementary import log
@@ -148,13 +148,13 @@ def checked_params(settings: dict[str, Any]) -> Params:
 
 
 def read_features(section: Section) -> int:
-    return section.whole("num_feature", 0, MOST_FEATURES)
+    return section.whole("num_feature", 0, MAX_FEATURES)
 
 
 def read_base_score(section: Section) -> tuple[Array, int]:
     """A float32 score for each output, and the number of classes."""
     text = section.get("base_score", str)
-    most = max(MOST_OUTPUTS, text.count(",") + 1)  # one score may stand for all, but not for too many
+    most = max(MAX_OUTPUTS, text.count(",") + 1)  # one score may stand for all, but not for too many
     classes, targets = (section.whole(name, 0, most, "0") for name in ("num_class", "num_target"))
     if classes > 1 and targets > 1:
         raise section.refuse("num_class", "and num_target are both above 1")

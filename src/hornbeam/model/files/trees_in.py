@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hornbeam.data.schema import MOST_LEVELS
+from hornbeam.data.schema import MAX_LEVELS
 from hornbeam.errors import HornbeamError
-from hornbeam.model.batches import spans, starts_of
-from hornbeam.model.files.columns import Checksum
 from hornbeam.model.files.nodes_in import CONDITION, KIND, LEFT, RIGHT, Unsound, read_nodes
 from hornbeam.model.files.section import damaged
-from hornbeam.model.files.stored import COUNT, ID, NODE_FIELDS, PLACE_OF, SIZE_LEAF_VECTOR, StoredTrees
+from hornbeam.model.files.tree_fields import Checksum
+from hornbeam.model.files.tree_index import COUNT, ID, NODE_FIELDS, PLACE_OF, SIZE_LEAF_VECTOR, TreeIndex
 from hornbeam.model.forest import Tree
+from hornbeam.model.node_arrays import spans, starts_of
 from hornbeam.params.kinds import INT32_MAX
 from hornbeam.runtime import Array
 
@@ -33,13 +33,13 @@ class Bounds(NamedTuple):
     wide: bool  # thresholds are float64, to be taken as they are
 
 
-def read_trees(stored: StoredTrees, bounds: Bounds, checksum: Checksum) -> list[Tree]:
+def read_trees(stored: TreeIndex, bounds: Bounds, checksum: Checksum) -> list[Tree]:
     shapes = _shapes(stored, bounds)
     readers = (_BatchReader(stored, span, shapes[span], bounds, checksum) for span in spans(shapes))
     return [tree for reader in readers for tree in reader.trees()]
 
 
-def _shapes(stored: StoredTrees, bounds: Bounds) -> list[tuple[int, int]]:
+def _shapes(stored: TreeIndex, bounds: Bounds) -> list[tuple[int, int]]:
     """Each tree's number of nodes and width of leaf."""
     shapes = []
     heads = zip(stored.places[:, ID : SIZE_LEAF_VECTOR + 1, COUNT].tolist(), bounds.tree_outputs, strict=True)
@@ -59,13 +59,13 @@ def _shapes(stored: StoredTrees, bounds: Bounds) -> list[tuple[int, int]]:
 class _BatchReader:
     def __init__(
         self,
-        stored: StoredTrees,
+        stored: TreeIndex,
         span: slice,
         shapes: list[tuple[int, int]],
         bounds: Bounds,
         checksum: Checksum,
     ) -> None:
-        self.stored = StoredTrees(stored.data, stored.places[span])
+        self.stored = TreeIndex(stored.data, stored.places[span])
         self.span, self.bounds, self.checksum = span, bounds, checksum
         self.sizes, self.width = [nodes for nodes, _ in shapes], shapes[0][1]
         self.lengths = dict(zip(PLACE_OF, self.stored.places[:, :, COUNT].T.tolist(), strict=True))
@@ -191,7 +191,7 @@ class _BatchReader:
         codes = self.field("categories", np.int64, np.diff(tree_starts).tolist())
         wrong = np.diff(codes, prepend=-1) <= 0
         wrong[offsets[:-1]] = False
-        wrong |= codes.view(np.uint64) >= MOST_LEVELS
+        wrong |= codes.view(np.uint64) >= MAX_LEVELS
         self.refuse(
             wrong, listed.repeat(sizes), lambda i: f"categories holds {codes[i]}, out of range or of order"
         )

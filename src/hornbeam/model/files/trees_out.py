@@ -8,9 +8,17 @@ import numpy as np
 
 from hornbeam.data.thresholds import least_rounding_to
 from hornbeam.errors import HornbeamError
-from hornbeam.model.batches import joined, starts_of
-from hornbeam.model.files.columns import NO_PARENT, PLACEHOLDER, PRUNED, Column, Likes, TreeTable, kernel_of
+from hornbeam.model.files.tree_fields import (
+    NO_PARENT,
+    PLACEHOLDER,
+    PRUNED,
+    Column,
+    Likes,
+    TreeTable,
+    kernel_of,
+)
 from hornbeam.model.forest import NODE, Tree
+from hornbeam.model.node_arrays import joined, starts_of
 from hornbeam.params.kinds import FLOAT32_MAX
 from hornbeam.runtime import Array, compiled, machine
 

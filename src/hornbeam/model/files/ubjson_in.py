@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.errors import HornbeamError
-from hornbeam.model.files.limits import MOST_NESTING
+from hornbeam.model.files.limits import MAX_NESTING
 from hornbeam.model.files.section import damaged, incomplete
 from hornbeam.model.files.ubjson_trees import find_trees
 
@@ -19,7 +19,7 @@ INTEGERS = frozenset(b"iUIlL")
 _int64_at = struct.Struct(">q").unpack_from
 INT64 = ord("L")
 EMPTY_ARRAY = b"#L" + bytes(8)
-LEAST_TREE_BYTES = 256
+MIN_TREE_BYTES = 256
 LONGEST_RUN = 64
 
 
@@ -48,8 +48,8 @@ class _Reader:
             self.at += layout.size
             return layout.unpack_from(self.data, self.at - layout.size)[0]
         if marker in (OBJECT, ARRAY):
-            if depth >= MOST_NESTING:
-                raise HornbeamError(f"The model file is nested deeper than the limit of {MOST_NESTING}.")
+            if depth >= MAX_NESTING:
+                raise HornbeamError(f"The model file is nested deeper than the limit of {MAX_NESTING}.")
             return self.members(depth + 1) if marker == OBJECT else self.items(depth + 1)
         if marker in CONSTANTS:
             return CONSTANTS[marker]
@@ -141,7 +141,7 @@ class _Reader:
         if self.data.startswith(b"[#L", start) and not self.seen_trees:
             self.seen_trees = True  # the search may cover the whole file, so it is made once
             count = _int64_at(self.data, start + 3)[0]
-            possible = 0 < count * LEAST_TREE_BYTES < len(self.data) - start
+            possible = 0 < count * MIN_TREE_BYTES < len(self.data) - start
             if possible and (found := find_trees(self.data, start + 11, count)):
                 stored, self.at = found
                 return stored

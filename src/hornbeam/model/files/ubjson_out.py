@@ -7,7 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.model.files.columns import Likes, TreeTable, TreeTables, kernel_of, reversed_bytes, tree_param
+from hornbeam.model.files.tree_fields import (
+    Likes,
+    TreeTable,
+    TreeTables,
+    kernel_of,
+    reversed_bytes,
+    tree_param,
+)
 from hornbeam.runtime import Array, compiled, machine, simd
 
 ARRAY_HEADS = {

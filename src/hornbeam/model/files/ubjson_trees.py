@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hornbeam.model.files.columns import Likes, kernel_of
-from hornbeam.model.files.stored import (
+from hornbeam.model.files.tree_fields import Likes, kernel_of
+from hornbeam.model.files.tree_index import (
     COUNT,
     END_FLOAT,
     FIRST_FLOAT,
@@ -17,7 +17,7 @@ from hornbeam.model.files.stored import (
     SIZE_LEAF_VECTOR,
     START,
     TREE_PARAM,
-    StoredTrees,
+    TreeIndex,
     int32_at,
     int64_at,
     integer_at,
@@ -27,7 +27,7 @@ from hornbeam.runtime import Array, compiled, machine
 
 STRING, OBJECT, OBJECT_END = b"S{}"
 ARRAY_HEAD = int.from_bytes(b"[$\0#")  # with the type of the items in place of the zero
-ZERO, MOST_DIGITS = ord("0"), 18
+ZERO, MAX_DIGITS = ord("0"), 18
 NAMES = np.array([list(bytes([len(name)]) + name.encode().ljust(31)) for name in MEMBERS], np.uint8)
 UNUSUAL = -1
 MARGIN = 64  # more than a name and the head of its value take. A model goes on for longer after its trees.
@@ -71,7 +71,7 @@ def _note_integer(data: Array, at: int, place: Array) -> int:
 @compiled
 def _note_digits(data: Array, at: int, place: Array) -> int:
     length, start, number = int64_at(data, at + 2), at + 10, 0
-    if (data[at] != STRING) | (data[at + 1] != INT64) | (length < 1) | (length > MOST_DIGITS):
+    if (data[at] != STRING) | (data[at + 1] != INT64) | (length < 1) | (length > MAX_DIGITS):
         return UNUSUAL
     for digit in data[start : start + length]:
         if (digit < ZERO) | (digit > ZERO + 9):
@@ -116,8 +116,8 @@ def _note_trees(like: Likes, names_id: int, data_id: int, at: int, places_id: in
     return at
 
 
-def find_trees(data: bytes, at: int, count: int) -> tuple[StoredTrees, int] | None:
+def find_trees(data: bytes, at: int, count: int) -> tuple[TreeIndex, int] | None:
     """The trees that start at a byte inside `data`, and where they end. None if any is of another form."""
-    stored = StoredTrees(np.frombuffer(data, np.uint8), np.zeros((count, len(MEMBERS), 3), np.int64))
+    stored = TreeIndex(np.frombuffer(data, np.uint8), np.zeros((count, len(MEMBERS), 3), np.int64))
     end = kernel_of(_note_trees)(id(NAMES), id(stored.data), at, id(stored.places))
     return None if end == UNUSUAL else (stored, end)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hornbeam.errors import HornbeamError
-from hornbeam.model.batches import spans
 from hornbeam.model.files import classifiers, extras, obstacles, task
-from hornbeam.model.files.columns import Checksum, TreeTables
 from hornbeam.model.files.levels import cats_section
 from hornbeam.model.files.obstacles import Obstacle
+from hornbeam.model.files.tree_fields import Checksum, TreeTables
 from hornbeam.model.files.trees_out import NeedsFloat64, tree_table
 from hornbeam.model.model import Model
+from hornbeam.model.node_arrays import spans
 from hornbeam.runtime import Array
 
 

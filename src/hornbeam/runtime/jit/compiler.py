@@ -18,11 +18,11 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.imputils import Registry as LoweringRegistry
 from numba.core.typing import templates
 
-from hornbeam.runtime.fingerprint import COMPILED_FUNCTIONS, Opaque, own_description
+from hornbeam.runtime.compiler.fingerprint import COMPILED_FUNCTIONS, Opaque, own_description
+from hornbeam.runtime.compiler.target import FAULT, Target, host
 from hornbeam.runtime.jit import floats, machine, simd, targeted  # noqa: F401 - importing registers intrinsics
 from hornbeam.runtime.jit.records import RecordPointer
 from hornbeam.runtime.record import RecordType
-from hornbeam.runtime.target import FAULT, Target, host
 
 TYPING, TARGET = registry.cpu_target.typing_context, registry.cpu_target.target_context
 _typings, _lowerings = templates.Registry(), LoweringRegistry("hornbeam")

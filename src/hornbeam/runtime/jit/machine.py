@@ -8,11 +8,11 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin
 
+from hornbeam.runtime.compiler.target import FAULT
 from hornbeam.runtime.jit.simd import INT32, call_llvm
 from hornbeam.runtime.jit.spans import WORD, Span, make_span, pointer_to
 from hornbeam.runtime.jit.targeted import OBJECT_HEADER, YIELD
 from hornbeam.runtime.kernel import invoke
-from hornbeam.runtime.target import FAULT
 
 
 def _on_item(result_type: Any, span: Any, operand_count: int, operation: Any, *, count: int = 1) -> Any:

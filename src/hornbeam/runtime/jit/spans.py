@@ -14,7 +14,7 @@ from numba.core.imputils import RefType, iternext_impl
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from hornbeam.runtime.target import BOUNDS_CHECKED
+from hornbeam.runtime.compiler.target import BOUNDS_CHECKED
 
 WORD = ir.IntType(64)
 

@@ -9,7 +9,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from hornbeam.runtime.target import Target
+from hornbeam.runtime.compiler.target import Target
 
 PERMUTE_8, YIELD, OBJECT_HEADER = "hornbeam.permute8", "hornbeam.yield", "hornbeam.object_header"
 COMPRESS = re.compile(r"hornbeam\.compress\.v(\d+)i(\d+)")

@@ -8,15 +8,15 @@ import numpy as np
 
 from hornbeam.callback import History, TrainingCallback
 from hornbeam.core import Booster, DMatrix
-from hornbeam.core.dmatrix import samples_of
-from hornbeam.data.unseen import collecting_unseen
+from hornbeam.core.dmatrix import data_of
+from hornbeam.data.readers.unseen_levels import collecting_unseen
 from hornbeam.errors import HornbeamError, warning_once
 from hornbeam.objectives import make_objective
 from hornbeam.params import FIELD_OF, as_dict, read_params
 from hornbeam.runtime import Array
 from hornbeam.training.automatic import rules
 from hornbeam.training.automatic.search import Fold, Search, Trial
-from hornbeam.training.holding_out import sampled_folds
+from hornbeam.training.holdout import sampled_folds
 from hornbeam.training.loop import checked_evals, leave_in, train
 from hornbeam.training.progress import progress
 
@@ -46,7 +46,7 @@ def train_automatically(
     The keywords are those of `train`, and serve that last training. After Ctrl-C, the exception's `booster`
     holds its finished rounds, or if it had not begun, the best trial so far.
     """
-    known, samples, evals = read_params(params), samples_of(dtrain), checked_evals(evals, dtrain)
+    known, samples, evals = read_params(params), data_of(dtrain), checked_evals(evals, dtrain)
     if known.process_type == "update":
         raise HornbeamError("Automatic settings are for a new model, not for process_type='update'.")
     if obj is None:

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from hornbeam.boosting.samples import Samples
 from hornbeam.core import DMatrix
-from hornbeam.core.dmatrix import samples_of
+from hornbeam.core.dmatrix import data_of
 from hornbeam.params import Params
 from hornbeam.runtime import sums
-from hornbeam.training.holding_out import FOLDS
+from hornbeam.storage.data import DMatrixData
+from hornbeam.training.holdout import FOLDS
 
 Settings: TypeAlias = dict[str, Any]
 Ladder: TypeAlias = list[Settings]  # ever larger changes in one direction
@@ -23,9 +23,9 @@ TOGETHER = (
 )
 
 
-MOST_TRIAL_ROWS, MOST_TRIAL_CELLS = 60_000, 20_000_000
-LEAST_RATE, MOST_RATE = 0.015, 0.2
-MOST_ROUNDS = 20_000  # under a learning rate of the user's
+MAX_TRIAL_ROWS, MAX_TRIAL_CELLS = 60_000, 20_000_000
+MIN_RATE, MAX_RATE = 0.015, 0.2
+MAX_ROUNDS = 20_000  # under a learning rate of the user's
 UNTESTED_DISTANCE = 3.0  # rounds times rate, where nothing can be held out
 DOUBT = 0.4  # for one held-out row
 
@@ -39,10 +39,10 @@ class Plan(NamedTuple):
 
 
 def plan_search(data: DMatrix, params: Params) -> Plan:
-    rows, worth = data.num_row(), _worth_of_a_row(samples_of(data))
-    most_rows = round(MOST_TRIAL_ROWS / max(worth, 0.1))
-    if min(rows, most_rows) * data.num_col() > MOST_TRIAL_CELLS:
-        most_rows = min(most_rows, max(5000, MOST_TRIAL_CELLS * rows // max(1, data.num_nonmissing())))
+    rows, worth = data.num_row(), _worth_of_a_row(data_of(data))
+    most_rows = round(MAX_TRIAL_ROWS / max(worth, 0.1))
+    if min(rows, most_rows) * data.num_col() > MAX_TRIAL_CELLS:
+        most_rows = min(most_rows, max(5000, MAX_TRIAL_CELLS * rows // max(1, data.num_nonmissing())))
     telling = worth * min(rows, most_rows)
     folds = 5 if telling < 600 else 3 if telling < 2000 else 2 if telling < 5000 else 1
     budget, rounds = 900 + 300 * folds, 800 if rows < 20_000 else 1200
@@ -55,12 +55,12 @@ def schedule(distance: float, growth: float, rounds: int, own_rate: float | None
     """The rounds and rate for `growth` times the rows of a trial whose rounds times rate were `distance`."""
     distance *= 1.2 * growth**0.5  # shorter steps and more rows both put off overfitting
     if own_rate is not None:
-        return {"n_estimators": math.ceil(distance / max(own_rate, distance / MOST_ROUNDS))}
-    rate = rounded(min(max(distance / rounds, LEAST_RATE), MOST_RATE))
+        return {"n_estimators": math.ceil(distance / max(own_rate, distance / MAX_ROUNDS))}
+    rate = rounded(min(max(distance / rounds, MIN_RATE), MAX_RATE))
     return {"learning_rate": rate, "n_estimators": min(math.ceil(distance / rate), rounds)}
 
 
-def starting_settings(params: Params, samples: Samples) -> Settings:
+def starting_settings(params: Params, samples: DMatrixData) -> Settings:
     rows, columns, weight = samples.targets.rows, samples.schema.columns, _typical_weight(samples)
     classifies = params.objective.startswith(("binary:", "multi:"))  # where hessians are small
     settings: Settings = {
@@ -77,12 +77,12 @@ def starting_settings(params: Params, samples: Samples) -> Settings:
         settings["sampling_method"] = "uniform"
     if samples.schema.categorical:
         settings["cat_shrinkage"] = rounded(0.3 * weight)
-    if samples.only_bins is not None:
-        settings["max_bin"] = samples.only_bins.max_bin
+    if samples.features.max_bin is not None:
+        settings["max_bin"] = samples.features.max_bin
     return settings
 
 
-def changes_to_try(params: Params, start: Settings, samples: Samples) -> list[list[Ladder]]:
+def changes_to_try(params: Params, start: Settings, samples: DMatrixData) -> list[list[Ladder]]:
     """For each matter, the most telling first, the directions in which it may be changed."""
     depth, share, weight = start["max_depth"], start["colsample_bylevel"], _typical_weight(samples)
     deeper = [{"max_depth": depth + 2}, {"max_depth": depth + 4}]
@@ -116,7 +116,7 @@ def rounded(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def _worth_of_a_row(samples: Samples) -> float:
+def _worth_of_a_row(samples: DMatrixData) -> float:
     """Where nearly all rows have one label, it is the others that tell: each counts for ten."""
     labels = samples.targets.labels
     if labels is None or not labels.size:
@@ -125,13 +125,13 @@ def _worth_of_a_row(samples: Samples) -> float:
     return min(1.0, 10 * others / samples.targets.rows)
 
 
-def _typical_weight(samples: Samples) -> float:
+def _typical_weight(samples: DMatrixData) -> float:
     """Penalties are in units of hessian, which weights multiply."""
     weights = samples.targets.row_weights()
     return 1.0 if weights is None else sums.total(weights) / int((weights > 0).sum())
 
 
-def _most_levels(samples: Samples) -> float:
+def _most_levels(samples: DMatrixData) -> float:
     """Columns of bare codes may have any number."""
     schema = samples.schema
     counts = (len(schema.levels[each]) if each in schema.levels else math.inf for each in schema.categorical)

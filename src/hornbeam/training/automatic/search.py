@@ -8,16 +8,16 @@ import numpy as np
 
 from hornbeam.boosting.direction import is_higher_better
 from hornbeam.core import Booster, DMatrix
-from hornbeam.core.dmatrix import samples_of
+from hornbeam.core.dmatrix import data_of
 from hornbeam.params import Params, as_dict
 from hornbeam.runtime import Array
 from hornbeam.training.automatic.rules import Ladder, Plan, Settings, rounded
-from hornbeam.training.holding_out import take
+from hornbeam.training.holdout import take
 from hornbeam.training.progress import Progress
 
 FASTEST_RATE, SLOWEST_RATE = 0.2, 0.05
 ENOUGH_ROUNDS = 80  # a trial that is over much sooner took steps too long to judge by
-MOST_ROUNDS = 250
+MAX_ROUNDS = 250
 STRIDE = 5  # rounds between scores
 PATIENCE = 20
 TRIAL_SUBSAMPLE = 0.8  # long steps magnify the noise of sampling, so trials draw more rows
@@ -31,7 +31,7 @@ class Fold(NamedTuple):
     @classmethod
     def of(cls, data: DMatrix, params: Params, train_rows: Array, held_out_rows: Array) -> "Fold":
         held_out = take(data, held_out_rows)
-        targets = samples_of(held_out).targets
+        targets = data_of(held_out).targets
         if params.scale_pos_weight not in (0, 1) and targets.query_starts is None:
             labels, weights = held_out.get_label(), 1 if targets.weights is None else targets.weights
             if labels.shape == held_out_rows.shape:  # metrics leave this factor out, but training does not
@@ -93,14 +93,14 @@ class Search:
             booster._learner.new_settings.clear()
         checkpoints = []
         try:
-            for rounds in range(STRIDE, MOST_ROUNDS + 1, STRIDE):
+            for rounds in range(STRIDE, MAX_ROUNDS + 1, STRIDE):
                 metric, score = self._advance(trial)
                 loss = -score if is_higher_better(metric) else score
                 if loss < trial.loss or not trial.rounds:
                     trial.rounds, trial.loss, trial.score = rounds, loss, f"held-out {metric} {score:.5g}"
                     checkpoints = [booster._checkpoint() for booster in trial.boosters]
                 self.progress.note = (self.best or trial).score
-                self.progress.show(f"Trying settings ({len(self.trials)})", rounds, MOST_ROUNDS, {})
+                self.progress.show(f"Trying settings ({len(self.trials)})", rounds, MAX_ROUNDS, {})
                 if rounds >= trial.rounds + max(PATIENCE, trial.rounds // 4):
                     break
         finally:

@@ -1,0 +1,169 @@
+"""Each cell's bin, kept by column. Splitting a node's rows reads these."""
+
+import math
+
+import numpy as np
+
+from hornbeam.binning.cuts import BYTE_CODES, FULL_COLUMN_SHARE, Cuts
+from hornbeam.binning.sorted_columns import TILE_ROWS, SortedColumns
+from hornbeam.data import thresholds
+from hornbeam.data.table import Dense
+from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, machine, select, simd
+from hornbeam.runtime.bisection import count_up_to
+from hornbeam.runtime.team import Team, share
+
+BYTES, WIDE, ENTRIES = 0, 1, 2
+FAN = 16  # edges compared at once
+TASK_CELLS = 2**20
+
+
+class BinCodes(Record):
+    features: Array  # cuts.FEATURE
+    forms: Array  # BYTES, WIDE or ENTRIES for each feature
+    places: Array  # its row in `bytes_` or `words`
+    bytes_: Array  # (features in this form, rows) uint8
+    words: Array  # likewise, for features with more codes than a byte holds
+    entry_starts: Array  # the stored cells of a sparse table, by column; the others have the common code
+    entry_rows: Array
+    entry_codes: Array
+    rows: int
+
+
+class Encoding(Record):
+    codes: BinCodes
+    values: Array
+    row_stride: int
+    column_stride: int
+    edges: Array  # in the table's own precision, with FAN spare items at the end
+    signposts: Array  # (threads, FAN) scratch
+    tasks: int
+
+
+@compiled
+def _encode(job: Encoding, column: int, values: Array, step: int, out: Array, thread: int) -> None:
+    """Find the codes of `len(out)` values, `step` apart."""
+    feature = job.codes.features[column]
+    edges, bins, has_missing = job.edges[feature.first_edge :], feature.bins, feature.has_missing
+    if bins > FAN * FAN:
+        for index in range(len(out)):
+            value = values[index * step]
+            out[index] = select(value == value, count_up_to(edges[1:bins], value) + has_missing, 0)
+        return
+    # Two rounds of comparisons: with every 16th edge, and then with the 16 edges between two of those.
+    signposts = job.signposts[thread]
+    for index in range(FAN):
+        signposts[index] = edges[(index + 1) * FAN] if (index + 1) * FAN < bins else math.nan
+    coarse = simd.load(signposts, 0, FAN)
+    for index in range(len(out)):
+        value = values[index * step]
+        first = FAN * machine.count_bits(simd.bits(coarse <= value))
+        passed = machine.lowest_bit(~simd.bits(simd.load(edges, first + 1, FAN) <= value))
+        out[index] = select(value == value, min(first + passed, bins - 1) + has_missing, 0)
+
+
+@compiled
+def _encode_dense(job: Encoding, task: int, thread: int) -> None:
+    codes = job.codes
+    first, end = share(codes.rows, task, job.tasks)
+    for tile in range(first, end, TILE_ROWS):
+        stop = min(tile + TILE_ROWS, end)
+        for column in range(len(codes.features)):
+            values, place = (
+                job.values[tile * job.row_stride + column * job.column_stride :],
+                codes.places[column],
+            )
+            if codes.forms[column] == BYTES:
+                _encode(job, column, values, job.row_stride, codes.bytes_[place][tile:stop], thread)
+            else:
+                _encode(job, column, values, job.row_stride, codes.words[place][tile:stop], thread)
+
+
+@compiled
+def _spell_out(codes: BinCodes, column: int, out: Array) -> None:
+    out[0 : codes.rows] = codes.features[column].absent_code
+    for entry in range(codes.entry_starts[column], codes.entry_starts[column + 1]):
+        out[codes.entry_rows[entry]] = codes.entry_codes[entry]
+
+
+@compiled
+def _encode_sparse(job: Encoding, task: int, thread: int) -> None:
+    codes = job.codes
+    for column in range(task, len(codes.features), job.tasks):
+        first, end = codes.entry_starts[column], codes.entry_starts[column + 1]
+        _encode(job, column, job.values[first:end], 1, codes.entry_codes[first:end], thread)
+        if codes.forms[column] == BYTES:
+            _spell_out(codes, column, codes.bytes_[codes.places[column]])
+        elif codes.forms[column] == WIDE:
+            _spell_out(codes, column, codes.words[codes.places[column]])
+
+
+def forms_of(features: Array, as_words: bool = False) -> Array:
+    forms = np.where(as_words | (features["bins"] + features["has_missing"] > BYTE_CODES), WIDE, BYTES)
+    forms[features["stored_share"] < FULL_COLUMN_SHARE] = ENTRIES
+    return forms
+
+
+def empty_codes(
+    features: Array, rows: int, entry_starts: Array, entry_rows: Array, as_words: bool = False
+) -> BinCodes:
+    word = np.int32 if as_words or features["categorical"].any() else np.uint16
+    forms = forms_of(features, as_words)
+    places = np.where(forms == BYTES, np.cumsum(forms == BYTES), np.cumsum(forms == WIDE)) - 1
+    bytes_ = np.empty((np.count_nonzero(forms == BYTES), rows), np.uint8)
+    words = np.empty((np.count_nonzero(forms == WIDE), rows), word)
+    entries = entry_starts, entry_rows, np.empty_like(entry_rows, word)
+    return BinCodes(features, forms, places, bytes_, words, *entries, rows)
+
+
+def encode(stored: SortedColumns, cuts: Cuts, team: Team, *, as_words: bool = False) -> BinCodes:
+    table, codes = (
+        stored.table,
+        empty_codes(cuts.features, stored.rows, stored.starts, stored.row_of, as_words),
+    )
+    if isinstance(table, Dense):
+        step, cells = _encode_dense, (table.values, table.row_stride, table.column_stride)
+    else:
+        step, cells = _encode_sparse, (stored.values, 0, 0)
+    edges = np.concatenate([cuts.edges, np.full(FAN, np.nan)])
+    edges = thresholds.to_float32(edges) if table.values.dtype == np.float32 else edges
+    tasks = min(int(stored.starts[-1]) // TASK_CELLS + 1, 8 * team.size)
+    job = Encoding(codes, *cells, edges, aligned((team.size, FAN), edges.dtype), tasks)
+    team.run(Kernel(step, job), tasks)
+    return codes
+
+
+class Uncommon(Record):
+    """Room for the cells of one feature that do not have its common code."""
+
+    source: BinCodes
+    rows: Array
+    codes: Array
+
+
+@compiled
+def _collect(column: Array, common_code: int, out: Uncommon) -> int:
+    count = 0
+    for row in range(len(column)):
+        out.rows[count], out.codes[count] = row, column[row]
+        count += column[row] != common_code
+    return count
+
+
+@compiled
+def _list_uncommon(out: Uncommon, column: int, common_code: int) -> int:
+    source = out.source
+    if source.forms[column] == BYTES:
+        return _collect(source.bytes_[source.places[column]], common_code, out)
+    if source.forms[column] == WIDE:
+        return _collect(source.words[source.places[column]], common_code, out)
+    count = 0
+    for entry in range(source.entry_starts[column], source.entry_starts[column + 1]):
+        out.rows[count], out.codes[count] = source.entry_rows[entry], source.entry_codes[entry]
+        count += source.entry_codes[entry] != common_code
+    return count
+
+
+def uncommon_cells(codes: BinCodes) -> tuple[Kernel, Array, Array]:
+    """A kernel from (feature, common code) to a count, and the rows and codes that it fills."""
+    out = Uncommon(codes, np.empty(codes.rows, np.int32), np.empty(codes.rows, np.int32))
+    return Kernel(_list_uncommon, out), out.rows, out.codes

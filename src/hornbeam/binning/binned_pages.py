@@ -1,0 +1,230 @@
+"""Bins in pages, on disk or in memory. All pages, the workers' too, share one set of cuts and one layout."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hornbeam.binning.bin_codes import ENTRIES, BinCodes, empty_codes, encode
+from hornbeam.binning.binned_matrix import Binned, BinnedMatrix, arrange
+from hornbeam.binning.cuts import Cuts, find_cuts_in_pages
+from hornbeam.binning.histogram_layout import HistogramLayout, for_rows, plan_shared_layout
+from hornbeam.binning.row_major import RowMajorBins, arrange_by_row
+from hornbeam.binning.sorted_columns import SortedColumns
+from hornbeam.data.pages.from_batches import PAGE_CELLS
+from hornbeam.data.pages.page_files import PageFiles
+from hornbeam.data.pages.paged_table import PagedTable, Storage
+from hornbeam.data.table import Table
+from hornbeam.runtime import Array, aligned
+from hornbeam.runtime.communicator import Communicator
+from hornbeam.runtime.record import CACHE_LINE
+from hornbeam.runtime.team import Team
+from hornbeam.system.once import once
+
+LISTS = "lists"  # the part that serves every group of lists
+
+
+class Page(NamedTuple):
+    by_column: BinCodes
+    layout: HistogramLayout
+    by_row: RowMajorBins
+
+
+class _Extent(NamedTuple):
+    rows: slice
+    entries: int
+    listed_cells: int
+    dtype: np.dtype  # of the values
+
+
+def _column_parts(codes: BinCodes, columns: Sequence[int] | None) -> dict[Hashable, Array]:
+    """What it takes to read some columns, or with None to decode them all."""
+    wanted = np.arange(len(codes.forms)) if columns is None else np.array(columns)
+    spelt = wanted[codes.forms[wanted] != ENTRIES].tolist()
+    parts = {
+        column: (codes.bytes_, codes.words)[codes.forms[column]][codes.places[column]] for column in spelt
+    }
+    if columns is None or len(spelt) < len(columns):
+        parts |= {"starts": codes.entry_starts, "rows": codes.entry_rows, "codes": codes.entry_codes}
+    return parts
+
+
+def _group_parts(page: Page, number: int) -> dict[Hashable, Array]:
+    group, rows = page.layout.groups[number], page.by_row
+    if group["columns"] == 0:
+        return {(LISTS, number): rows.list_starts[group["offset"]], LISTS: rows.listed_cells}
+    return {("group", number): rows.bytes_[group["offset"] :][: group["row_bytes"] * page.by_column.rows]}
+
+
+@dataclass(frozen=True)
+class BinnedPages(Binned):
+    layout: HistogramLayout
+    table: PagedTable  # for its sizes and storage; it has no pages
+    extents: list[_Extent]
+    kept: list[Page]  # all of them, or none if they are in `files`
+    files: PageFiles | None
+
+    @property
+    def rows(self) -> int:
+        return self.table.rows
+
+    @once
+    def blank(self) -> BinCodes:
+        """Codes of no rows."""
+        starts = np.zeros(self.columns + 1, np.int64)
+        return empty_codes(self.boundaries.features, 0, starts, np.empty(0, np.int32))
+
+    def decode(self) -> PagedTable:
+        def read() -> Iterator[Table]:
+            reader = PageReader(self)
+            for number, extent in enumerate(self.extents):
+                reader.load_columns(number, None)
+                yield self.values_of(reader.page(number).by_column, extent.dtype)
+
+        return replace(self.table, read=read)
+
+
+class PageReader:
+    """One thread's view of the pages. Each has fixed arrays, valid from one load to the next."""
+
+    def __init__(self, bins: BinnedPages) -> None:
+        self._bins, self._pages = bins, dict(enumerate(bins.kept))
+        if bins.files is not None:
+            self._room = aligned(max(map(self._room_needed, bins.extents), default=0), np.uint8)
+
+    def page(self, number: int) -> Page:
+        if number not in self._pages:
+            self._pages[number] = self._place(self._bins.extents[number])
+        return self._pages[number]
+
+    def load_columns(self, number: int, columns: Sequence[int] | None) -> None:
+        if (files := self._bins.files) is not None:
+            parts = _column_parts(self.page(number).by_column, columns)
+            files.read_ahead(number + 1, parts)
+            files.read(number, parts)
+
+    def each_group(self, number: int, groups: range) -> Iterator[int]:
+        """Load the groups in turn. Those of bytes share their room, which so stays in the cache."""
+        files, has_lists = self._bins.files, False
+        for group in groups:
+            if files is not None:
+                parts = _group_parts(self.page(number), group)
+                if has_lists:
+                    parts.pop(LISTS, None)
+                has_lists |= LISTS in parts
+                files.read_ahead(number + 1, parts)
+                files.read(number, parts)
+            yield group
+
+    def _forms(self, extent: _Extent) -> list[tuple[tuple[int, ...], type | np.dtype]]:
+        """The shape and type of each array of a page: first those by column, then those by row."""
+        blank, groups, rows = self._bins.blank, self._bins.layout.groups, extent.rows.stop - extent.rows.start
+        return [
+            ((len(blank.bytes_), rows), np.uint8),
+            ((len(blank.words), rows), blank.words.dtype),
+            (blank.entry_starts.shape, np.int64),
+            ((extent.entries,), np.int32),
+            ((extent.entries,), blank.words.dtype),
+            ((int(groups["row_bytes"].max(initial=0)) * rows,), np.uint8),
+            ((int(np.count_nonzero(groups["columns"] == 0)), rows + 1), np.int64),
+            ((extent.listed_cells,), np.int32),
+        ]
+
+    def _room_needed(self, extent: _Extent) -> int:
+        return sum(
+            int(np.prod(shape)) * np.dtype(kind).itemsize + CACHE_LINE for shape, kind in self._forms(extent)
+        )
+
+    def _place(self, extent: _Extent) -> Page:
+        arrays: list[Array] = []
+        start, blank, layout = 0, self._bins.blank, self._bins.layout
+        for shape, kind in self._forms(extent):
+            arrays.append(np.ndarray(shape, kind, self._room, start))
+            start += -(-arrays[-1].nbytes // CACHE_LINE) * CACHE_LINE
+        codes = BinCodes(blank.features, blank.forms, blank.places, *arrays[:5], arrays[0].shape[1])  # type: ignore[call-arg, arg-type]
+        return Page(codes, for_rows(layout, 0), RowMajorBins(*arrays[5:]))
+
+
+def decode_in_pages(bins: BinnedMatrix) -> Table | PagedTable:
+    """What `bins.decode()` gives, but in pages if it is dense and large: its values may not fit in memory."""
+    if bins.absent is not None or bins.rows * bins.columns <= PAGE_CELLS:
+        return bins.decode()
+    codes, dtype = bins.by_column, bins.dtype
+    page_rows = max(1, PAGE_CELLS // bins.columns)
+
+    def read() -> Iterator[Table]:
+        for first in range(0, codes.rows, page_rows):
+            bytes_ = codes.bytes_[:, first : first + page_rows].copy()
+            words = codes.words[:, first : first + page_rows].copy()
+            yield bins.values_of(replace(codes, bytes_=bytes_, words=words, rows=bytes_.shape[1]), dtype)
+
+    return PagedTable(
+        read=read,
+        rows=bins.rows,
+        columns=bins.columns,
+        absent=None,
+        storage=Storage(),
+    )
+
+
+def _encoded(table: PagedTable, cuts: Cuts, team: Team) -> Iterator[tuple[slice, BinCodes, np.dtype]]:
+    for rows, page in table:
+        yield rows, encode(SortedColumns(page), cuts, team), page.values.dtype
+
+
+def bin_in_pages(
+    table: PagedTable,
+    categorical: list[int],
+    weights: Array | None,
+    max_bin: int,
+    team: Team,
+    communicator: Communicator,
+) -> BinnedPages:
+    cuts = find_cuts_in_pages(table, categorical, weights, max_bin, team, communicator)
+    layout = plan_shared_layout(cuts.features)
+    cells = table.rows * cuts.features["stored_share"].sum()
+    expected_bytes = cells * (2 if table.absent is None else 10)
+    files = PageFiles(table.storage) if table.storage.prefixes else None
+    bins = BinnedPages(cuts, max_bin, table.absent, layout, replace(table, read=list), [], [], files)
+    with nullcontext() if files is None else files.being_written():
+        for rows, codes, dtype in _encoded(table, cuts, team):
+            own = for_rows(layout, codes.rows)
+            page = Page(codes, own, arrange_by_row(codes, own, np.empty((0, codes.rows), np.uint8), team))
+            bins.extents.append(_Extent(rows, len(codes.entry_rows), len(page.by_row.listed_cells), dtype))
+            if files is None:
+                bins.kept.append(page)
+                continue
+            parts = _column_parts(codes, None)
+            for group in range(len(layout.groups)):
+                parts |= _group_parts(page, group)
+            files.append(parts, expected_bytes)
+    return bins
+
+
+def bin_as_one(
+    table: PagedTable,
+    categorical: list[int],
+    weights: Array | None,
+    max_bin: int,
+    team: Team,
+    communicator: Communicator,
+) -> BinnedMatrix:
+    """The same bins as if the table were in memory, though its values never are."""
+    cuts = find_cuts_in_pages(table, categorical, weights, max_bin, team, communicator)
+    codes = empty_codes(
+        cuts.features, table.rows, np.arange(table.columns + 1) * table.rows, np.empty(0, np.int32)
+    )
+    entries, widest = [], np.dtype(np.float32)
+    for rows, page, dtype in _encoded(table, cuts, team):
+        codes.bytes_[:, rows], codes.words[:, rows] = page.bytes_, page.words
+        entries.append(((page.entry_codes, page.entry_rows, page.entry_starts), (page.rows, table.columns)))
+        widest = np.promote_types(widest, dtype)
+    if table.absent is not None:
+        from scipy.sparse import csc_array, vstack
+
+        whole = vstack([csc_array(*each) for each in entries], format="csc")
+        starts, row_of = whole.indptr.astype(np.int64), whole.indices.astype(np.int32, copy=False)
+        codes = replace(codes, entry_starts=starts, entry_rows=row_of, entry_codes=whole.data)
+    return arrange(cuts, codes, max_bin, table.absent, widest, team)

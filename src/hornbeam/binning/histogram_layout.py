@@ -1,0 +1,235 @@
+"""Where each bin lies in a histogram, and which features are summed together.
+
+A *block* holds eight features side by side, one in each lane, with a row of eight *cells* for each code, so
+that one vector operation serves eight features. A *group* is some blocks whose cells fit the cache and whose
+codes are stored together, row by row: either as one byte for each feature or bundle, or as a list of the
+cells that a row adds to. A list leaves common codes out, unless its features are there for having many codes.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hornbeam.binning.bin_codes import BYTES, ENTRIES, WIDE, BinCodes, forms_of
+from hornbeam.binning.bundles import Bundles, find_bundles, no_bundles
+from hornbeam.binning.cuts import BYTE_CODES
+from hornbeam.runtime import Array, Record, compiled
+
+BLOCK_LANES = 8
+MAX_GROUP_COLUMNS = 32  # half a cache line of each row
+COLUMN_BLOCK_CELLS = BLOCK_LANES * (BYTE_CODES + 17)  # padded, so that blocks do not compete for cache sets
+CACHED_ROWS = 2**14  # with fewer rows, narrow groups are better: their histograms stay in the nearest cache
+HEIGHT_CLASS = 32  # features whose numbers of codes differ by less may as well share a block
+
+# Costs, in units of adding one byte column.
+LISTED_CELL_COST, LISTED_ROW_COST = 2.0, 12.0
+LISTED_GROUP_CELLS, LISTED_GROUP_SHARE = 2**13, 24
+
+GROUP = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            *("first_cell", "cells", "first_block", "end_block"),
+            *("first_column", "columns", "row_bytes"),  # no columns: the group is stored as lists
+            "row_cells",  # the length of all its lists, if they leave nothing out
+            "offset",  # of its bytes, or the number of its lists
+            *("first_link", "end_link"),
+        )
+    ]
+)
+BLOCK = np.dtype(
+    [
+        (name, np.int64)
+        for name in ("first", "end", "in_scratch", "leaves_out_common", "has_missing", "ordered")
+    ]
+)
+
+
+class HistogramLayout(Record):
+    """Cells are numbered within their group. While being summed, a block lies at `in_scratch` instead."""
+
+    groups: Array  # GROUP
+    blocks: Array  # BLOCK
+    lane_features: Array  # for each lane of each block; -1 if unused
+    lane_has_missing: Array
+    lane_common_codes: Array
+    group_of: Array  # for each feature; -1 if it cannot split
+    column_of: Array  # its byte column, or -1
+    first_cells: Array  # the cell of its code 0
+    cell_strides: Array  # the distance between its codes' cells
+    column_sources: Array  # for each byte column, its feature, or ~bundle
+    links: Array  # (links, 3): a joint code's cell, its parent's cell and its member's cell; children first
+    cells: int
+    scratch_cells: int
+    cost_per_row: float
+
+
+class _Storage(NamedTuple):
+    group_of: Array
+    column_of: Array
+    column_sources: Array
+    column_groups: Array
+    wide: Array  # whether each feature is in lists that leave nothing out
+    cost_per_row: float
+
+
+def _lane_order(features: Array, counts: Array) -> Array:
+    """Features of like height are neighbours, and among them those that are scanned alike."""
+    return np.lexsort((-counts, features["learns_missing"], features["categorical"], -counts // HEIGHT_CLASS))
+
+
+def _choose_storage(features: Array, counts: Array, bundles: Bundles, order: Array, rows: int) -> _Storage:
+    """Put each feature in a byte column or in a list, whichever costs less, and those into groups."""
+    forms = forms_of(features)
+    shares, single = features["other_share"], (counts > 1) & (bundles.bundle_of < 0)
+    savings = np.where(single, 1 - LISTED_CELL_COST * shares, 0).clip(min=0)
+    wide = single & (forms == WIDE) & ((savings == 0) | (features["categorical"] == 1))
+    sparse = single & (forms != BYTES) & ~wide
+    if sparse.any() or savings[~wide].sum() > LISTED_ROW_COST:
+        sparse |= (savings > 0) & ~wide
+    in_bytes, in_wide, in_sparse = (order[kind[order]] for kind in (single & ~wide & ~sparse, wide, sparse))
+    sources = np.concatenate([in_bytes, ~np.arange(len(bundles.sizes))])
+    column_groups = np.arange(len(sources)) // (BLOCK_LANES if rows < CACHED_ROWS else MAX_GROUP_COLUMNS)
+
+    column_of = np.where(bundles.bundle_of < 0, -1, bundles.bundle_of + len(in_bytes))
+    column_of[in_bytes] = np.arange(len(in_bytes))
+    group_of = np.append(column_groups, -1)[column_of]
+    group_of[in_wide] = group_of.max() + 1 + np.arange(len(in_wide)) // BLOCK_LANES
+    cost = len(sources) + LISTED_CELL_COST * len(in_wide)
+    if len(in_sparse):
+        cells, share = np.cumsum(counts[in_sparse]), shares[in_sparse].sum()
+        lists = max(1, min(cells[-1] // LISTED_GROUP_CELLS, int(share) // LISTED_GROUP_SHARE))
+        pieces = np.unique((cells - 1) * lists // cells[-1], return_inverse=True)[1]
+        group_of[in_sparse] = group_of.max() + 1 + pieces
+        cost += LISTED_CELL_COST * share + LISTED_ROW_COST * lists
+    return _Storage(group_of, column_of, sources, column_groups, wide, cost)
+
+
+@compiled
+def column_cell(column: Any) -> Any:
+    """The scratch cell of code 0 of a group's byte column. Being fixed, it costs the hot loop no load."""
+    return (column >> 3) * COLUMN_BLOCK_CELLS + (column & 7)
+
+
+def _place_in_blocks(order: Array, folded: Array, runs: Array) -> tuple[Array, Array, Array]:
+    """The features that can split, in lane order, with each one's block and lane. Runs share no block."""
+    order = order[np.lexsort((folded[order], runs[order]))]
+    order = order[runs[order] >= 0]
+    places = np.arange(len(order)) - np.searchsorted(runs[order], runs[order])
+    lanes = np.where(folded[order], 0, places % BLOCK_LANES)
+    return order, np.cumsum(lanes == 0) - 1, lanes
+
+
+def _link_bundles(groups: Array, storage: _Storage, bundles: Bundles, scratch_cells: Array) -> Array:
+    links, counts = [np.empty((0, 3), np.int64)], np.zeros(len(groups), np.int64)
+    for column in np.flatnonzero(storage.column_sources < 0).tolist():
+        group, bundle = storage.column_groups[column], ~storage.column_sources[column]
+        trie, first = (
+            bundles.tries[bundle, : bundles.sizes[bundle]],
+            column_cell(column - groups["first_column"][group]),
+        )
+        members = scratch_cells[trie["feature"]] + BLOCK_LANES * trie["code"]
+        members[0] = first  # the root has no member, and is linked to itself so that it is cleared too
+        links.append(
+            np.column_stack(
+                [first + BLOCK_LANES * np.arange(len(trie)), first + BLOCK_LANES * trie["parent"], members]
+            )[::-1]
+        )
+        counts[group] += len(trie)
+    groups["end_link"] = np.cumsum(counts)
+    groups["first_link"] = groups["end_link"] - counts
+    return np.concatenate(links).astype(np.int32)
+
+
+def _describe_groups(storage: _Storage, block_groups: Array, block_cells: Array, rows: int) -> Array:
+    groups = np.zeros(storage.group_of.max() + 1, GROUP)
+    numbers, cell_starts = np.arange(len(groups)), np.concatenate([[0], np.cumsum(block_cells)])
+    groups["first_block"] = np.searchsorted(block_groups, numbers)
+    groups["end_block"] = np.searchsorted(block_groups, numbers, "right")
+    groups["first_cell"] = cell_starts[groups["first_block"]]
+    groups["cells"] = cell_starts[groups["end_block"]] - groups["first_cell"]
+    groups["first_column"] = np.searchsorted(storage.column_groups, numbers)
+    groups["columns"] = columns = np.bincount(storage.column_groups, minlength=len(groups))
+    groups["row_cells"] = np.bincount(storage.group_of[storage.wide], minlength=len(groups))
+    # A power of two, so that no row straddles two cache lines.
+    groups["row_bytes"] = np.where(columns, np.maximum(4, 1 << np.frexp(columns - 1)[1]), 0)
+    return _with_offsets(groups, rows)
+
+
+def _with_offsets(groups: Array, rows: int) -> Array:
+    sizes, columns = -(-groups["row_bytes"] * rows // 64) * 64, groups["columns"]
+    groups["offset"] = np.where(columns, np.cumsum(sizes) - sizes, np.cumsum(columns == 0) - 1)
+    return groups
+
+
+def for_rows(layout: HistogramLayout, rows: int) -> HistogramLayout:
+    """The same layout for another number of rows. With 0, all groups of bytes lie in one place."""
+    return replace(layout, groups=_with_offsets(layout.groups.copy(), rows))
+
+
+def _describe_blocks(groups: Array, own_column: Array, block_cells: Array) -> Array:
+    blocks = np.zeros(len(block_cells), BLOCK)
+    group = groups.repeat(groups["end_block"] - groups["first_block"])
+    blocks["end"] = np.cumsum(block_cells) - group["first_cell"]
+    blocks["first"] = blocks["end"] - block_cells
+    after_columns = -(-group["columns"] // BLOCK_LANES) * COLUMN_BLOCK_CELLS + blocks["first"]
+    in_columns = (np.arange(len(blocks)) - group["first_block"]) * COLUMN_BLOCK_CELLS
+    blocks["in_scratch"] = np.where(own_column, in_columns, after_columns)
+    return blocks
+
+
+def plan_layout(codes: BinCodes) -> tuple[HistogramLayout, Bundles]:
+    shares = codes.features["other_share"]
+    mostly_sparse = np.count_nonzero(shares < 1 / LISTED_CELL_COST) > 2 * MAX_GROUP_COLUMNS
+    bundles = find_bundles(codes, 1 / LISTED_CELL_COST if mostly_sparse or ENTRIES in codes.forms else 0)
+    return _plan(codes.features, bundles, codes.rows), bundles
+
+
+def plan_shared_layout(features: Array) -> HistogramLayout:
+    """A layout for rows that are not all at hand, and so without bundles."""
+    return _plan(features, no_bundles(len(features), 0, 0), CACHED_ROWS)
+
+
+def _plan(features: Array, bundles: Bundles, rows: int) -> HistogramLayout:
+    counts = features["bins"] + features["has_missing"]
+    order = _lane_order(features, counts)
+    storage = _choose_storage(features, counts, bundles, order, rows)
+    own_column = (storage.column_of >= 0) & (bundles.bundle_of < 0)
+    # Levels have no order to scan in, so a feature with many of them spreads over all lanes of a block.
+    folded = (features["categorical"] == 1) & storage.wide
+    order, block_of, lanes = _place_in_blocks(order, folded, 2 * storage.group_of + ~own_column)
+    leaders, heights = order[lanes == 0], np.where(folded, -(-counts // BLOCK_LANES), counts)
+    block_cells = BLOCK_LANES * np.maximum.reduceat(heights[order], np.flatnonzero(lanes == 0))
+    groups = _describe_groups(storage, storage.group_of[leaders], block_cells, rows)
+    blocks = _describe_blocks(groups, own_column[leaders], block_cells)
+    blocks["leaves_out_common"] = ~(own_column | storage.wide)[leaders]
+    blocks["has_missing"][block_of[features["learns_missing"][order] == 1]] = 1
+    blocks["ordered"][block_of[features["categorical"][order] == 0]] = 1
+
+    def by_lane(values: Array, unused: int) -> Array:
+        table = np.full((len(blocks), BLOCK_LANES), unused)
+        table[block_of, lanes] = values[order]
+        return table.reshape(-1)
+
+    first_cells, scratch_cells = np.zeros((2, len(features)), np.int64)
+    first_cells[order], scratch_cells[order] = (
+        blocks["first"][block_of] + lanes,
+        blocks["in_scratch"][block_of] + lanes,
+    )
+    return HistogramLayout(
+        groups,
+        blocks,
+        by_lane(np.arange(len(features)), -1),
+        by_lane(features["has_missing"], 0),
+        by_lane(features["common_code"], 0),
+        storage.group_of,
+        storage.column_of,
+        first_cells,
+        np.where(folded, 1, BLOCK_LANES),
+        storage.column_sources,
+        _link_bundles(groups, storage, bundles, scratch_cells),
+        int(block_cells.sum()),
+        int((blocks["in_scratch"] + block_cells).max(initial=column_cell(MAX_GROUP_COLUMNS))),
+        storage.cost_per_row,
+    )

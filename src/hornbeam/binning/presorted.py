@@ -1,0 +1,45 @@
+"""Columns with a code for every distinct value, sorted once. `exact` and `approx` start from these."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hornbeam.binning.bin_codes import ENTRIES, BinCodes, encode, uncommon_cells
+from hornbeam.binning.cuts import Cuts, find_cuts
+from hornbeam.binning.sorted_columns import SortedColumns
+from hornbeam.data.table import Table
+from hornbeam.runtime import Array
+from hornbeam.runtime.team import Team
+
+ROW_MASK = 2**32 - 1
+
+
+class PresortedColumns(NamedTuple):
+    cuts: Cuts
+    codes: BinCodes
+    entries: (
+        Array  # (code << 32) + row of each cell without its feature's common code: ascending in each page
+    )
+    starts: Array  # (features, pages + 1)
+
+
+def presort_columns(table: Table, weights: Array | None, page_rows: int, team: Team) -> PresortedColumns:
+    stored = SortedColumns(table)
+    cuts = find_cuts(stored, [], weights, table.rows + 1, team)
+    codes = encode(stored, cuts, team, as_words=True)
+    list_uncommon, rows, ranks = uncommon_cells(codes)
+    page_starts = np.append(np.arange(0, table.rows, page_rows), table.rows)
+    entries = np.empty(np.where(codes.forms == ENTRIES, np.diff(stored.starts), table.rows).sum(), np.int64)
+    starts, used = np.empty((table.columns, len(page_starts)), np.int64), 0
+    for column, common_code in enumerate(cuts.features["common_code"].tolist()):
+        count = list_uncommon(column, common_code)
+        entries[used : used + count] = (ranks[:count].astype(np.int64) << 32) + rows[:count]
+        starts[column] = used + rows[:count].searchsorted(page_starts)
+        used += count
+
+    def sort_pages(columns: slice) -> None:
+        for first, end in zip(starts[columns, :-1].flat, starts[columns, 1:].flat, strict=True):
+            entries[first:end].sort()
+
+    team.map(sort_pages, stored.chunks(team.size))
+    return PresortedColumns(cuts, codes, entries[:used], starts)

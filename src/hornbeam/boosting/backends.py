@@ -1,0 +1,51 @@
+"""Choosing the back end that trees are grown on, by the tree method and by where the rows live."""
+
+from hornbeam.binning.binned_pages import BinnedPages
+from hornbeam.binning.presorted import presort_columns
+from hornbeam.data.pages.paged_table import PagedTable
+from hornbeam.data.schema import Schema
+from hornbeam.errors import HornbeamError
+from hornbeam.params import Params
+from hornbeam.runtime import Array
+from hornbeam.runtime.team import Team
+from hornbeam.storage.base import BinRequest
+from hornbeam.storage.data import DMatrixData
+from hornbeam.tree.approx import ApproxBins, ApproxPagedBins
+from hornbeam.tree.backends.base import RowBackend
+from hornbeam.tree.backends.memory import ApproxInMemory, ExactInMemory, HistInMemory
+from hornbeam.tree.backends.paged import ApproxInPages, HistInPages
+
+
+def hist_request(data: DMatrixData, schema: Schema, params: Params, team: Team) -> BinRequest:
+    """The bins that `hist` needs for a model with `schema`."""
+    data.features.check_max_bin(params.max_bin)
+    return BinRequest(schema.categorical, data.targets.row_weights(), params.max_bin, team, data.communicator)
+
+
+def host_backend(
+    data: DMatrixData, schema: Schema, params: Params, weights: Array | None, team: Team
+) -> RowBackend:
+    """The back end for a model with `schema`. `weights` are those that the loss gives the rows."""
+    if params.tree_method == "hist":
+        bins = data.features.bins(data.view(schema), hist_request(data, schema, params, team))
+        return (
+            HistInPages(bins, team, data.communicator)
+            if isinstance(bins, BinnedPages)
+            else HistInMemory(bins, team)
+        )
+
+    data = data.with_values(params.tree_method)
+    table = data.view(schema).of(data.features.table())
+    if params.tree_method == "approx":
+        if isinstance(table, PagedTable):
+            pages = ApproxPagedBins(
+                table, schema.categorical, weights, params.max_bin, team, data.communicator
+            )
+            return ApproxInPages(pages, team, data.communicator)
+        return ApproxInMemory(ApproxBins(table, schema.categorical, weights, params.max_bin, team), team)
+
+    if isinstance(table, PagedTable):
+        raise HornbeamError("tree_method='exact' needs all the rows in one memory. Use 'hist' or 'approx'.")
+    if schema.categorical:
+        raise HornbeamError("tree_method='exact' cannot split categorical columns. Use 'hist' or 'approx'.")
+    return ExactInMemory(presort_columns(table, weights, table.rows, team), team)

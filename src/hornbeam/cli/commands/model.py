@@ -1,0 +1,152 @@
+"""`predict`, `evaluate`, `explain` and `inspect`, which take a model saved by Hornbeam or XGBoost."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import numpy as np
+
+import hornbeam
+from hornbeam.cli.commands.options import PATH, Reading, Roles, groups, json_option, scratch_folder
+from hornbeam.cli.examples import Examples, Spool, gather, margins_of
+from hornbeam.cli.output import check_destination, write_table
+from hornbeam.cli.predicting import contributions, load_booster, predictions
+from hornbeam.cli.readers.model_data import MatchedData
+from hornbeam.cli.results import Summary
+from hornbeam.cli.scoring import score
+from hornbeam.cli.tasks import as_numbers
+from hornbeam.core import Booster
+from hornbeam.data.targets import read_targets
+from hornbeam.errors import HornbeamError
+
+model_argument, data_argument = click.argument("model", type=PATH), click.argument("data", type=PATH)
+id_option = click.option(
+    "--id", "ids", multiple=True, metavar="COLUMN", help="Copy it to the output. May repeat."
+)
+
+
+@click.command()
+@model_argument
+@data_argument
+@click.option(
+    "--output", type=PATH, metavar="FILE", help=".csv, .tsv or .parquet. By default, CSV is printed."
+)
+@id_option
+@json_option
+@groups(reading=Reading)
+def predict(
+    model: Path, data: Path, output: Path | None, ids: tuple[str, ...], as_json: bool, reading: Reading
+) -> None:
+    """Write a prediction for each row.
+
+    For classes, that is the label and each one's probability.
+    """
+    check_destination(output, model, data)
+    if as_json and output is None:
+        raise HornbeamError("--json needs --output, or the predictions would be printed too.")
+    booster, source = _open(model, data, reading)
+    batches = source.batches(Roles(), None, ids)
+    rows = write_table(output, (predictions(booster, batch, ids) for batch in batches))
+    if output is not None:
+        Summary(as_json).finish(f"Wrote {rows:,} predictions to {output}", rows=rows, output=output)
+
+
+@click.command()
+@model_argument
+@data_argument
+@click.option("--eval-metric", multiple=True, metavar="NAME", help="A further metric. May repeat.")
+@json_option
+@groups(roles=Roles, reading=Reading)
+def evaluate(
+    model: Path, data: Path, eval_metric: tuple[str, ...], as_json: bool, roles: Roles, reading: Reading
+) -> None:
+    """Score a model on labelled rows.
+
+    The target and query columns are by default those of training.
+    """
+    booster, source = _open(model, data, reading)
+    booster.set_param("eval_metric", ",".join(eval_metric) or None)
+    classes, margins, summary = booster._model.classes, [], Summary(as_json)
+    batches = source.batches(_as_in_training(roles, booster, source), classes)
+    fields = gather(batches, lambda features: margins.append(margins_of(booster, features)), data)
+    targets = read_targets(len(fields["label"].values), **as_numbers(fields, classes))
+    scores = score(booster._model, np.concatenate(margins), targets)
+    summary.add_scores(f"Scores on {targets.rows:,} rows", scores, rows=targets.rows)
+    summary.finish()
+
+
+@click.command()
+@model_argument
+@data_argument
+@click.option(
+    "--output",
+    type=PATH,
+    metavar="FILE",
+    required=True,
+    help=".html for the report, or .csv, .tsv or .parquet for contributions.",
+)
+@id_option
+@json_option
+@groups(roles=Roles, reading=Reading)
+def explain(
+    model: Path, data: Path, output: Path, ids: tuple[str, ...], as_json: bool, roles: Roles, reading: Reading
+) -> None:
+    """Write a report, or what each feature adds to each row."""
+    check_destination(output, model, data)
+    booster, source = _open(model, data, reading)
+    if output.suffix.lower() in (".html", ".htm"):
+        if ids:
+            raise HornbeamError("--id is for each row's contributions, not for a report.")
+        examples = _examples_to_report(booster, source, roles, reading)
+        hornbeam.report(booster, examples.in_memory(), title=f"{model.name} on {data.name}").save(output)
+        written, rows = "a report on {:,} rows", len(examples)
+    else:
+        if roles != Roles():
+            raise HornbeamError("--target, --weight and --query are for a report, whose name ends in .html.")
+        parts = (
+            part for batch in source.batches(roles, None, ids) for part in contributions(booster, batch, ids)
+        )
+        written, rows = "{:,} rows of contributions", write_table(output, parts)
+    Summary(as_json).finish(f"Wrote {written.format(rows)} to {output}", rows=rows, output=output)
+
+
+@click.command()
+@model_argument
+@click.option("--tree", type=click.IntRange(0), metavar="N", help="Also print this tree, counted from 0.")
+@json_option
+def inspect(model: Path, tree: int | None, as_json: bool) -> None:
+    """Print a model's task, features and settings."""
+    booster, summary = load_booster(model), Summary(as_json)
+    if tree is not None and tree >= (trees := len(booster._model.forest.trees)):
+        raise HornbeamError(f"There is no tree {tree}: the model has {trees:,}, counted from 0.")
+    summary.add_model(booster)
+    if tree is not None:
+        dump = booster.get_dump(with_stats=True)[tree]
+        summary.add(f"Tree {tree}", *dump.expandtabs(2).splitlines(), tree=dump)
+    summary.finish()
+
+
+def _open(model: Path, data: Path, reading: Reading) -> tuple[Booster, MatchedData]:
+    booster = load_booster(model, reading.nthread)
+    return booster, MatchedData(data, booster._model.schema, reading, scratch_folder())
+
+
+def _examples_to_report(booster: Booster, source: MatchedData, roles: Roles, reading: Reading) -> Examples:
+    """With labels, if the data has them."""
+    if roles != Roles() or source.has_column(booster.attr("target_column")):
+        roles = _as_in_training(roles, booster, source)
+    spool, classes = Spool(reading.memory_bytes, scratch_folder()), booster._model.classes
+    fields = gather(source.batches(roles, classes), spool.append, source.path)
+    examples = Examples(spool, as_numbers(fields, classes))
+    return examples if spool.file is None else examples.sample()
+
+
+def _as_in_training(roles: Roles, booster: Booster, source: MatchedData) -> Roles:
+    if source.table is None:
+        return roles
+    target, query = roles.target or booster.attr("target_column"), roles.query or booster.attr("query_column")
+    if target is None:
+        raise HornbeamError("The model does not name its target. Give the column as --target.")
+    if query is None and booster._model.params.objective.startswith("rank:"):
+        raise HornbeamError("A ranking model is scored within queries. Give their column as --query.")
+    return replace(roles, target=target, query=query)

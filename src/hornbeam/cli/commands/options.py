@@ -1,0 +1,181 @@
+"""Options that several commands share, those of the training parameters, and their TOML file."""
+
+import codecs
+import re
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, make_dataclass
+from functools import wraps
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import click
+from click import Choice, IntRange
+
+from hornbeam.errors import HornbeamError, suggestion
+from hornbeam.params import DECLARATIONS, FIELD_OF
+from hornbeam.params.kinds import Names
+from hornbeam.system.memory import available_memory
+
+MAX_BATCH_CELLS = 2**21
+BYTES_A_BATCH_CELL = 64  # its text, its number, and their copies
+OTHER_NAMES = FIELD_OF | {"rounds": "n_estimators", "json": "as_json"}
+UNSHARED = {"model", "validation", "holdout", "folds"}  # of `train` or `cv` alone; one file serves both
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def _size(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+\.?\d*) ?([KMGT])I?B?", text.upper())):
+        raise ValueError(f"{text!r} is not a size such as 500MB or 4GB.")
+    return int(float(match[1]) * 1024 ** " KMGT".index(match[2]))
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is not an encoding, such as cp1252 or utf-16.") from None
+    return codecs.lookup(name).name
+
+
+def _separator(text: str) -> str:
+    return "\t" if text in ("tab", r"\t") else text
+
+
+def _rounds(text: str) -> int | None:
+    if text != "auto" and not text.isdecimal():
+        raise ValueError(f"{text!r} is neither auto nor a whole number.")
+    return None if text == "auto" else int(text)
+
+
+def _read_config(context: click.Context, _: click.Parameter, path: Path | None) -> Path | None:
+    """Make the file's values the defaults of the options that its keys name."""
+    if path is None:
+        return None
+    try:
+        document = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise HornbeamError(f"{path} cannot be read as TOML: {error}") from error
+    options = {each.name: each for each in context.command.params if each.name and each.name != "config"}
+    context.default_map = {}
+    for key, value in document.items():
+        name = OTHER_NAMES.get(spelt := key.replace("-", "_"), spelt)
+        if name not in options:
+            if name in UNSHARED:
+                continue
+            raise HornbeamError(f"{path} has the unknown key {key!r}.{suggestion(name, options)}")
+        if name in context.default_map:
+            raise HornbeamError(f"{path} sets {name} twice.")
+        listed = list(map(str, value if isinstance(value, list) else [value]))
+        context.default_map[name] = listed if options[name].multiple else str(value)
+    return path
+
+
+config_option = click.option(
+    "--config",
+    type=PATH,
+    metavar="FILE",
+    is_eager=True,
+    callback=_read_config,
+    help="A TOML file whose keys are options. The command line overrules it.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not text.")
+
+
+def _option(text: str, metavar: str | None = None, *aliases: str, default: Any = None, **more: Any) -> Any:
+    """A field of a group, which is an option of the same name."""
+    keywords = {"help": text, "metavar": metavar, "default": default, **more}
+    return field(default=default, metadata={"aliases": aliases, "keywords": keywords})
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that are not features."""
+
+    target: str | None = _option("What to predict. A LIBSVM file needs none.", "COLUMN")
+    weight: str | None = _option("Each row's weight.", "COLUMN")
+    query: str | None = _option("The query within which each row is ranked.", "COLUMN")
+
+    def by_field(self) -> dict[str, str]:
+        """Those that are given, under the names of DMatrix's arguments."""
+        columns = {"label": self.target, "weight": self.weight, "qid": self.query}
+        return {name: column for name, column in columns.items() if column is not None}
+
+
+@dataclass(frozen=True)
+class Features:
+    ignore: tuple[str, ...] = _option("Leave it out. May repeat.", "COLUMN", default=(), multiple=True)
+    categorical: tuple[str, ...] = _option(
+        "Read as categories. May repeat.", "COLUMN", default=(), multiple=True
+    )
+
+
+@dataclass(frozen=True)
+class Reading:
+    decimal: str | None = _option("The decimal mark.", type=Choice([".", ","]))
+    date_order: str | None = _option("The order within dates.", type=Choice(["dmy", "mdy", "ymd"]))
+    separator: str | None = _option("What separates the fields.", "TEXT", type=_separator)
+    skip: int | None = _option("The lines above the header.", "N", type=IntRange(0))
+    encoding: str = _option("That of a text file.", "NAME", default="utf-8", type=_encoding)
+    memory: int | None = _option("Keep data on disk if it needs more than this.", "SIZE", type=_size)
+    nthread: int | None = _option(DECLARATIONS["nthread"].doc, "N", "n_jobs", type=int)
+
+    @property
+    def memory_bytes(self) -> int:
+        return available_memory() if self.memory is None else self.memory
+
+    @property
+    def batch_cells(self) -> int:
+        return min(self.memory_bytes // BYTES_A_BATCH_CELL, MAX_BATCH_CELLS)
+
+
+@dataclass(frozen=True)
+class Training:
+    task: str | None = _option(
+        "Inferred by default.", type=Choice(["classification", "regression", "ranking"])
+    )
+    n_estimators: int | None = _option(
+        "Train N rounds with XGBoost's defaults. Otherwise the settings are chosen.",
+        "N",
+        "rounds",
+        type=_rounds,
+    )
+    early_stopping_rounds: int | None = _option(
+        "Stop after N rounds with no better score.", "N", type=IntRange(1)
+    )
+
+
+def _parameter(name: str) -> Any:
+    """Its value stays text, for the declaration to read."""
+    _, kind, doc, alias, _ = DECLARATIONS[name]
+    repeats = {"multiple": True, "default": ()} if isinstance(kind, Names) else {}
+    return _option(doc.replace("`", ""), "VALUE", *filter(None, [alias]), **repeats)
+
+
+Parameters = make_dataclass(
+    "Parameters", [(name, Any, _parameter(name)) for name in DECLARATIONS if name != "nthread"]
+)
+
+
+def groups(**classes: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command an option for each field of each class, and pass it the instances."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            for argument, group in classes.items():
+                given[argument] = group(**{each.name: given.pop(each.name) for each in fields(group)})
+            command(**given)
+
+        for each in reversed([each for group in classes.values() for each in fields(group)]):
+            flags = [f"--{name.replace('_', '-')}" for name in (each.name, *each.metadata["aliases"])]
+            click.option(*flags, each.name, **each.metadata["keywords"])(run)
+        return run
+
+    return decorate
+
+
+def scratch_folder() -> Path:
+    """It lasts as long as the command."""
+    return Path(click.get_current_context().with_resource(TemporaryDirectory(prefix="hornbeam-")))

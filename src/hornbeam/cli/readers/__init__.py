@@ -1,0 +1,1 @@
+"""Reading CSV, Parquet and LIBSVM files as typed columns."""

@@ -1,0 +1,87 @@
+"""From a path to the files behind it, and from a file to its text."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+from urllib.parse import unquote
+
+import duckdb
+import pyarrow as pa
+import zstandard
+
+from hornbeam.cli.readers.database import summary
+from hornbeam.errors import HornbeamError
+
+OPENERS: dict[str, Any] = {".gz": gzip.open, ".zst": zstandard.open, ".bz2": bz2.open, ".xz": lzma.open}
+DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+SPLITTING_ADVICE = "Check that its quotes are closed and its lines all end alike, or give --separator."
+
+
+class Part(NamedTuple):
+    path: Path
+    partition: dict[str, str]  # the columns that folders such as year=2024 stand for
+
+    def open(self, encoding: str | None = None) -> IO[Any]:
+        suffix = self.path.suffix.lower()
+        if suffix == ".zst":  # only Arrow's reader notices that such a file is cut short
+            file = io.BufferedReader(pa.input_stream(self.path, compression="zstd"))
+        else:
+            file = OPENERS.get(suffix, open)(self.path, "rb")
+        return file if encoding is None else io.TextIOWrapper(file, encoding)
+
+
+def find_parts(path: Path, scratch: Path) -> list[Part]:
+    """A file alone, or those in a folder or a zip archive, with part-2 before part-10."""
+    if not path.is_dir():
+        if not path.is_file():
+            raise HornbeamError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
+        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+            raise HornbeamError(f"{path} is a workbook. Save its sheet as CSV.")
+        if path.suffix.lower() != ".zip":
+            return [Part(path, {})]
+        folder = Path(tempfile.mkdtemp(dir=scratch), path.name)
+        with naming_faults(path), zipfile.ZipFile(path) as archive:
+            archive.extractall(folder)
+    else:
+        folder = path
+    parts = []
+    for file in sorted(folder.rglob("*"), key=_by_number):
+        steps = file.relative_to(folder).parts
+        if file.is_file() and file.stat().st_size and not any(step[0] in "._" for step in steps):
+            pairs = (map(unquote, step.split("=", 1)) for step in steps[:-1] if "=" in step)
+            parts.append(Part(file, {name: value for name, value in pairs}))
+    if not parts:
+        raise HornbeamError(f"{path} holds no files.")
+    return parts
+
+
+@contextmanager
+def naming_faults(path: Path) -> Iterator[None]:
+    """Turn a library's failure to read the file into one line."""
+    try:
+        yield
+    except (UnicodeError, duckdb.Error, pa.ArrowException, *DAMAGE) as error:
+        cause = summary(error)
+        if "interrupt" in cause.lower():
+            raise KeyboardInterrupt from None
+        if isinstance(error, UnicodeError):
+            raise HornbeamError(
+                f"{path} is not {getattr(error, 'encoding', 'such')} text. "
+                "Give its --encoding, such as cp1252 or utf-16."
+            ) from error
+        if "sniffing" in cause or "state machine" in cause:
+            raise HornbeamError(f"{path} cannot be split into columns. {SPLITTING_ADVICE}") from error
+        raise HornbeamError(f"{path} cannot be read: {cause}") from error
+
+
+def _by_number(path: Path) -> list[Any]:
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split("([0-9]+)", str(path)))]

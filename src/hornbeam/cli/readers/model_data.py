@@ -1,0 +1,171 @@
+"""Reading data for a model: its columns by name, each as what it was in training."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hornbeam.cli.commands.options import Reading, Roles
+from hornbeam.cli.examples import Batch
+from hornbeam.cli.readers.cell_formats import GAPS_AMONG_VALUES, NUMBER
+from hornbeam.cli.readers.files import find_parts
+from hornbeam.cli.readers.libsvm import is_libsvm, libsvm_batches
+from hornbeam.cli.readers.source import folded
+from hornbeam.cli.readers.tables import Table
+from hornbeam.cli.readers.training_data import FIELD_KINDS, refuse_names_for_libsvm, tidied
+from hornbeam.data.readers.columns import Column, categorical
+from hornbeam.data.readers.unseen_levels import (
+    UnseenByColumn,
+    add_unseen,
+    count_unseen,
+    report_unseen,
+    unknown_positions,
+)
+from hornbeam.data.schema import TIMES, Schema
+from hornbeam.errors import HornbeamError, warn
+from hornbeam.runtime import Array
+from hornbeam.system.once import once
+
+
+class MatchedData:
+    def __init__(self, path: Path, schema: Schema, reading: Reading, scratch: Path) -> None:
+        self.path, self._schema, self._reading = path, schema, reading
+        self._parts = find_parts(path, scratch)
+        self.table = (
+            None if is_libsvm(self._parts[0]) else Table(self._parts, schema.names or (), reading, scratch)
+        )
+
+    def has_column(self, name: str | None) -> bool:
+        return bool(name and self.table and folded(name) in map(folded, self.table.names))
+
+    def batches(
+        self, roles: Roles, classes: Array | None = None, carried: Sequence[str] = ()
+    ) -> Iterator[Batch]:
+        batches: Iterator[Batch]
+        if self.table is None:
+            refuse_names_for_libsvm(self.path, [*roles.by_field().values(), *carried])
+            batches = map(self._as_wide_as_the_model, libsvm_batches(self._parts, self._reading))
+        else:
+            fields = {field: self.table.name_of(name) for field, name in roles.by_field().items()}
+            batches = self._table_batches(self.table, fields, classes, carried)
+        if (first := next(batches, None)) is None:
+            raise HornbeamError(f"{self.path} has no rows.")
+        return chain([first], batches)
+
+    def _as_wide_as_the_model(self, batch: Batch) -> Batch:
+        schema = self._schema
+        if schema.levels or schema.times:
+            raise HornbeamError(
+                f"The model needs categories or dates, which the LIBSVM file {self.path} lacks."
+            )
+        if batch.features.shape[1] > schema.columns:
+            warn(f"Left out the entries from column {schema.columns} on, which the model does not have.")
+        batch.features.resize(batch.features.shape[0], schema.columns)
+        return batch
+
+    def _table_batches(
+        self, table: Table, fields: Mapping[str, str], classes: Array | None, carried: Sequence[str]
+    ) -> Iterator[Batch]:
+        schema = self._schema
+        sources = _feature_columns(table, schema, {*fields.values(), *map(table.name_of, carried)})
+        wanted = {source: _kind(schema, index) for index, source in enumerate(sources)}
+        known = {sources[index]: _Levels(codes) for index, codes in schema.codes.items()}
+        kinds = FIELD_KINDS | {"label": "text" if _is_text(classes) else "number"}
+        for field, name in fields.items():
+            if name in wanted:
+                raise HornbeamError(
+                    f"Column {name!r} is one of the model's features, so it can have no other use."
+                )
+            wanted[name] = kinds[field]
+        if "label" in fields and classes is not None and _is_text(classes):
+            known[fields["label"]] = _Levels(set(classes.tolist()))
+        unseen: UnseenByColumn = {}
+        for columns, arrays in table.batches(table.plan(wanted), carried):
+            columns |= {name: levels.matched(columns[name]) for name, levels in known.items()}
+            for index, codes in schema.codes.items():
+                source = sources[index]
+                columns[source], found = _without_unseen(columns[source], codes, schema, index)
+                unseen = add_unseen(unseen, found)
+            features = {
+                name: columns[source] for name, source in zip(schema.names or sources, sources, strict=True)
+            }
+            yield Batch(features, {field: columns[name] for field, name in fields.items()}, arrays)
+        report_unseen(unseen)
+
+
+def _without_unseen(
+    column: Column, known: Collection[Any], schema: Schema, index: int
+) -> tuple[Column, UnseenByColumn]:
+    """The column with its unseen levels missing, so that no batch warns by itself, and their count."""
+    unknown = unknown_positions(column.levels, known, schema.missing)
+    levels = list(column.levels)
+    for position in unknown:
+        levels[position] = None
+    found = count_unseen(schema.label(index), column.values, column.levels, unknown)
+    return column._replace(levels=levels), found
+
+
+@dataclass
+class _Levels:
+    known: Collection[Any]
+
+    @once
+    def _by_folded(self) -> dict[str, Any]:
+        alike = Counter(folded(str(level)) for level in self.known)
+        return {folded(str(level)): level for level in self.known if alike[folded(str(level))] == 1}
+
+    def matched(self, column: Column) -> Column:
+        """A level that differs from just one known level in case or spacing is that level."""
+        if column.kind == "c":
+            return column._replace(levels=list(map(self._match, column.levels)))
+        distinct, positions = np.unique(column.values, return_inverse=True)
+        return categorical(positions, distinct.tolist())
+
+    def _match(self, level: str | None) -> Any:
+        if level is None or level in self.known:
+            return level
+        tidy = tidied(level)
+        return tidy if tidy in self.known else self._by_folded.get(folded(level), tidy)
+
+
+def _feature_columns(table: Table, schema: Schema, others: Collection[str]) -> list[str]:
+    if schema.names is None:
+        names = [name for name in table.names if name not in others]
+        if table.first.separator and _are_values(names):
+            raise HornbeamError(
+                f"{table.first.path} starts with a row of numbers. Add a header above it, with any names."
+            )
+        if len(names) != schema.columns:
+            raise HornbeamError(
+                f"The model has no column names, so {table.first.path} must have just its {schema.columns} "
+                f"features, in order, not {len(names)} columns."
+            )
+        return names
+    names = list(map(table.name_of, schema.names))
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise HornbeamError(
+                f"Column {name!r} matches two features whose names differ only in case or spacing."
+            )
+    return names
+
+
+def _are_values(names: list[str]) -> bool:
+    """Whether a header is really the first row. pandas numbers its unnamed columns from 0."""
+    counted = names == list(map(str, range(len(names))))
+    return not counted and all(NUMBER.fullmatch(name) or name.lower() in GAPS_AMONG_VALUES for name in names)
+
+
+def _kind(schema: Schema, index: int) -> str:
+    meaning = schema.meaning(index)
+    if meaning == "levels" and _is_text(schema.levels[index]):
+        return "text"
+    return meaning if meaning in TIMES else "number"
+
+
+def _is_text(levels: Array | None) -> bool:
+    return levels is not None and levels.dtype.kind in "OU"

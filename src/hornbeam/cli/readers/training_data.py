@@ -1,0 +1,140 @@
+"""Reading data to train on: each column as what it holds."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hornbeam.cli.commands.options import Features, Reading, Roles
+from hornbeam.cli.examples import Batch, Spool, gather
+from hornbeam.cli.readers.cell_formats import GAPS, are_mostly_values
+from hornbeam.cli.readers.files import find_parts
+from hornbeam.cli.readers.libsvm import is_libsvm, libsvm_batches
+from hornbeam.cli.readers.source import folded
+from hornbeam.cli.readers.tables import NOUNS, Plan, Table
+from hornbeam.cli.readers.type_inference import FEW_LEVELS, AmbiguousColumn
+from hornbeam.data.readers.columns import Column
+from hornbeam.data.readers.text_columns import BLANKS, Remedies, check_text
+from hornbeam.errors import HornbeamError, warn
+
+FIELD_KINDS = {"weight": "number", "qid": "text"}
+REMEDIES = Remedies(
+    as_numbers="Store it as numbers, with no other text",
+    as_dates="Store it as dates",
+    as_categories="name it with --categorical",
+    leave_out="leave it out with --ignore",
+)
+
+
+class TrainingData(NamedTuple):
+    spool: Spool
+    fields: dict[str, Column]
+    columns: list[dict[str, Any]]  # each feature's name, type and any number of levels; none for LIBSVM
+    padded_labels: bool = False  # the target was read as numbers, and lost leading zeros
+
+
+def read_training_data(
+    path: Path, roles: Roles, features: Features, reading: Reading, scratch: Path
+) -> TrainingData:
+    parts = find_parts(path, scratch)
+    named = [*roles.by_field().values(), *features.ignore, *features.categorical]
+    if is_libsvm(parts[0]):
+        refuse_names_for_libsvm(path, named)
+        spool = Spool(reading.memory_bytes, scratch)
+        return TrainingData(spool, gather(libsvm_batches(parts, reading), spool.append, path), [])
+    table = Table(parts, named, reading, scratch)
+    if roles.target is None:
+        raise HornbeamError(
+            f"Give the column to predict as --target. The last in {path} is {table.names[-1]!r}."
+        )
+    fields = {field: table.name_of(name) for field, name in roles.by_field().items()}
+    wanted = _wanted(table, fields, features)
+    while True:
+        plan, spool = table.plan(wanted), Spool(reading.memory_bytes, scratch)
+        levels: dict[str, set[str]] = {name: set() for name, kind in plan.kinds.items() if kind == "text"}
+        text_rows: Counter[str] = Counter()
+        try:
+            found = gather(_batches(table, plan, fields, levels, text_rows), spool.append, path)
+            if table.reconsider(_values_among(table, plan, levels)):
+                continue
+        except AmbiguousColumn as doubt:
+            if table.reconsider(doubt.columns):
+                continue
+            raise
+        break
+    declared = table.categorical_names() if levels else set()
+    for name in levels:
+        if name in plan.inferred and name not in declared:
+            _check_levels(name, sorted(levels[name]), text_rows[name], is_target=name == fields["label"])
+    columns = [
+        {"name": name, "type": NOUNS[kind]} | ({"levels": len(levels[name])} if name in levels else {})
+        for name, kind in plan.kinds.items()
+        if name not in fields.values()
+    ]
+    padded = found["label"].kind != "c" and table.has_leading_zeros(fields["label"])
+    return TrainingData(spool, found, columns, padded)
+
+
+def refuse_names_for_libsvm(path: Path, named: Collection[str]) -> None:
+    for name in named:
+        raise HornbeamError(f"{path} is a LIBSVM file, which has no column names such as {name!r}.")
+
+
+def tidied(level: str) -> str | None:
+    """A level of a text file, whatever spaces and form of accents it was saved with."""
+    level = unicodedata.normalize("NFC", level.strip())
+    return None if level.lower() in GAPS else level
+
+
+def _wanted(table: Table, fields: Mapping[str, str], features: Features) -> dict[str, str | None]:
+    ignored, as_text = (set(map(table.name_of, names)) for names in (features.ignore, features.categorical))
+    for name, count in Counter([*fields.values(), *ignored]).items():
+        if count > 1:
+            raise HornbeamError(
+                f"Column {name!r} can be only one of --target, --weight, --query and --ignore."
+            )
+    wanted = {name: "text" if name in as_text else None for name in table.names if name not in ignored}
+    if len(wanted) == len(fields):
+        raise HornbeamError(f"{table.first.path} has no column left to predict from.")
+    table.check_columns_left_out()
+    return wanted | {name: FIELD_KINDS[field] for field, name in fields.items() if field in FIELD_KINDS}
+
+
+def _batches(
+    table: Table, plan: Plan, fields: Mapping[str, str], levels: dict[str, set[str]], text_rows: Counter[str]
+) -> Iterator[Batch]:
+    """Each text column's levels, and its number of rows with text, are added to `levels` and `text_rows`."""
+    for columns, _ in table.batches(plan):
+        for name, seen in levels.items():
+            found = columns[name].levels
+            if table.first.separator and name in plan.inferred:
+                found = [level and tidied(level) for level in found]
+            columns[name] = columns[name]._replace(levels=found)
+            seen.update(level for level in found if level is not None)
+            has_text = np.array([level is not None and level not in BLANKS for level in found], bool)
+            text_rows[name] += int(np.count_nonzero(has_text[columns[name].values]))
+        yield Batch(columns, {field: columns.pop(name) for field, name in fields.items()}, [])
+
+
+def _values_among(table: Table, plan: Plan, levels: Mapping[str, set[str]]) -> list[str]:
+    """The columns of a text file that began as text, and went on as many numbers or dates."""
+    inferred = levels.keys() & plan.inferred if table.first.separator else ()
+    return [name for name in inferred if len(levels[name]) > FEW_LEVELS and are_mostly_values(levels[name])]
+
+
+def _check_levels(name: str, levels: list[str], rows: int, is_target: bool) -> None:
+    """Refuse amounts that are stored as text, and warn of other sorted `levels` that look like a mistake."""
+    remedies = REMEDIES._replace(leave_out="choose another --target") if is_target else REMEDIES
+    if warning := check_text(f"Column {name!r}", levels, rows, remedies):
+        warn(warning)
+    elif len(levels) > FEW_LEVELS and are_mostly_values(levels):
+        warn(f"Column {name!r} is stored as text, so its {len(levels):,} numbers or dates are categories.")
+    else:
+        seen: dict[str, str] = {}
+        for level in levels:
+            if (other := seen.setdefault(folded(level).rstrip("."), level)) != level:
+                warn(f"Column {name!r} has both {other!r} and {level!r}, as two levels.")
+                return

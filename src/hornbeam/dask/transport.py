@@ -1,0 +1,148 @@
+"""A training thread's messages, carried by its worker's own server and so under the cluster's TLS settings.
+
+Whoever stops, for any reason, closes its connections. That stops those who wait for it, and so everyone.
+"""
+
+import asyncio
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from distributed import Worker
+from distributed.comm import Comm, connect
+from distributed.protocol import Serialized
+
+LINK, ORDER, CLOSE = "hornbeam_link", "hornbeam_order", "hornbeam_close"
+PING = "hornbeam_ping"
+CLIENT = -1  # beside the ranks
+PATIENCE = 1.0  # seconds between looks at whether the client still wants the task
+
+
+class Interrupted(Exception):
+    """A worker, a partition or the client is gone. This worker is not at fault."""
+
+
+class Channel:
+    """One attempt at training, on one worker. Coroutines and `shut` belong to the worker's event loop."""
+
+    def __init__(self, worker: Worker, attempt: str, addresses: list[str]) -> None:
+        self._worker, self._attempt, self._addresses = worker, attempt, addresses
+        self._loop = asyncio.get_running_loop()
+        self.rank, self.size = addresses.index(worker.address), len(addresses)
+        self.has_failed = self._is_shut = False
+        self.has_started = False  # whether its task runs; a paused worker starts none
+        self._inboxes: dict[int, SimpleQueue[Any]] = {
+            each: SimpleQueue() for each in range(CLIENT, self.size)
+        }
+        self._links: dict[int, Comm] = {}
+        self._write_locks = [asyncio.Lock() for _ in addresses]
+        self._replies: asyncio.Queue[bytes | None] = asyncio.Queue()
+
+    def send(self, rank: int, message: bytes) -> None:
+        if rank == CLIENT:
+            self._loop.call_soon_threadsafe(self._replies.put_nowait, message)
+            return
+        if rank not in self._links:
+            asyncio.run_coroutine_threadsafe(self._connect(rank), self._loop).result()
+        asyncio.run_coroutine_threadsafe(self._write(rank, message), self._loop)
+
+    def receive(self, rank: int) -> Any:
+        while True:
+            with suppress(Empty):
+                if (message := self._inboxes[rank].get(timeout=PATIENCE)) is None:
+                    raise Interrupted
+                return message
+            task = self._worker.state.tasks.get(task_key(self._attempt, self.rank))
+            if task is None or task.state == "cancelled" or self._worker.status.name.startswith("clos"):
+                posts_of(self._worker).pop(self._attempt, None)
+                raise Interrupted
+
+    def leave(self) -> None:
+        with suppress(RuntimeError):  # the loop has closed with its worker
+            self._loop.call_soon_threadsafe(self.shut)
+
+    def shut(self) -> None:
+        self._is_shut = True
+        self._replies.put_nowait(None)
+        for inbox in self._inboxes.values():
+            inbox.put(None)
+        for link in self._links.values():
+            link.abort()
+
+    async def _connect(self, rank: int) -> None:
+        try:
+            link = self._links[rank] = await connect(self._addresses[rank], **self._worker.connection_args)
+            link.allow_offload = False  # or a large message could be overtaken
+            await link.write({"op": LINK, "attempt": self._attempt, "rank": self.rank, "reply": False})
+        except OSError as error:
+            raise Interrupted from error
+        if self._is_shut:
+            link.abort()
+
+    async def _write(self, rank: int, message: bytes) -> None:
+        try:
+            # Some kinds of connection write a message in pieces. The lock serves its waiters in order.
+            async with self._write_locks[rank]:
+                await self._links[rank].write({"body": Serialized({}, [message])})
+        except OSError:
+            self.shut()
+
+    async def listen(self, link: Comm, rank: int) -> None:
+        link.deserialize = False
+        try:
+            with suppress(OSError):
+                while True:
+                    self._inboxes[rank].put((await link.read())["body"].frames[0])
+        finally:
+            self._inboxes[rank].put(None)
+
+    async def carry_out(self, order: bytes) -> bytes | None:
+        self._inboxes[CLIENT].put(order)
+        return None if self._is_shut else await self._replies.get()
+
+
+class ChannelRegistry:
+    """A worker's posts by attempt, and its server's handlers for them."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.posts: dict[str, Channel] = {}
+        worker.handlers.update(
+            {LINK: self._on_link, ORDER: self._on_order, PING: self._on_ping, CLOSE: self._on_close}
+        )
+
+    async def _on_link(self, comm: Comm, attempt: str, rank: int) -> None:
+        if post := self.posts.get(attempt):
+            await post.listen(comm, rank)
+        comm.abort()
+
+    async def _on_order(self, attempt: str, order: bytes) -> bytes | None:
+        post = self.posts.get(attempt)
+        return None if post is None else await post.carry_out(order)
+
+    def _on_ping(self, attempt: str) -> bool:
+        """Tell whether this worker's task has started."""
+        post = self.posts.get(attempt)
+        return post is not None and post.has_started
+
+    def _on_close(self, attempt: str) -> bool:
+        """Tell whether this worker's task raised an error."""
+        if (post := self.posts.pop(attempt, None)) is None:
+            return False
+        post.shut()
+        return post.has_failed
+
+
+def posts_of(dask_worker: Worker) -> dict[str, Channel]:
+    if "hornbeam" not in dask_worker.extensions:
+        dask_worker.extensions["hornbeam"] = ChannelRegistry(dask_worker)
+    office: ChannelRegistry = dask_worker.extensions["hornbeam"]
+    return office.posts
+
+
+def open_post(attempt: str, addresses: list[str], dask_worker: Worker) -> None:
+    """For `Client.run`."""
+    posts_of(dask_worker)[attempt] = Channel(dask_worker, attempt, addresses)
+
+
+def task_key(attempt: str, rank: int) -> str:
+    return f"hornbeam-train-{attempt}-{rank}"

@@ -1,0 +1,120 @@
+"""A table that is read a page of rows at a time."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, TypeVar, cast
+
+import numpy as np
+
+from hornbeam.data.table import Dense, Sparse, Table
+from hornbeam.runtime import Array
+
+
+class Storage(NamedTuple):
+    """Where pages that are made of a table go."""
+
+    prefixes: tuple[str, ...] = ()  # folders, or the start of a name in one; with none, pages stay in memory
+    compress: bool | None = None  # None: if the pages are too many for the system to cache
+
+
+@dataclass(frozen=True)
+class PagedTable:
+    """A table that gives its rows as pages, each time that it is read. A page is valid until the next."""
+
+    read: Callable[[], Iterable[Table]]
+    rows: int
+    columns: int
+    absent: float | None  # None if the pages are dense
+    storage: Storage
+
+    def __iter__(self) -> Iterator[tuple[slice, Table]]:
+        first = 0
+        for page in self.read():
+            yield slice(first, first + page.rows), page
+            first += page.rows
+
+    def __reduce__(self) -> str:
+        raise TypeError(
+            "A matrix that reads pages belongs to the process that made it, and cannot be pickled."
+        )
+
+    def map(self, change: Callable[[Table], Table]) -> Self:
+        """The table with `change` made to each page as it is read. A mismatch is an error at once."""
+        sample, read = change(self.without_rows()), self.read
+        absent = sample.absent if isinstance(sample, Sparse) else None
+        return replace(self, read=lambda: map(change, read()), columns=sample.columns, absent=absent)
+
+    def without_rows(self) -> Table:
+        values = np.empty(0, np.float32)
+        if self.absent is None:
+            return Dense.of(values.reshape(0, self.columns))
+        return Sparse(values, np.empty(0, np.int32), np.zeros(1, np.int64), 0, self.columns, self.absent)
+
+
+AnyTable = TypeVar("AnyTable", bound=Table | PagedTable)
+
+
+def map_pages(table: AnyTable, change: Callable[[Table], Table]) -> AnyTable:
+    """A table with `change` made to each page, or to the whole if it is not in pages."""
+    return cast(AnyTable, table.map(change) if isinstance(table, PagedTable) else change(table))
+
+
+def pages_of(table: Table | PagedTable) -> Iterable[tuple[slice, Table]]:
+    """At least one page, with the rows that each holds."""
+    if not isinstance(table, PagedTable):
+        return [(slice(0, table.rows), table)]
+    return table if table.rows else [(slice(0, 0), table.without_rows())]
+
+
+def by_pages(table: Table | PagedTable, compute: Callable[[slice, Table], Array]) -> Array:
+    """The results for all pages as one array, whose first axis is rows."""
+    out = None
+    for rows, page in pages_of(table):
+        part = compute(rows, page)
+        if page.rows == table.rows:
+            out = part
+            continue
+        if out is None:
+            out = np.empty((table.rows, *part.shape[1:]), part.dtype)
+        out[rows] = part
+    assert out is not None
+    return out
+
+
+def in_memory(table: Table | PagedTable) -> Table:
+    return join([copied(page) for _, page in pages_of(table)]) if isinstance(table, PagedTable) else table
+
+
+def copied(table: Table) -> Table:
+    arrays = {name: value for name, value in vars(table).items() if isinstance(value, np.ndarray)}
+    return replace(table, **{name: array.copy() for name, array in arrays.items()})  # type: ignore[arg-type]
+
+
+def some_rows(table: Table, first: int, end: int) -> Table:
+    """The rows from `first` up to `end`, as a view if possible."""
+    if isinstance(table, Dense):
+        matrix = table.matrix[first:end]
+        return Dense.of(matrix if matrix.flags.forc else matrix.copy(order="K"))
+    starts = table.row_starts[first : end + 1]
+    cells = slice(starts[0], starts[-1])
+    return Sparse(
+        table.values[cells],
+        table.column_of[cells],
+        starts - starts[0],
+        end - first,
+        table.columns,
+        table.absent,
+    )
+
+
+def join(tables: Sequence[Table]) -> Table:
+    """The rows of tables that are all dense or all sparse."""
+    first, sparse = tables[0], [table for table in tables if isinstance(table, Sparse)]
+    if len(tables) == 1:
+        return first
+    if isinstance(first, Dense):
+        return Dense.of(np.concatenate([table.matrix for table in tables if isinstance(table, Dense)]))
+    starts = np.concatenate([[0], *(np.diff(table.row_starts) for table in sparse)]).cumsum()
+    values = np.concatenate([table.values[: table.row_starts[-1]] for table in sparse])
+    column_of = np.concatenate([table.column_of[: table.row_starts[-1]] for table in sparse])
+    return Sparse(values, column_of, starts, len(starts) - 1, first.columns, first.absent)

@@ -1,0 +1,1 @@
+"""Reading what users hold, such as arrays, frames and sparse matrices, into tables."""

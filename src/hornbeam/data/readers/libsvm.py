@@ -1,0 +1,62 @@
+"""LIBSVM text files, plain or compressed."""
+
+import os
+import zlib
+from dataclasses import replace
+from typing import Any, BinaryIO
+from urllib.parse import parse_qsl
+
+from hornbeam.data.dataset import Dataset
+from hornbeam.data.readers.containers import read_table
+from hornbeam.data.targets import read_targets
+from hornbeam.errors import HornbeamError
+from hornbeam.runtime import Array
+from hornbeam.system.interrupts import importing
+
+ZERO_BASED: dict[str, bool | str] = {"0": True, "1": False, "-1": "auto"}  # by XGBoost's indexing_mode
+
+
+def read_libsvm(location: str | os.PathLike[str], **options: Any) -> Dataset:
+    """Read `path` or `path?format=libsvm`. `options` go to `read_table`."""
+    path, zero_based = _parse(os.fspath(location))
+    features, labels, qid = parse_libsvm(path, path, zero_based)
+    if not len(labels):
+        raise HornbeamError(f"{path} has no rows.")
+    if options.get("feature_names") is not None:
+        features.resize(len(labels), max(features.shape[1], len(options["feature_names"])))
+    table, schema = read_table(features, **options)
+    targets = read_targets(len(labels), label=labels, qid=qid)
+    return Dataset(table, replace(schema, open_ended=schema.names is None and schema.types is None), targets)
+
+
+def parse_libsvm(
+    file: str | BinaryIO, name: object, zero_based: bool | str = True
+) -> tuple[Any, Array, Array | None]:
+    """A CSR matrix, the labels and any queries, from a path or from whole lines of the file called `name`."""
+    with importing():
+        from sklearn.datasets import load_svmlight_file
+
+    try:
+        features, labels, qid = load_svmlight_file(file, zero_based=zero_based, query_id=True)
+    except OSError as error:
+        raise HornbeamError(f"Cannot read {name}: {error.strerror or error}.") from error
+    except (ValueError, OverflowError, EOFError, zlib.error) as error:
+        raise HornbeamError(f"{name} is not a LIBSVM file: {str(error)[:200]}") from error
+    if len(qid) not in (0, len(labels)):
+        raise HornbeamError(f"{name} has a qid on only {len(qid)} of {len(labels)} rows.")
+    return features, labels, qid if len(qid) else None
+
+
+def _parse(location: str) -> tuple[str, bool | str]:
+    """The path, and scikit-learn's `zero_based`."""
+    path, mark, query = location.rpartition("?")
+    if not mark or os.path.exists(location):
+        return os.path.expanduser(location), True
+    settings = dict(parse_qsl(query.partition("#")[0]))
+    mode = settings.pop("indexing_mode", "0")
+    if settings != {"format": "libsvm"} or mode not in ZERO_BASED:
+        raise HornbeamError(
+            f"A path may end in ?format=libsvm, with an indexing_mode of 0, 1 or -1, but not in ?{query}. "
+            "Read other files into a frame."
+        )
+    return os.path.expanduser(path), ZERO_BASED[mode]

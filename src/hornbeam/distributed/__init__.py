@@ -1,0 +1,1 @@
+"""Training by several workers, whatever starts them and carries their messages."""

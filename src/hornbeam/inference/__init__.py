@@ -1,0 +1,1 @@
+"""Margins and leaves of a model. Nothing here trains."""

@@ -1,0 +1,118 @@
+"""Prediction for one row or a few, from numeric trees with one value in a leaf.
+
+A row's cells become integer keys in the order of their float32 values. Each has two keys, which put NaN
+below and above all else, and a split reads the one that sends NaN to its default side. A step is therefore
+one comparison and one addition. A leaf reads a key that is always 0, and so stays where it is.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.thresholds import is_ordinary, to_float32
+from hornbeam.inference.flat_forest import FlatForest, has_categories, split_nodes
+from hornbeam.runtime import Array, Kernel, Record, compiled, machine, select, simd
+from hornbeam.runtime.fastcall import FastCall
+
+TREES_AT_ONCE = 12  # trees that descend together, each in a register
+MAX_COLUMNS = 4096
+KEYS = 2 * MAX_COLUMNS + 1
+NANOSECONDS_PER_TREE = 8
+LAST_KEY, SIGN_BIT = 2**32 - 1, 2**31
+HOP = np.dtype([("last_left", np.uint32), ("key", np.uint16), ("ahead", np.uint16)])  # to the left child
+
+
+class Hops(Record):
+    hops: Array  # (nodes,) HOP
+    values: Array  # (nodes,) float64
+    roots: Array  # (trees + TREES_AT_ONCE,) int32
+    depths: Array  # (trees,) int32: the greatest among TREES_AT_ONCE trees from each on
+    outputs: Array  # (trees,) int32
+    columns: int
+    like_matrix: Array
+
+
+@compiled
+def _start(lane: int, nodes: Array, roots: Array) -> None:
+    nodes[lane] = roots[lane]
+
+
+@compiled
+def _hop(lane: int, nodes: Array, hops: Array, keys: Array) -> None:
+    hop = hops[nodes[lane]]
+    nodes[lane] += np.int64(hop.ahead) + (hop.last_left < np.uint32(keys[np.int64(hop.key)]))
+
+
+@compiled
+def _land(lane: int, nodes: Array, values: Array, leaves: Array) -> None:
+    leaves[lane] = values[nodes[lane]]
+
+
+@compiled
+def _key_of(bits: Any) -> Any:
+    """From the bits of a float32 that is not -0, as a signed int64."""
+    return (bits ^ (bits >> 63 | SIGN_BIT)) & LAST_KEY
+
+
+@compiled
+def _add_trees(job: Hops, keys: Array, margins: Array, first: int, end: int) -> None:
+    nodes, leaves = machine.on_stack(np.int64, TREES_AT_ONCE), machine.on_stack(np.float64, TREES_AT_ONCE)
+    for tree in range(first, end, TREES_AT_ONCE):
+        machine.unrolled(_start, TREES_AT_ONCE, TREES_AT_ONCE, (nodes, job.roots[tree:]))
+        for _ in range(job.depths[tree]):
+            machine.unrolled(_hop, TREES_AT_ONCE, TREES_AT_ONCE, (nodes, job.hops, keys))
+        machine.unrolled(_land, TREES_AT_ONCE, TREES_AT_ONCE, (nodes, job.values, leaves))
+        if len(margins) == 1:
+            total = margins[0]
+            for leaf in leaves[: end - tree]:
+                total += leaf
+            margins[0] = total
+        else:
+            for lane in range(min(TREES_AT_ONCE, end - tree)):
+                margins[job.outputs[tree + lane]] += leaves[lane]
+
+
+@compiled
+def _serve(job: Hops, matrix_id: int, intercept_id: int, margins_id: int, first: int, end: int) -> None:
+    matrix, margins = machine.borrow(matrix_id, job.like_matrix), machine.borrow(margins_id, np.float64)
+    intercept, keys = machine.borrow(intercept_id, np.float64), machine.on_stack(np.uint32, KEYS)
+    keys[0] = 0
+    for row in range(len(matrix)):
+        for column in range(job.columns):
+            value = np.float32(matrix[row, column]) + np.float32(0)
+            key = _key_of(np.int64(simd.reinterpret(value, np.int32)))
+            keys[2 * column + 1] = select(value != value, 0, key)
+            keys[2 * column + 2] = select(value != value, LAST_KEY, key)
+        own = margins[row * len(intercept) : (row + 1) * len(intercept)]
+        for output in range(len(own)):
+            own[output] = intercept[output]
+        _add_trees(job, keys, own, first, end)
+
+
+def _hops(flat: FlatForest) -> Array | None:
+    splits = split_nodes(flat)
+    steps, hops = flat.steps.take(splits), np.zeros(len(flat.steps), HOP)
+    ahead, thresholds = steps["left"] - splits, steps["threshold"].copy()
+    if ahead.max(initial=0) >= 2**16 or not is_ordinary(thresholds).all():
+        return None
+    hops["last_left"][splits] = _key_of(to_float32(thresholds).view(np.int32).astype(np.int64)) - 1
+    hops["key"][splits] = 2 * steps["feature"] + 1 + steps["missing"] - steps["left"]
+    hops["ahead"][splits] = ahead
+    return hops
+
+
+def server(flat: FlatForest, columns: int, dtype: np.dtype[Any]) -> FastCall | None:
+    """A kernel of `(matrix, intercept, margins, first_tree, end_tree)`, if the trees suit one.
+
+    The matrix is contiguous by rows and has at least `columns`. The margins are flat, row after row.
+    """
+    if not 0 < len(flat.steps) == len(flat.values) or columns > MAX_COLUMNS or has_categories(flat):
+        return None
+    if (hops := _hops(flat)) is None:
+        return None
+    extents = flat.extents[:-1]
+    roots, depths = np.zeros((2, len(extents) + TREES_AT_ONCE), np.int32)
+    roots[:-TREES_AT_ONCE], depths[:-TREES_AT_ONCE] = extents["root"], extents["depth"]
+    deepest = np.max([depths[lane : lane - TREES_AT_ONCE] for lane in range(TREES_AT_ONCE)], axis=0)
+    outputs, like = extents["output"].astype(np.int32), np.empty((0, 0), dtype)
+    return FastCall(Kernel(_serve, Hops(hops, flat.values, roots, deepest, outputs, columns, like)), 3, 2)

@@ -1,0 +1,1 @@
+"""What the interpreter and the operating system provide: processors, memory, threads and late imports."""

@@ -1,0 +1,246 @@
+"""The best division of a categorical feature's levels.
+
+With few levels, each is tried alone. Otherwise they are ordered by their leaf weights, and the first or last
+few are sent away from the rest, and from the missing values.
+
+Among many rare levels, some division always fits the noise. Under `cat_shrinkage`, each level's gradient is
+first pulled towards the node's, and the harder the more levels there are.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hornbeam.binning.histogram_layout import BLOCK_LANES
+from hornbeam.params import Params
+from hornbeam.runtime import Array, Const, Record, aligned, compiled, select, simd
+from hornbeam.tree.gain import best_weight, clip
+from hornbeam.tree.nodes import position_in_batch
+from hornbeam.tree.selection import least_in_order
+from hornbeam.tree.splits.histogram_pool import origin_of
+from hornbeam.tree.splits.numeric import SplitScanArgs
+from hornbeam.tree.splits.scoring import (
+    SplitParams,
+    beats,
+    best_in_sequence,
+    is_allowed,
+    later_tiers,
+    total_of,
+)
+
+LEVEL_BITS = 2**32 - 1
+
+
+class LevelScanArgs(Record):
+    """What the scan of categorical features reads, and its scratch memory."""
+
+    scan: SplitScanArgs
+    features: Array  # the categorical ones, group by group
+    group_starts: Array
+    min_partitioned: int
+    max_listed: int
+    shrinkage: float
+    shrinks: Const
+    # Scratch, for each thread:
+    levels: Array  # (channels, codes): the histogram, not cumulative
+    shrunk: Array  # as `levels`
+    sent_left: Array  # (channels, candidates)
+    keys: Array  # (3, codes)
+
+
+@compiled
+def _separate_levels(sums: Array, first: int, stride: int, codes: int, levels: Array) -> None:
+    for channel in range(len(levels)):
+        cumulative, out = sums[channel][first:], levels[channel]
+        if stride == 1:
+            simd.store(out, 0, simd.load(cumulative, 0, BLOCK_LANES))
+            for code in range(BLOCK_LANES, codes, BLOCK_LANES):
+                simd.store(
+                    out,
+                    code,
+                    simd.load(cumulative, code, BLOCK_LANES)
+                    - simd.load(cumulative, code - BLOCK_LANES, BLOCK_LANES),
+                )
+        else:
+            out[0] = cumulative[0]
+            for code in range(1, codes):
+                out[code] = cumulative[code * BLOCK_LANES] - cumulative[(code - 1) * BLOCK_LANES]
+
+
+@compiled
+def _level_sums(params: SplitParams, levels: Array, channel: int, code: int) -> Any:
+    """The sums of a vector of levels in one channel, with their finer parts."""
+    sums = simd.load(levels[channel], code, BLOCK_LANES)
+    for finer in later_tiers(params, channel):
+        sums += simd.load(levels[finer], code, BLOCK_LANES)
+    return sums
+
+
+@compiled
+def _shrink(args: LevelScanArgs, totals: Array, feature: Any, levels: Array, out: Array) -> None:
+    """Shrink the levels' gradients: one of hessian H keeps H / (H + pull) of its departure from the node."""
+    codes, pull = feature.has_missing + feature.bins, args.shrinkage * feature.bins
+    for channel in range(len(levels)):
+        for code in range(0, codes, BLOCK_LANES):
+            simd.store(out[channel], code, simd.load(levels[channel], code, BLOCK_LANES))
+    params = args.scan.params
+    for channel in range(0, 2 * params.width, 2):
+        total_grad, total_hess = total_of(params, totals, channel), total_of(params, totals, channel + 1)
+        usual = total_grad / total_hess if total_hess > 0 else 0.0
+        for code in range(0, codes, BLOCK_LANES):
+            grad = _level_sums(params, levels, channel, code)
+            hess = _level_sums(params, levels, channel + 1, code)
+            simd.store(out[channel], code, hess * (grad + usual * pull) / (hess + pull))
+            for finer in later_tiers(params, channel):
+                simd.store(out[finer], code, simd.splat(0.0, BLOCK_LANES))
+
+
+@compiled
+def _ordering_weight(params: SplitParams, grad: Any, hess: Any) -> Any:
+    return clip(
+        best_weight(grad, hess, params.reg_lambda, params.reg_alpha), -params.max_weight, params.max_weight
+    )
+
+
+@compiled
+def _make_keys(
+    params: SplitParams, totals: Array, levels: Array, first_code: int, count: int, keys: Array
+) -> None:
+    """Keys that order levels by float32 weight, then by code. A vector is projected on the node's."""
+    for code in range(first_code, first_code + count, BLOCK_LANES):
+        weight = simd.splat(0.0, BLOCK_LANES)
+        for channel in range(0, 2 * params.width, 2):
+            grad = _level_sums(params, levels, channel, code)
+            part = _ordering_weight(params, grad, _level_sums(params, levels, channel + 1, code))
+            if params.width > 1:
+                node_grad, node_hess = (
+                    total_of(params, totals, channel),
+                    total_of(params, totals, channel + 1),
+                )
+                part *= _ordering_weight(params, node_grad, node_hess)
+            weight += part
+        bits = simd.convert(simd.reinterpret(simd.convert(weight, np.float32), np.int32), np.int64)
+        ordered = bits ^ ((bits >> 31) & (2**31 - 1))
+        simd.store(keys, code - first_code, (ordered << 32) + simd.lane_numbers(BLOCK_LANES) + code)
+
+
+@compiled
+def _offer(args: LevelScanArgs, node: int, group: int, feature: int, sent_left: Array, count: int) -> int:
+    """Offer some candidates. Returns the index of one that is the best so far, or else -1."""
+    scan, position = args.scan, position_in_batch(args.scan.nodes, node)
+    best = scan.candidates.best[position, group]
+    children_score, winner = best_in_sequence(
+        scan.params, scan.nodes, node, sent_left, range(count), 0, feature, best.score
+    )
+    if not beats(best, children_score, feature):
+        return -1
+    best.score, best.feature, best.threshold = children_score, feature, 0.0
+    for channel in range(len(sent_left)):
+        scan.candidates.left_totals[position, group, channel] = sent_left[channel, winner]
+    return winner
+
+
+@compiled
+def _try_single_levels(args: LevelScanArgs, node: int, group: int, column: int, thread: int) -> None:
+    scan, levels, sent_left = args.scan, args.levels[thread], args.sent_left[thread]
+    feature, totals = scan.features[column], scan.nodes.totals[node]
+    for channel in range(len(levels)):
+        missing = select(feature.has_missing, levels[channel, 0], 0.0)
+        for level in range(feature.bins):
+            sent_left[channel, 2 * level] = totals[channel] - levels[channel, level + feature.has_missing]
+            sent_left[channel, 2 * level + 1] = sent_left[channel, 2 * level] - missing
+    winner = _offer(args, node, group, column, sent_left, 2 * feature.bins)
+    if winner >= 0:
+        position = position_in_batch(scan.nodes, node)
+        best, listed = scan.candidates.best[position, group], scan.candidates.listed_codes[position, group]
+        best.missing_left, best.listed = 1 - winner % 2, 0
+        for level in range(feature.bins):
+            if (level == winner // 2) == best.missing_left:
+                listed[best.listed] = level + feature.has_missing
+                best.listed += 1
+
+
+@compiled
+def _send_left(levels: Array, listed: Array, totals: Array, missing_left: int, out: Array) -> None:
+    """The left child's sums if the first one, two, ... of `listed` part from the missing values."""
+    for channel in range(len(levels)):
+        listed_sum = 0.0
+        for index in range(len(listed)):
+            listed_sum += levels[channel, listed[index]]
+            out[channel, index] = select(missing_left, totals[channel] - listed_sum, listed_sum)
+
+
+@compiled
+def _try_partitions(args: LevelScanArgs, node: int, group: int, column: int, thread: int) -> None:
+    scan, levels, sent_left = args.scan, args.levels[thread], args.sent_left[thread]
+    feature, totals, position = (
+        scan.features[column],
+        scan.nodes.totals[node],
+        position_in_batch(scan.nodes, node),
+    )
+    keys, ends, count = args.keys[thread, 0], args.keys[thread, 1], min(args.max_listed, feature.bins - 1)
+    judged = levels
+    if args.shrinks:
+        judged = args.shrunk[thread]
+        _shrink(args, totals, feature, levels, judged)
+    _make_keys(scan.params, totals, judged, feature.has_missing, feature.bins, keys)
+    for missing_left in range(1, -1, -1):
+        least_in_order(keys[0 : feature.bins], count, args.keys[thread, 2], ends)
+        for index in range(count):
+            ends[index] = select(missing_left, ends[index], ~ends[index]) & LEVEL_BITS
+        _send_left(judged, ends[0:count], totals, missing_left, sent_left)
+        winner = _offer(args, node, group, column, sent_left, count)
+        if winner >= 0:
+            best = scan.candidates.best[position, group]
+            best.missing_left, best.listed = missing_left, winner + 1
+            for index in range(winner + 1):
+                scan.candidates.listed_codes[position, group, index] = ends[index]
+            if args.shrinks:  # the children get the true sums
+                _send_left(levels, ends[0 : winner + 1], totals, missing_left, sent_left)
+                for channel in range(len(levels)):
+                    scan.candidates.left_totals[position, group, channel] = sent_left[channel, winner]
+        for index in range(feature.bins):
+            keys[index] = ~keys[index]  # the greatest become the least
+
+
+@compiled
+def scan_levels(args: LevelScanArgs, node: int, group: int, slot: int, thread: int) -> None:
+    """Try the divisions of each of a group's categorical features."""
+    scan = args.scan
+    origin = origin_of(scan.pool, slot, scan.groups[group])
+    for column in args.features[args.group_starts[group] : args.group_starts[group + 1]]:
+        if is_allowed(scan.candidates, position_in_batch(scan.nodes, node), column):
+            feature, first = scan.features[column], origin + scan.first_cells[column]
+            codes = feature.bins + feature.has_missing
+            _separate_levels(
+                scan.pool.sums[slot], first, scan.cell_strides[column], codes, args.levels[thread]
+            )
+            if feature.bins < args.min_partitioned:
+                _try_single_levels(args, node, group, column, thread)
+            else:
+                _try_partitions(args, node, group, column, thread)
+
+
+def level_scan_args(
+    scan: SplitScanArgs, group_of: Array, params: Params, threads: int
+) -> LevelScanArgs | None:
+    """The arguments of `scan_levels`, if any categorical feature is in a group."""
+    columns = np.flatnonzero((scan.features["categorical"] == 1) & (group_of >= 0))
+    if len(columns) == 0:
+        return None
+    columns = columns[np.argsort(group_of[columns], kind="stable")]
+    channels = scan.nodes.totals.shape[1]
+    room = (int(scan.features["bins"][columns].max()) // BLOCK_LANES + 3) * BLOCK_LANES
+    return LevelScanArgs(
+        scan=scan,
+        features=columns,
+        group_starts=np.searchsorted(group_of[columns], np.arange(len(scan.groups) + 1)),
+        min_partitioned=params.max_cat_to_onehot,
+        max_listed=params.max_cat_threshold - 1,
+        shrinkage=params.cat_shrinkage,
+        shrinks=params.cat_shrinkage > 0,
+        levels=aligned((threads, channels, room), np.float64, zeroed=True),
+        shrunk=aligned((threads, channels, room), np.float64, zeroed=True),
+        sent_left=aligned((threads, channels, 2 * room), np.float64),
+        keys=aligned((threads, 3, room), np.int64),
+    )

@@ -1,0 +1,1 @@
+"""The interface as programs written for XGBoost use it."""

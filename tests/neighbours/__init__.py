@@ -1,0 +1,1 @@
+"""Other tools that take XGBoost models: `make neighbours`."""

@@ -1,0 +1,1 @@
+"""Kernels, intrinsics, threads and the cache."""

@@ -1,0 +1,1 @@
+"""Tables, models and stand-ins that several tests share."""
