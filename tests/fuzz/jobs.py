@@ -82,7 +82,11 @@ class Job:
 
 
 def _squared_error(margins, data):
-    return margins - data.get_label().reshape(margins.shape), np.ones_like(margins)
+    """A custom objective, which must apply the weights itself."""
+    hess = np.ones_like(margins)
+    if len(weights := data.get_weight()):
+        hess.T[...] = weights
+    return hess * (margins - data.get_label().reshape(margins.shape)), hess
 
 
 def _column(rng, kind, rows):
