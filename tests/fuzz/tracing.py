@@ -75,7 +75,7 @@ class Tracer:
 
         # Traced code must never be taken for ordinary code, nor for that of another version of this file.
         version = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
-        os.environ["HORNBEAM_CACHE_DIR"] = f"{Path(os.environ['HORNBEAM_CACHE_DIR'])}-traced-{version}"
+        os.environ["HORNBEAM_CACHE_DIR"] = os.path.join(os.environ["HORNBEAM_CACHE_DIR"], f"traced-{version}")
 
         self._flags = {name: ctypes.c_int8() for name in compiled_functions()}
         for name, flag in self._flags.items():
