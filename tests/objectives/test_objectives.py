@@ -302,5 +302,6 @@ def fingerprint():
 def test_a_plainer_processor_gives_the_same_bits():
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "PYTHONPATH": os.pathsep.join(sys.path)}
     # conftest stands in for XGBoost where that is absent.
-    command = [sys.executable, "-c", "import conftest, test_objectives; print(test_objectives.fingerprint())"]
+    program = f"import tests.conftest; from {__name__} import fingerprint; print(fingerprint())"
+    command = [sys.executable, "-c", program]
     assert subprocess.check_output(command, env=environment, text=True).strip() == fingerprint()
