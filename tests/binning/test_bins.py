@@ -16,7 +16,7 @@ def bins_of(X, weights=None, max_bin=256, threads=1):
 
 
 def all_cuts(bins):
-    return [bins.cuts(column).tolist() for column in range(bins.columns)]
+    return [bins.thresholds(column).tolist() for column in range(bins.columns)]
 
 
 def awkward_table(rows=6_000):
@@ -43,7 +43,7 @@ def test_codes_are_what_a_search_of_the_cuts_gives(dtype, max_bin, order):
     decoded = bins.decode().matrix
     assert np.array_equal(np.isnan(decoded), np.isnan(X))
     for column in range(X.shape[1]):
-        cuts = bins.cuts(column)[:-1]
+        cuts = bins.thresholds(column)[:-1]
         assert len(cuts) < max_bin
         assert np.array_equal(
             cuts.searchsorted(X[:, column], "right"), cuts.searchsorted(decoded[:, column], "right")
@@ -58,7 +58,7 @@ def test_every_value_gets_a_bin_however_rare():
 def test_bins_hold_equal_weight():
     random = np.random.default_rng(1)
     X, weights = random.lognormal(0, 3, (40_000, 1)), random.random(40_000)
-    cuts = bins_of(X, weights, 64).cuts(0)
+    cuts = bins_of(X, weights, 64).thresholds(0)
     shares = np.bincount(cuts.searchsorted(X[:, 0], "right"), weights) / weights.sum()
     assert shares == pytest.approx(np.full(64, 1 / 64), rel=1 / 16)  # each edge is within a run
 
@@ -68,7 +68,7 @@ def test_a_frequent_value_is_alone_in_its_bin():
     X[:5_000] = 0.25
     bins = bins_of(X)
     assert np.count_nonzero(bins.decode().matrix == 0.25) == 5_000
-    assert len(bins.cuts(0)) > 250
+    assert len(bins.thresholds(0)) > 250
 
 
 def test_weights_count_as_copies_of_rows():
@@ -86,8 +86,12 @@ def test_cuts_leave_float32_only_where_it_would_merge_them():
     steps = np.arange(60.0)
     X = np.column_stack([1.7e9 + steps, steps / 7, np.where(steps % 3, 0.3, 0.1 + 0.2) + (steps > 30)])
     bins = make_bins(Dense.of(X), [], None, 256, Team(1))
-    assert [len(bins.cuts(column)) for column in range(3)] == [60, 60, 2]
-    assert [thresholds.is_ordinary(bins.cuts(column)).all() for column in range(3)] == [False, True, True]
+    assert [len(bins.thresholds(column)) for column in range(3)] == [60, 60, 2]
+    assert [thresholds.is_ordinary(bins.thresholds(column)).all() for column in range(3)] == [
+        False,
+        True,
+        True,
+    ]
 
 
 class Triples(Record):
@@ -151,4 +155,4 @@ def test_a_sketch_keeps_its_error_bound_through_merges_and_prunes(seed):
 def test_repeated_values_do_not_waste_bins():
     X = np.round(np.random.default_rng(5).lognormal(3, 1, (50_000, 1)))
     assert len(np.unique(X)) > 300
-    assert 230 < len(bins_of(X).cuts(0)) <= 256
+    assert 230 < len(bins_of(X).thresholds(0)) <= 256

@@ -21,7 +21,7 @@ from hornbeam.binning.binned_matrix import make_bins
 from hornbeam.data.table import Dense
 from hornbeam.runtime.team import Team
 bins = make_bins(Dense.of(np.arange(9.0)[:, None]), [], None, 256, Team(1))
-print(len(bins.cuts(0)), "numba" in sys.modules)
+print(len(bins.thresholds(0)), "numba" in sys.modules)
 """
 
 

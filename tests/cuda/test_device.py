@@ -178,7 +178,7 @@ def test_cuts_equal_the_hosts(rng, device, dtype, weighted):
     ]
     X, weights = np.column_stack(columns).astype(dtype), rng.random(rows).round(1) if weighted else None
     ours = find_cuts(Matrix.of(to_device(X), device, copy=False), [], weights, 256)
-    theirs = xgb.QuantileDMatrix(X, weight=weights)._samples.features.last_bins.boundaries
+    theirs = xgb.QuantileDMatrix(X, weight=weights)._samples.features.last_bins.cuts
     assert [part.tobytes() for part in ours] == [part.tobytes() for part in theirs]
 
 

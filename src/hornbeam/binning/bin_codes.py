@@ -20,9 +20,9 @@ TASK_CELLS = 2**20
 class BinCodes(Record):
     features: Array  # cuts.FEATURE
     forms: Array  # BYTES, WIDE or ENTRIES for each feature
-    places: Array  # its row in `bytes_` or `words`
+    positions: Array  # its row in `bytes_` or `wide`
     bytes_: Array  # (features in this form, rows) uint8
-    words: Array  # likewise, for features with more codes than a byte holds
+    wide: Array  # likewise, for features with more codes than a byte holds
     entry_starts: Array  # the stored cells of a sparse table, by column; the others have the common code
     entry_rows: Array
     entry_codes: Array
@@ -70,12 +70,12 @@ def _encode_dense(job: Encoding, task: int, thread: int) -> None:
         for column in range(len(codes.features)):
             values, place = (
                 job.values[tile * job.row_stride + column * job.column_stride :],
-                codes.places[column],
+                codes.positions[column],
             )
             if codes.forms[column] == BYTES:
                 _encode(job, column, values, job.row_stride, codes.bytes_[place][tile:stop], thread)
             else:
-                _encode(job, column, values, job.row_stride, codes.words[place][tile:stop], thread)
+                _encode(job, column, values, job.row_stride, codes.wide[place][tile:stop], thread)
 
 
 @compiled
@@ -92,22 +92,22 @@ def _encode_sparse(job: Encoding, task: int, thread: int) -> None:
         first, end = codes.entry_starts[column], codes.entry_starts[column + 1]
         _encode(job, column, job.values[first:end], 1, codes.entry_codes[first:end], thread)
         if codes.forms[column] == BYTES:
-            _spell_out(codes, column, codes.bytes_[codes.places[column]])
+            _spell_out(codes, column, codes.bytes_[codes.positions[column]])
         elif codes.forms[column] == WIDE:
-            _spell_out(codes, column, codes.words[codes.places[column]])
+            _spell_out(codes, column, codes.wide[codes.positions[column]])
 
 
-def forms_of(features: Array, as_words: bool = False) -> Array:
-    forms = np.where(as_words | (features["bins"] + features["has_missing"] > BYTE_CODES), WIDE, BYTES)
+def forms_of(features: Array, all_wide: bool = False) -> Array:
+    forms = np.where(all_wide | (features["bins"] + features["has_missing"] > BYTE_CODES), WIDE, BYTES)
     forms[features["stored_share"] < FULL_COLUMN_SHARE] = ENTRIES
     return forms
 
 
 def empty_codes(
-    features: Array, rows: int, entry_starts: Array, entry_rows: Array, as_words: bool = False
+    features: Array, rows: int, entry_starts: Array, entry_rows: Array, all_wide: bool = False
 ) -> BinCodes:
-    word = np.int32 if as_words or features["categorical"].any() else np.uint16
-    forms = forms_of(features, as_words)
+    word = np.int32 if all_wide or features["categorical"].any() else np.uint16
+    forms = forms_of(features, all_wide)
     places = np.where(forms == BYTES, np.cumsum(forms == BYTES), np.cumsum(forms == WIDE)) - 1
     bytes_ = np.empty((np.count_nonzero(forms == BYTES), rows), np.uint8)
     words = np.empty((np.count_nonzero(forms == WIDE), rows), word)
@@ -115,10 +115,10 @@ def empty_codes(
     return BinCodes(features, forms, places, bytes_, words, *entries, rows)
 
 
-def encode(stored: SortedColumns, cuts: Cuts, team: Team, *, as_words: bool = False) -> BinCodes:
+def encode(stored: SortedColumns, cuts: Cuts, team: Team, *, all_wide: bool = False) -> BinCodes:
     table, codes = (
         stored.table,
-        empty_codes(cuts.features, stored.rows, stored.starts, stored.row_of, as_words),
+        empty_codes(cuts.features, stored.rows, stored.starts, stored.row_of, all_wide),
     )
     if isinstance(table, Dense):
         step, cells = _encode_dense, (table.values, table.row_stride, table.column_stride)
@@ -153,9 +153,9 @@ def _collect(column: Array, common_code: int, out: Uncommon) -> int:
 def _list_uncommon(out: Uncommon, column: int, common_code: int) -> int:
     source = out.source
     if source.forms[column] == BYTES:
-        return _collect(source.bytes_[source.places[column]], common_code, out)
+        return _collect(source.bytes_[source.positions[column]], common_code, out)
     if source.forms[column] == WIDE:
-        return _collect(source.words[source.places[column]], common_code, out)
+        return _collect(source.wide[source.positions[column]], common_code, out)
     count = 0
     for entry in range(source.entry_starts[column], source.entry_starts[column + 1]):
         out.rows[count], out.codes[count] = source.entry_rows[entry], source.entry_codes[entry]

@@ -18,23 +18,23 @@ from hornbeam.runtime.team import Team
 class Binned:
     """What bins mean, wherever their codes are kept."""
 
-    boundaries: Cuts
+    cuts: Cuts
     max_bin: int
     absent: float | None  # None if the table was dense
 
     @property
     def columns(self) -> int:
-        return len(self.boundaries.features)
+        return len(self.cuts.features)
 
-    def cuts(self, column: int) -> Array:
+    def thresholds(self, column: int) -> Array:
         """The threshold above each of a column's bins."""
-        feature = self.boundaries.features[column]
-        edges: Array = self.boundaries.edges[feature["first_edge"] + 1 :][: feature["bins"]]
+        feature = self.cuts.features[column]
+        edges: Array = self.cuts.edges[feature["first_edge"] + 1 :][: feature["bins"]]
         return np.where(np.isnan(edges), np.inf, edges)
 
     def can_split_at(self, columns: Array, thresholds: Array) -> bool:
         """Whether none of these splits falls inside a bin that holds several values."""
-        features, edges = self.boundaries.features, self.boundaries.edges
+        features, edges = self.cuts.features, self.cuts.edges
         dividing = self._may_divide_a_bin(columns, thresholds)
         for column in np.unique(columns[dividing]).tolist():
             own = edges[features["first_edge"][column] :][: features["bins"][column] + 1]
@@ -49,14 +49,14 @@ class Binned:
 
     def _may_divide_a_bin(self, columns: Array, thresholds: Array) -> Array:
         """Whether each threshold has values on both sides, in a column whose bins hold several values."""
-        features = self.boundaries.features[columns]
-        least = self.boundaries.least_values[features["first_edge"]]
-        largest = self.boundaries.least_values[features["first_edge"] + features["bins"]]
+        features = self.cuts.features[columns]
+        least = self.cuts.least_values[features["first_edge"]]
+        largest = self.cuts.least_values[features["first_edge"] + features["bins"]]
         return np.asarray((features["merges_values"] == 1) & (least < thresholds) & (thresholds <= largest))
 
     def _values(self, column: int, codes: Array, dtype: np.dtype) -> Array:
-        feature = self.boundaries.features[column]
-        least = self.boundaries.least_values[feature["first_edge"] :][: feature["bins"]]
+        feature = self.cuts.features[column]
+        least = self.cuts.least_values[feature["first_edge"] :][: feature["bins"]]
         values: Array = np.concatenate([np.full(feature["has_missing"], np.nan), least]).astype(dtype)[codes]
         return values
 
@@ -64,9 +64,9 @@ class Binned:
         """A table with the least value of each cell's bin."""
         if self.absent is None:
             values = np.empty((self.columns, codes.rows), dtype)
-            for column, (form, place) in enumerate(zip(codes.forms, codes.places, strict=True)):
+            for column, (form, place) in enumerate(zip(codes.forms, codes.positions, strict=True)):
                 values[column] = self._values(
-                    column, (codes.bytes_ if form == BYTES else codes.words)[place], dtype
+                    column, (codes.bytes_ if form == BYTES else codes.wide)[place], dtype
                 )
             return Dense.of(values.T)
         from scipy.sparse import csc_array

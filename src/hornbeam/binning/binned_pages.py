@@ -44,7 +44,7 @@ def _column_parts(codes: BinCodes, columns: Sequence[int] | None) -> dict[Hashab
     wanted = np.arange(len(codes.forms)) if columns is None else np.array(columns)
     spelt = wanted[codes.forms[wanted] != ENTRIES].tolist()
     parts = {
-        column: (codes.bytes_, codes.words)[codes.forms[column]][codes.places[column]] for column in spelt
+        column: (codes.bytes_, codes.wide)[codes.forms[column]][codes.positions[column]] for column in spelt
     }
     if columns is None or len(spelt) < len(columns):
         parts |= {"starts": codes.entry_starts, "rows": codes.entry_rows, "codes": codes.entry_codes}
@@ -74,7 +74,7 @@ class BinnedPages(Binned):
     def blank(self) -> BinCodes:
         """Codes of no rows."""
         starts = np.zeros(self.columns + 1, np.int64)
-        return empty_codes(self.boundaries.features, 0, starts, np.empty(0, np.int32))
+        return empty_codes(self.cuts.features, 0, starts, np.empty(0, np.int32))
 
     def decode(self) -> PagedTable:
         def read() -> Iterator[Table]:
@@ -123,10 +123,10 @@ class PageReader:
         blank, groups, rows = self._bins.blank, self._bins.layout.groups, extent.rows.stop - extent.rows.start
         return [
             ((len(blank.bytes_), rows), np.uint8),
-            ((len(blank.words), rows), blank.words.dtype),
+            ((len(blank.wide), rows), blank.wide.dtype),
             (blank.entry_starts.shape, np.int64),
             ((extent.entries,), np.int32),
-            ((extent.entries,), blank.words.dtype),
+            ((extent.entries,), blank.wide.dtype),
             ((int(groups["row_bytes"].max(initial=0)) * rows,), np.uint8),
             ((int(np.count_nonzero(groups["columns"] == 0)), rows + 1), np.int64),
             ((extent.listed_cells,), np.int32),
@@ -143,7 +143,7 @@ class PageReader:
         for shape, kind in self._forms(extent):
             arrays.append(np.ndarray(shape, kind, self._room, start))
             start += -(-arrays[-1].nbytes // CACHE_LINE) * CACHE_LINE
-        codes = BinCodes(blank.features, blank.forms, blank.places, *arrays[:5], arrays[0].shape[1])  # type: ignore[call-arg, arg-type]
+        codes = BinCodes(blank.features, blank.forms, blank.positions, *arrays[:5], arrays[0].shape[1])  # type: ignore[call-arg, arg-type]
         return Page(codes, for_rows(layout, 0), RowMajorBins(*arrays[5:]))
 
 
@@ -157,8 +157,8 @@ def decode_in_pages(bins: BinnedMatrix) -> Table | PagedTable:
     def read() -> Iterator[Table]:
         for first in range(0, codes.rows, page_rows):
             bytes_ = codes.bytes_[:, first : first + page_rows].copy()
-            words = codes.words[:, first : first + page_rows].copy()
-            yield bins.values_of(replace(codes, bytes_=bytes_, words=words, rows=bytes_.shape[1]), dtype)
+            words = codes.wide[:, first : first + page_rows].copy()
+            yield bins.values_of(replace(codes, bytes_=bytes_, wide=words, rows=bytes_.shape[1]), dtype)
 
     return PagedTable(
         read=read,
@@ -218,7 +218,7 @@ def bin_as_one(
     )
     entries, widest = [], np.dtype(np.float32)
     for rows, page, dtype in _encoded(table, cuts, team):
-        codes.bytes_[:, rows], codes.words[:, rows] = page.bytes_, page.words
+        codes.bytes_[:, rows], codes.wide[:, rows] = page.bytes_, page.wide
         entries.append(((page.entry_codes, page.entry_rows, page.entry_starts), (page.rows, table.columns)))
         widest = np.promote_types(widest, dtype)
     if table.absent is not None:

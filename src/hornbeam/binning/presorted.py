@@ -26,7 +26,7 @@ class PresortedColumns(NamedTuple):
 def presort_columns(table: Table, weights: Array | None, page_rows: int, team: Team) -> PresortedColumns:
     stored = SortedColumns(table)
     cuts = find_cuts(stored, [], weights, table.rows + 1, team)
-    codes = encode(stored, cuts, team, as_words=True)
+    codes = encode(stored, cuts, team, all_wide=True)
     list_uncommon, rows, ranks = uncommon_cells(codes)
     page_starts = np.append(np.arange(0, table.rows, page_rows), table.rows)
     entries = np.empty(np.where(codes.forms == ENTRIES, np.diff(stored.starts), table.rows).sum(), np.int64)

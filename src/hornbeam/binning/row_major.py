@@ -38,7 +38,9 @@ def _interleave(job: InterleaveArgs, task: int, thread: int) -> None:
                 source = job.layout.column_sources[group.first_column + column]
                 if ~source >= len(job.joint_codes):
                     continue
-                codes = job.joint_codes[~source] if source < 0 else job.codes.bytes_[job.codes.places[source]]
+                codes = (
+                    job.joint_codes[~source] if source < 0 else job.codes.bytes_[job.codes.positions[source]]
+                )
                 out = job.out[group.offset + column :]
                 for row in range(tile, min(tile + TILE_ROWS, end)):
                     out[row * row_bytes] = codes[row]

@@ -47,7 +47,7 @@ def as_xgboost_reads(samples: DMatrixData, params: Params) -> DMatrixData:
         return samples
     if not features.keeps_values and (bins := features.last_bins) is not None:
         reads_absent_alike = bins.absent is None or samples.schema.sparse_absent == "missing"
-        if reads_absent_alike and is_ordinary(bins.boundaries.edges).all():
+        if reads_absent_alike and is_ordinary(bins.cuts.edges).all():
             return samples
     # A bin stands for its least value, so rounding merges just the bins that float32 cannot tell apart.
     return samples.with_table(map_pages(features.table(), _rounded_page))

@@ -191,7 +191,7 @@ class DMatrix:
             with data.binning_team(None) as team:
                 request = BinRequest(data.schema.categorical, weights, max_bin, team, data.communicator)
                 bins = data.features.bins(data.view(data.schema), request)
-        cuts = [np.append(-np.inf, bins.cuts(column)) for column in range(bins.columns)]
+        cuts = [np.append(-np.inf, bins.thresholds(column)) for column in range(bins.columns)]
         return np.cumsum([0, *map(len, cuts)]).astype(np.uint64), to_float32(np.concatenate(cuts))
 
     def get_categories(self, export_to_arrow: bool = False) -> Categories:

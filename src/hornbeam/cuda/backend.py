@@ -24,7 +24,7 @@ class HistOnDevice(RowBackend):
 
     @property
     def cuts(self) -> Cuts:
-        return self._bins.boundaries
+        return self._bins.cuts
 
     def row_passes(self, config: TreeConfig, team: Team) -> RowPasses:
         return DevicePasses(

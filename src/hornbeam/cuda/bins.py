@@ -93,7 +93,7 @@ def make_bins(matrix: Matrix, categorical: list[int], weights: Array | None, max
 
 def _spell_out(codes: BinCodes, feature: int, out: Array) -> None:
     if codes.forms[feature] in (BYTES, WIDE):
-        out[:] = (codes.bytes_ if codes.forms[feature] == BYTES else codes.words)[codes.places[feature]]
+        out[:] = (codes.bytes_ if codes.forms[feature] == BYTES else codes.wide)[codes.positions[feature]]
     else:
         entries = slice(*codes.entry_starts[feature : feature + 2])
         out[:] = codes.features["common_code"][feature]
@@ -102,7 +102,7 @@ def _spell_out(codes: BinCodes, feature: int, out: Array) -> None:
 
 def copy_bins(bins: BinnedMatrix, device: Device) -> DeviceBins:
     """Bins that the host made. Every cell of a sparse table gets a code."""
-    packs, column = _empty_packs(bins.boundaries, bins.rows, device), np.empty(bins.rows, np.int32)
+    packs, column = _empty_packs(bins.cuts, bins.rows, device), np.empty(bins.rows, np.int32)
     job = Packing(device.empty(bins.rows, np.int32), packs)
     pack_column = Launch(PACK_COLUMN, job, DeviceMirrors(device))
     packs.words.clear()
@@ -110,4 +110,4 @@ def copy_bins(bins: BinnedMatrix, device: Device) -> DeviceBins:
         _spell_out(bins.by_column, feature, column)
         job.column.send(column)
         pack_column.over(bins.rows, feature)
-    return DeviceBins(bins.boundaries, bins.max_bin, bins.absent, packs)
+    return DeviceBins(bins.cuts, bins.max_bin, bins.absent, packs)

@@ -189,12 +189,12 @@ class DevicePartitioner:
             table=np.zeros(room, TASK),
             first_blocks=np.zeros(room + 1, np.int64),
             cursors=np.zeros((room, 2), np.int64),
-            sides=np.zeros((config.batch_size // 2, int(code_counts(bins.boundaries).max()) + 1), np.uint8),
+            sides=np.zeros((config.batch_size // 2, int(code_counts(bins.cuts).max()) + 1), np.uint8),
         )
         self._list = TaskList(
             nodes=state.nodes,
             ranges=np.empty((subset_count(weights), config.capacity), RANGE),
-            features=bins.boundaries.features,
+            features=bins.cuts.features,
             tasks=self._tasks,
             next_node=np.zeros(1, np.int64),
         )

@@ -90,7 +90,7 @@ class DeviceSearch:
     def __init__(
         self, bins: DeviceBins, state: TreeState, partitioner: DevicePartitioner, mirrors: DeviceMirrors
     ) -> None:
-        config, cuts = state.config, bins.boundaries
+        config, cuts = state.config, bins.cuts
         self._config, self._nodes, self._packed, self._mirrors = (
             config,
             state.nodes,

@@ -198,7 +198,7 @@ def _cuts(replay: Replay, column: Array) -> Array:
     params = replay.params
     most = MAX_CANDIDATES if params.tree_method == "exact" else min(params.max_bin, MAX_CANDIDATES)
     with Team(1) as team:
-        return make_bins(Dense.of(column[:, None]), [], replay.row_weights, most, team).cuts(0)[:-1]
+        return make_bins(Dense.of(column[:, None]), [], replay.row_weights, most, team).thresholds(0)[:-1]
 
 
 def _order_levels(

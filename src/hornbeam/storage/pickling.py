@@ -40,7 +40,7 @@ def _state_of_features(features: FeatureStore) -> dict[str, Any]:
     bins: Any = features.last_bins
     source = features.source
     return {
-        "bins": (tuple(bins.boundaries), _values(bins.by_column), bins.max_bin, bins.absent, bins.dtype),
+        "bins": (tuple(bins.cuts), _values(bins.by_column), bins.max_bin, bins.absent, bins.dtype),
         "source": None if source is None else (source.store.table(), source.levels),
     }
 

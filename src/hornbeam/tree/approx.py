@@ -106,9 +106,11 @@ def _propose(job: Proposal, task: int, thread: int) -> None:
         first, end = codes.entry_starts[column], codes.entry_starts[column + 1]
         _translate(job.ranks.entry_codes[first:end], code_of, codes.entry_codes[first:end])
     elif codes.forms[column] == BYTES:
-        _translate(job.ranks.words[job.ranks.places[column]], code_of, codes.bytes_[codes.places[column]])
+        _translate(
+            job.ranks.wide[job.ranks.positions[column]], code_of, codes.bytes_[codes.positions[column]]
+        )
     else:
-        _translate(job.ranks.words[job.ranks.places[column]], code_of, codes.words[codes.places[column]])
+        _translate(job.ranks.wide[job.ranks.positions[column]], code_of, codes.wide[codes.positions[column]])
 
 
 def _row_masses(hessians: Array, weights: Array | None, communicator: Communicator = LOCAL) -> Array | None:
@@ -134,7 +136,7 @@ class ApproxBins:
         self._weights = RowWeights.of(weights, table.rows)
         self._even_contents: list[Array] = []  # of `_rewritten`, saved before it is first rewritten
         self._is_even = True  # whether the bins are those of equal hessians
-        features = bins.boundaries.features
+        features = bins.cuts.features
         self._columns = np.flatnonzero((features["merges_values"] == 1) & (features["bins"] > 1))
         if len(self._columns) == 0:
             return
@@ -152,7 +154,7 @@ class ApproxBins:
             ranks.starts,
             self._masses,
             bins.by_column,
-            bins.boundaries.edges,
+            bins.cuts.edges,
             bins.layout,
             np.empty((team.size, 4, room), np.int64),
             np.empty((team.size, table.rows + 1), np.uint16),
@@ -186,8 +188,8 @@ class ApproxBins:
 
     def _rewritten(self) -> list[Array]:
         """The arrays that a proposal changes."""
-        codes, edges, layout = self.bins.by_column, self.bins.boundaries.edges, self.bins.layout
-        return [codes.features, codes.bytes_, codes.words, codes.entry_codes, edges, layout.lane_common_codes]
+        codes, edges, layout = self.bins.by_column, self.bins.cuts.edges, self.bins.layout
+        return [codes.features, codes.bytes_, codes.wide, codes.entry_codes, edges, layout.lane_common_codes]
 
     def _restore_even_bins(self) -> None:
         if self._is_even:
@@ -215,7 +217,7 @@ class ApproxPagedBins:
         )
         self._weights, self._communicator = weights, communicator
         self.bins = self._bin(weights)
-        self._has_choices = self.bins.boundaries.features["merges_values"].any()
+        self._has_choices = self.bins.cuts.features["merges_values"].any()
         self._is_even = True  # whether the bins are those of equal hessians
 
     def propose(self, hessians: Array) -> None:

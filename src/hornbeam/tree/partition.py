@@ -158,9 +158,9 @@ def _partition(args: PartitionArgs, shard: int, thread: int) -> None:
         column = nodes.table[node].feature
         fill_sides(nodes, node, codes.features[column], goes_left)
         if codes.forms[column] == BYTES:
-            _divide(args, node, shard, codes.bytes_[codes.places[column]], goes_left)
+            _divide(args, node, shard, codes.bytes_[codes.positions[column]], goes_left)
         elif codes.forms[column] == WIDE:
-            _divide(args, node, shard, codes.words[codes.places[column]], goes_left)
+            _divide(args, node, shard, codes.wide[codes.positions[column]], goes_left)
         else:
             by_mark[0] = goes_left[codes.features[column].common_code]
             by_mark[1] = 1 - by_mark[0]

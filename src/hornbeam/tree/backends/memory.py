@@ -108,7 +108,7 @@ class HistInMemory(InMemory):
 
     @property
     def cuts(self) -> Cuts:
-        return self._bins.boundaries
+        return self._bins.cuts
 
     def _search(self, state: TreeState, rows: NodeRows) -> tuple[Kernel, Candidates]:
         layout, threads, weights = self._bins.layout, state.team.size, state.quantized.weights

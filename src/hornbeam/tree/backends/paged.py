@@ -233,7 +233,7 @@ class HistInPages(RowBackend):
 
     @property
     def cuts(self) -> Cuts:
-        return self._bins.boundaries
+        return self._bins.cuts
 
     def row_passes(self, config: TreeConfig, team: Team) -> RowPasses:
         return HostPasses(team, self.communicator, self.callbacks, stores_planes=False)
