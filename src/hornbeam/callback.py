@@ -3,13 +3,15 @@
 import math
 import os
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from hornbeam.boosting.direction import is_higher_better
-from hornbeam.core import DMatrix
+from hornbeam.boosting.learner import Checkpoint
+from hornbeam.core import Booster, DMatrix
 from hornbeam.core.arguments import keywords_by_position, whole_number
+from hornbeam.core.booster import learner_of, scores_of
 from hornbeam.errors import HornbeamError, suggestion
 from hornbeam.model.files import write_atomically
 
@@ -87,9 +89,10 @@ class CallbackContainer:
     def after_iteration(
         self, model: Any, epoch: int, dtrain: DMatrix | None, evals: Sequence[tuple[DMatrix, str]] | None
     ) -> bool:
-        if evals or self.is_cv:
-            for data, metric, score in model._scores(evals, self.metric, self._output_margin):
-                _record(self.history, data, metric, score)
+        if self.is_cv:
+            record_scores(self.history, model.mean_scores(self.metric, self._output_margin))
+        elif evals:
+            record_scores(self.history, scores_of(model, evals, self.metric, self._output_margin))
         # Every callback sees the last round too, whichever of them stops it.
         stops = [callback.after_iteration(model, epoch, self.history) for callback in self.callbacks]
         return any(stops)
@@ -151,7 +154,9 @@ class EarlyStopping(TrainingCallback):
         self.stopping_history: History = {}  # the watched score of each round
         self.best_scores: History = {}  # those that were the best so far
         self._sign = 0
-        self._best_score, self._best_rounds, self._best_state = math.nan, 0, None
+        self._best_score = math.nan
+        self._best_rounds = 0
+        self._checkpoints: list[Checkpoint] = []  # of each Booster, at the best round
 
     def before_training(self, model: Any) -> Any:
         self._forget()
@@ -159,13 +164,13 @@ class EarlyStopping(TrainingCallback):
 
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
         data, metric, score = self._watched(evals_log)
-        _record(self.stopping_history, data, metric, score)
+        record_scores(self.stopping_history, [(data, metric, score)])
         if not self._sign:
             self._sign = 1 if (is_higher_better(metric) if self.maximize is None else self.maximize) else -1
         if not self._best_rounds or self._sign * (score - self._best_score) > self._min_delta:
             self._best_score, self._best_rounds = score, model.num_boosted_rounds()
-            self._best_state = model._checkpoint()
-            _record(self.best_scores, data, metric, score)
+            self._checkpoints = [learner_of(booster).checkpoint() for booster in _boosters_in(model)]
+            record_scores(self.best_scores, [(data, metric, score)])
             self.current_rounds = 0
         else:
             self.current_rounds += 1
@@ -173,9 +178,11 @@ class EarlyStopping(TrainingCallback):
         return self.current_rounds >= max(self.rounds, 1)
 
     def after_training(self, model: Any) -> Any:
-        if self._best_state is not None and self.save_best in (None, True):
-            model._rewind(self._best_state)
-        self._best_state = None
+        if self._checkpoints and self.save_best in (None, True):
+            for booster, checkpoint in zip(_boosters_in(model), self._checkpoints, strict=True):
+                learner_of(booster).rewind(checkpoint)
+                booster.set_attr(best_iteration=model.best_iteration, best_score=model.best_score)
+        self._checkpoints = []
         return model
 
     def _watched(self, evals_log: History) -> tuple[str, str, float]:
@@ -190,8 +197,14 @@ class EarlyStopping(TrainingCallback):
         return data, metric, score
 
 
-def _record(history: History, data: str, metric: str, score: Score) -> None:
-    history.setdefault(data, {}).setdefault(metric, []).append(score)
+def _boosters_in(model: Any) -> list[Booster]:
+    return [fold.bst for fold in model.cvfolds] if hasattr(model, "cvfolds") else [model]
+
+
+def record_scores(history: History, scores: Iterable[tuple[str, str, Score]]) -> None:
+    """Append each `(evaluation set, metric, score)` to a history."""
+    for data, metric, score in scores:
+        history.setdefault(data, {}).setdefault(metric, []).append(score)
 
 
 def _chosen(kind: str, name: str | None, known: dict[str, Any]) -> str:

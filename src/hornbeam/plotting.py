@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.core.arguments import keywords_by_position, whole_number
-from hornbeam.core.booster import booster_of
+from hornbeam.core.booster import booster_of, model_of
 from hornbeam.errors import HornbeamError, suggestion, warn
 from hornbeam.model.forest import Forest
 from hornbeam.model.inspection import dumps
@@ -139,7 +139,7 @@ def to_graphviz(
     **kwargs: Any,
 ) -> Any:
     """One tree as a `graphviz.Source`, which a notebook shows. `kwargs` are attributes of the graph."""
-    graphviz, model = _library("graphviz"), booster_of(booster)._model
+    graphviz, model = _library("graphviz"), model_of(booster_of(booster))
     if num_trees is not None:
         if tree_idx not in (0, num_trees):
             raise HornbeamError("num_trees is the old name of tree_idx. Give one.")

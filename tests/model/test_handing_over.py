@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import hornbeam
 from hornbeam import cuda
 from hornbeam.cli import main
+from hornbeam.core.booster import base_score_of
 from hornbeam.errors import HornbeamError
 from tests.support.batching import Batches
 from tests.support.devices import quick_simulator, to_device
@@ -109,7 +110,7 @@ def test_a_wider_model_is_refused_and_the_parameter_avoids_that(case, way):
     assert_agree(booster, X)
     assert_agree(booster, X, **options)
     if case is not beyond_float32:  # which XGBoost does not train on
-        theirs = xgboost.train({"base_score": booster._base_score()[0]}, xgboost.DMatrix(X, y, **options), 4)
+        theirs = xgboost.train({"base_score": base_score_of(booster)[0]}, xgboost.DMatrix(X, y, **options), 4)
         assert_allclose(
             booster.inplace_predict(X, **options), theirs.inplace_predict(X, **options), 1e-6, 1e-4
         )

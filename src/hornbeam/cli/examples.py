@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hornbeam.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix
+from hornbeam.core.booster import learner_of
 from hornbeam.core.booster.predicting import predict_margins
-from hornbeam.core.dmatrix import _holding
+from hornbeam.core.dmatrix import dmatrix_from
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.readers.categories import code_table
 from hornbeam.data.readers.columns import Column, factorise
@@ -113,7 +114,7 @@ class Examples:
     def in_memory(self) -> DMatrix:
         batches = list(self.features())
         if isinstance(batches[0], dict):
-            return _holding(DMatrixData.of(Dataset(*_as_table(batches), self.targets)))
+            return dmatrix_from(DMatrixData.of(Dataset(*_as_table(batches), self.targets)))
         from scipy.sparse import vstack
 
         return DMatrix(vstack(batches), **self.fields)
@@ -195,4 +196,4 @@ def rows_of(features: Any) -> int:
 
 def margins_of(booster: Booster, features: Any) -> Array:
     """`(rows, outputs)`, in float64."""
-    return predict_margins(booster._learner.predictor, features, None, np.nan, True, None)
+    return predict_margins(learner_of(booster).predictor, features, None, np.nan, True, None)

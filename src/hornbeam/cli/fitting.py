@@ -11,6 +11,7 @@ from hornbeam.cli.commands.options import Training
 from hornbeam.cli.examples import Examples
 from hornbeam.cli.scoring import Score, score
 from hornbeam.core import Booster, DMatrix
+from hornbeam.core.booster import model_of
 from hornbeam.data.readers.unseen_levels import collecting_unseen
 from hornbeam.errors import HornbeamError
 from hornbeam.model.links import LOG, LOGIT, SOFTMAX, link_of
@@ -105,7 +106,7 @@ class Trainer:
             booster = replace(self, started=[]).fit(rest, rest.matrix(self.params), None, False).booster
             with collecting_unseen():
                 margins = held_out.margins(booster)
-            yield score(booster._model, margins, held_out.targets)
+            yield score(model_of(booster), margins, held_out.targets)
 
     def _train(self, matrix: DMatrix, rounds: int, evals: list[Any], patience: int | None) -> Booster:
         return train(
@@ -123,7 +124,7 @@ class Trainer:
         objective = self.params["objective"]
         params = {**self.params, "objective": objective.replace("multi:softmax", "multi:softprob")}
         fit = train_automatically(params, matrix, evals=evals, callbacks=[_Noting(self.started)])
-        margins = _margins_behind(fit.held_out_predictions, fit.booster._model.params)
+        margins = _margins_behind(fit.held_out_predictions, model_of(fit.booster).params)
         fit.booster.set_param("objective", objective)
         if len(fit.held_out_rows) < MIN_HELD_OUT:
             return Fit(fit.booster, fit.settings)

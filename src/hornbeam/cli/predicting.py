@@ -10,6 +10,7 @@ from hornbeam.cli.examples import Batch, margins_of, rows_of
 from hornbeam.cli.output import Columns
 from hornbeam.cli.tasks import task_of
 from hornbeam.core import Booster, DMatrix
+from hornbeam.core.booster import model_of
 from hornbeam.core.booster.predicting import finish, probabilities_of
 from hornbeam.model.inspection.feature_map import features_of
 from hornbeam.model.model import Model
@@ -35,15 +36,15 @@ def classes_of(model: Model) -> Array | None:
 
 
 def predictions(booster: Booster, batch: Batch, ids: Sequence[str]) -> Columns:
-    margins, classes = margins_of(booster, batch.features), classes_of(booster._model)
+    margins, classes = margins_of(booster, batch.features), classes_of(model_of(booster))
     columns: Columns = list(zip(ids, batch.carried, strict=True))
     if classes is None:
-        values = finish(booster._model.params, margins, False, True)
+        values = finish(model_of(booster).params, margins, False, True)
         names = (
             ["prediction"] if values.shape[1] == 1 else [f"prediction_{at}" for at in range(values.shape[1])]
         )
         return columns + list(zip(names, values.T, strict=True))
-    chances = probabilities_of(booster._model.params, margins)
+    chances = probabilities_of(model_of(booster).params, margins)
     if chances.shape[1] == 1:
         chances = np.hstack((1 - chances, chances))
     columns.append(("prediction", classes.take(chances.argmax(axis=1), mode="clip")))
@@ -54,7 +55,7 @@ def predictions(booster: Booster, batch: Batch, ids: Sequence[str]) -> Columns:
 
 def contributions(booster: Booster, batch: Batch, ids: Sequence[str]) -> Iterator[Columns]:
     """SHAP values, which with the `base` sum to the margin. Each of several outputs has its own row."""
-    model, classes = booster._model, classes_of(booster._model)
+    model, classes = model_of(booster), classes_of(model_of(booster))
     names = [f"contribution_{name}" for name in feature_names(model)] + ["base"]
     outputs = np.arange(model.outputs) if classes is None else classes
     data, count = DMatrix(batch.features), rows_of(batch.features)

@@ -13,6 +13,7 @@ from hornbeam.cli.readers.tables import NOUNS
 from hornbeam.cli.scoring import Score
 from hornbeam.cli.tasks import Task, task_of
 from hornbeam.core import Booster
+from hornbeam.core.booster import model_of
 from hornbeam.params import as_dict
 from hornbeam.runtime import Array
 
@@ -101,7 +102,7 @@ class Summary:
         self.finish(line, model=path, rounds=rounds, interrupted=interrupted)
 
     def add_model(self, booster: Booster) -> None:
-        model = booster._model
+        model = model_of(booster)
         schema, forest, objective = model.schema, model.forest, model.params.objective
         task = Task(task_of(objective), {"objective": objective}, classes_of(model))
         self.add_task(task, booster.attr("target_column"))

@@ -10,6 +10,7 @@ import numpy as np
 
 from hornbeam.cli.commands.options import Roles
 from hornbeam.core import Booster
+from hornbeam.core.booster import model_of
 from hornbeam.data.readers.columns import Column
 from hornbeam.data.readers.text_columns import are_nearly_all_different
 from hornbeam.data.schema import TIMES
@@ -30,7 +31,7 @@ class Task:
 
     def save(self, booster: Booster, roles: Roles, path: Path) -> None:
         """With what an estimator would give the model, and the columns that `evaluate` will look for."""
-        booster._model.classes = self.classes
+        model_of(booster).classes = self.classes
         kind = json.dumps({"_estimator_type": ESTIMATORS[self.name]})
         booster.set_attr(scikit_learn=kind, target_column=roles.target, query_column=roles.query)
         booster.save_model(path)

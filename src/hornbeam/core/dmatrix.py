@@ -217,7 +217,7 @@ class DMatrix:
             raise HornbeamError(
                 "A slice may divide this DMatrix's queries. Pass allow_groups=True to go ahead."
             )
-        return _holding(DMatrixData.of(take_rows(data_of(self).to_dataset(), rindex)))
+        return dmatrix_from(DMatrixData.of(take_rows(data_of(self).to_dataset(), rindex)))
 
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
         """Write a file that `DMatrix(fname)` reads back."""
@@ -370,10 +370,11 @@ def dmatrix_view(
 ) -> DMatrix:
     """A DMatrix that may share the caller's memory, and so must not outlive the call that it serves."""
     samples = _read(data, missing, None, feature_types, enable_categorical, None, copy=False)
-    return _holding(fields.with_fields(samples, **given))
+    return dmatrix_from(fields.with_fields(samples, **given))
 
 
-def _holding(samples: DMatrixData) -> DMatrix:
+def dmatrix_from(samples: DMatrixData) -> DMatrix:
+    """A DMatrix of this very data: the inverse of `data_of`."""
     matrix = DMatrix.__new__(DMatrix)
     matrix._samples = samples
     return matrix

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import Worker, get_worker, secede
 
-from hornbeam.boosting.learner import Learner
 from hornbeam.config import config_context, requested_threads
 from hornbeam.core import Booster, DMatrix
-from hornbeam.core.dmatrix import _holding, data_of
+from hornbeam.core.booster import booster_from, learner_of, scores_of, verbosity_of
+from hornbeam.core.dmatrix import data_of, dmatrix_from
 from hornbeam.dask.partitions import PARTITION, POSITIONS, LocalPartitions, Piece, local_matrix
 from hornbeam.dask.transport import CLIENT, Channel, Interrupted, posts_of
 from hornbeam.data.gather import RowGather
@@ -70,20 +70,21 @@ class TrainingWorker:
         )
 
     def carry_out(self, order: RoundRequest) -> RoundResult:
-        booster = self.booster
         if order.model is not None:
-            booster.reset()._learner = Learner(order.model)
-            booster._learner.new_settings = set(self._job.new_settings)
+            self.booster.reset()
+            self.booster = booster_from(order.model)
+            learner_of(self.booster).new_settings = set(self._job.new_settings)
+        booster = self.booster
         if order.params is not None:
-            booster._learner.set_params(order.params)
-        model = booster._learner.model
+            learner_of(booster).set_params(order.params)
+        model = learner_of(booster).model
         schema, version, known = model.schema, model.forest.version, len(model.forest.trees)
         scores = []
-        with booster._verbosity(), holding_warnings() as warnings:
-            booster._learner.init_from_data(data_of(self._dtrain))
+        with verbosity_of(booster), holding_warnings() as warnings:
+            learner_of(booster).init_from_data(data_of(self._dtrain))
             if order.epoch is not None:
                 booster.update(self._dtrain, order.epoch, self._objective())
-                scores = booster._scores(self._evals, self._metric, self._job.obj is not None)
+                scores = scores_of(booster, self._evals, self._metric, self._job.obj is not None)
         return RoundResult(
             None if model.schema is schema else model.schema,
             model.intercept,
@@ -124,7 +125,7 @@ def _without_features(own: DMatrixData, gathering: RowGather) -> DMatrix | None:
     table = own.features.table()
     assert isinstance(table, PagedTable)
     table = replace(table, read=refuse, rows=gathering.count)
-    return _holding(DMatrixData(store_for(table), own.schema, gathering.targets))
+    return dmatrix_from(DMatrixData(store_for(table), own.schema, gathering.targets))
 
 
 def serve(attempt: str, job: WorkerJob, holdings: list[LocalPartitions]) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hornbeam.core import DMatrix
-from hornbeam.core.dmatrix import _holding
+from hornbeam.core.dmatrix import dmatrix_from
 from hornbeam.core.fields import agree_on_types
 from hornbeam.core.iterators import storage_at
 from hornbeam.data.pages.from_batches import Batch, read_batch, read_fields, scan_batches
@@ -96,7 +96,7 @@ def local_matrix(
         communicator,
     )
     agree_on_types(samples)
-    return _holding(samples)
+    return dmatrix_from(samples)
 
 
 def _as_array(positions: range | Array) -> Array:

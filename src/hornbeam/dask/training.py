@@ -11,10 +11,11 @@ from typing import Any, TypedDict
 from distributed import Client
 
 from hornbeam.boosting.dropout import has_dropout
-from hornbeam.callback import CallbackContainer, History, TrainingCallback
+from hornbeam.callback import CallbackContainer, History, TrainingCallback, record_scores
 from hornbeam.config import get_config, requested_threads
 from hornbeam.core import Booster
 from hornbeam.core.arguments import keywords_by_position, whole_number
+from hornbeam.core.booster import learner_of, verbosity_of
 from hornbeam.dask.matrix import DaskDMatrix, client_or_default
 from hornbeam.dask.member import RoundRequest, RoundResult, WorkerJob
 from hornbeam.dask.worker_group import WorkerGroup, WorkerLost
@@ -99,37 +100,6 @@ def _apply(report: RoundResult, model: Model) -> None:
         model.forest.add_round(report.trees)
 
 
-class _ClusterBooster(Booster):
-    """What the loop and its callbacks see. Copies and pickles of it are plain Boosters."""
-
-    _rounds_of_cluster: _Rounds
-    _last_scores: list[tuple[str, str, float]]
-
-    def update(self, dtrain: Any, iteration: int, fobj: Callable[..., Any] | None = None) -> None:
-        if iteration == 0:
-            self.set_attr(**dict.fromkeys(STOPPING_ATTRIBUTES))
-        self._last_scores = self._rounds_of_cluster.advance(self._learner.model, iteration)
-
-    def _scores(self, evals: Any, feval: Any, output_margin: bool) -> list[tuple[str, str, float]]:
-        return (
-            self._last_scores if isinstance(evals, _Evals) else super()._scores(evals, feval, output_margin)
-        )
-
-    def _holding(self, model: Model) -> Any:
-        return Booster()._holding(model)
-
-    def _own_attributes(self) -> dict[str, Any]:
-        own = super()._own_attributes()
-        return {name: value for name, value in own.items() if name not in _ClusterBooster.__annotations__}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Booster, (), self.__getstate__()
-
-
-class _Evals(list[Any]):
-    """The evaluation sets that the workers score in each round."""
-
-
 @keywords_by_position
 def train(
     client: Client | None,
@@ -152,9 +122,9 @@ def train(
     Callbacks run here, `obj` on each worker's rows, and `custom_metric` on one worker with all the labels.
     After an error or Ctrl-C, the finished rounds are in the exception's `booster`.
     """
-    pairs, booster = _checked_evals(evals), _ClusterBooster(params, model_file=xgb_model)
+    pairs, booster = _checked_evals(evals), Booster(params, model_file=xgb_model)
     settings, hooks = (
-        booster._learner.model.params,
+        learner_of(booster).model.params,
         with_built_ins(callbacks, verbose_eval, early_stopping_rounds, maximize),
     )
     container = CallbackContainer(hooks, metric=custom_metric)
@@ -168,18 +138,24 @@ def train(
         custom_metric=custom_metric,
         nthread=max(requested_threads(settings.nthread), 0),
         verbosity=get_config()["verbosity"],
-        new_settings=frozenset(booster._learner.new_settings),
+        new_settings=frozenset(learner_of(booster).new_settings),
     )
-    rounds = booster._rounds_of_cluster = _Rounds(
+    rounds = _Rounds(
         client_or_default(client),
         [(data, rereads or data is not dtrain) for data in matrices],
         job,
         _read_config(coll_cfg),
     )
+
+    def add_round(booster: Booster, epoch: int) -> None:
+        if epoch == 0:
+            booster.set_attr(**dict.fromkeys(STOPPING_ATTRIBUTES))
+        record_scores(container.history, rounds.advance(learner_of(booster).model, epoch))
+
     try:
-        rounds.advance(booster._learner.model, None)
-        with booster._verbosity(), warning_once():  # new workers would say it all again
-            booster = run_rounds(booster, num_boost_round, container, None, pairs, obj)
+        rounds.advance(learner_of(booster).model, None)
+        with verbosity_of(booster), warning_once():  # new workers would say it all again
+            booster = run_rounds(booster, num_boost_round, container, add_round)
     except BaseException as error:
         if finished := booster.num_boosted_rounds():
             vars(error).update(booster=booster.copy(), history=container.history)
@@ -190,8 +166,8 @@ def train(
     return {"booster": booster.copy(), "history": container.history}
 
 
-def _checked_evals(evals: Iterable[tuple[DaskDMatrix, str]] | None) -> _Evals:
-    pairs = _Evals(evals or ())
+def _checked_evals(evals: Iterable[tuple[DaskDMatrix, str]] | None) -> list[tuple[DaskDMatrix, str]]:
+    pairs = list(evals or ())
     for pair in pairs:
         match pair:
             case [DaskDMatrix(), str()]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from hornbeam.config import requested_threads
 from hornbeam.core import DMatrix
-from hornbeam.core.booster import booster_of
+from hornbeam.core.booster import booster_of, model_of
 from hornbeam.core.dmatrix import data_of
 from hornbeam.core.pinning import pinned
 from hornbeam.data.pages.paged_table import in_memory
@@ -95,7 +95,7 @@ def read_subject(given: Any, X: Any, **fields: Any) -> Subject:
     booster_of(given)  # refuses anything else
     given = pinned(given)
     booster = booster_of(given)
-    model, estimator = booster._model, None if given is booster else given
+    model, estimator = model_of(booster), None if given is booster else given
     stopped = None if estimator is None else estimator._rounds(None)
     if isinstance(X, DMatrix):
         if any(value is not None for value in fields.values()):

@@ -8,6 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from hornbeam.core import Booster
+from hornbeam.core.booster import model_of
 from hornbeam.core.booster.predicting import probabilities_of
 from hornbeam.data.targets import read_targets
 from hornbeam.errors import HornbeamError, warn
@@ -111,7 +112,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
 
     @property
     def classes_(self) -> Array:
-        return _classes_of_model(self.get_booster()._model)
+        return _classes_of_model(model_of(self.get_booster()))
 
     @property
     def n_classes_(self) -> int:
@@ -135,8 +136,8 @@ def _classes_of_model(model: Model) -> Array:
 
 def _continued_classes(start: Booster, labels: Array) -> Array:
     """The earlier model's classes, which may be more than these rows show."""
-    classes, found = _classes_of_model(start._model), classes_of(labels)
-    if start._model.classes is None and len(found) == len(classes):
+    classes, found = _classes_of_model(model_of(start)), classes_of(labels)
+    if model_of(start).classes is None and len(found) == len(classes):
         return found
     if not set(found.tolist()) <= set(classes.tolist()):
         raise HornbeamError(f"xgb_model has the classes {classes}, so it cannot go on to learn {found}.")

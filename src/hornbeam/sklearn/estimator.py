@@ -14,6 +14,7 @@ import hornbeam
 from hornbeam.callback import History, TrainingCallback
 from hornbeam.core import Booster, DMatrix
 from hornbeam.core.arguments import keywords_by_position
+from hornbeam.core.booster import base_score_of, learner_of, model_of
 from hornbeam.core.booster.predicting import finish, predict_margins
 from hornbeam.core.dmatrix import dmatrix_view
 from hornbeam.core.pinning import on_one_model, pinned
@@ -188,7 +189,7 @@ class XGBModel(Settings):
         types = self._types_of(X)
         if booster is not self._Booster:  # the settings just read may be those of a newer model
             return pinned(self)._margins(X, validate_features, base_margin, iteration_range)
-        predictor = booster._learner.predictor
+        predictor = learner_of(booster).predictor
         model = predictor.model
         rounds = _up_to_the_best(model, iteration_range)
         try:
@@ -200,7 +201,7 @@ class XGBModel(Settings):
             raise
 
     def _rounds(self, iteration_range: Any) -> Any:
-        return _up_to_the_best(self._Booster._learner.model, iteration_range)
+        return _up_to_the_best(learner_of(self._Booster).model, iteration_range)
 
     @on_one_model
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Array:
@@ -228,10 +229,10 @@ class XGBModel(Settings):
         """Write the model, with its labels and missing marker: see `Booster.save_model`."""
         booster = self.get_booster().copy()
         marker = read_marker(self.missing)
-        if booster._model.params.xgboost_compatible:
+        if model_of(booster).params.xgboost_compatible:
             booster.set_attr(**{MARKER_ATTRIBUTE: None if np.isnan(marker) else marker})
         elif not np.isnan(marker):  # XGBoost's files leave it to the estimator
-            booster._model.schema = replace(booster._model.schema, missing=marker)
+            model_of(booster).schema = replace(model_of(booster).schema, missing=marker)
         booster.save_model(fname)
 
     def load_model(self, fname: Any) -> None:
@@ -250,7 +251,7 @@ class XGBModel(Settings):
 
     def _take_over(self, booster: Booster) -> None:
         """Hold a loaded model, with the settings that it brings."""
-        model = booster._model
+        model = model_of(booster)
         fitted = self.__sklearn_is_fitted__()
         self._adopt(model.params, keep_others=not fitted)
         marker = _marker_of(booster)
@@ -261,7 +262,7 @@ class XGBModel(Settings):
     @on_one_model
     def to_xgboost(self) -> Any:
         """XGBoost's estimator of the same name that predicts the same, or an error that says why not."""
-        model = self.get_booster()._model
+        model = model_of(self.get_booster())
         if self._kind == "classifier" and (obstacle := classifier_obstacle(model.classes, model.params)):
             raise HornbeamError(
                 f"XGBoost cannot hold this classifier: {obstacle} Or hand over get_booster().to_xgboost()."
@@ -273,7 +274,7 @@ class XGBModel(Settings):
         name = next(parent.__name__ for parent in type(self).__mro__ if hasattr(xgboost, parent.__name__))
         twin = getattr(xgboost, name)(missing=marker, n_jobs=self.n_jobs)
         twin.load_model(booster.save_raw())
-        params = by_estimator_names(xgboost_params(self._Booster._model))
+        params = by_estimator_names(xgboost_params(model_of(self._Booster)))
         rounds = self._Booster.num_boosted_rounds()  # exporters divide the trees by n_estimators
         as_asked = self.n_estimators != "auto" and rounds == self.get_num_boosting_rounds()
         params["n_estimators"] = self.n_estimators if as_asked else rounds
@@ -317,7 +318,7 @@ class XGBModel(Settings):
 
     @property
     def intercept_(self) -> Array:
-        return self.get_booster()._base_score()
+        return base_score_of(self.get_booster())
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_Booster")
@@ -357,7 +358,7 @@ class _Stamp(TrainingCallback):
 
     def before_training(self, model: Booster) -> Booster:
         model.set_attr(**{KIND_ATTRIBUTE: self._kind and json.dumps({"_estimator_type": self._kind})})
-        model._model.classes = self._classes
+        model_of(model).classes = self._classes
         return model
 
 
@@ -380,7 +381,7 @@ def _marker_of(booster: Booster) -> float:
     """The missing marker of the estimator that saved the model, or else the model's own."""
     text = booster.attr(MARKER_ATTRIBUTE)
     try:
-        return booster._model.schema.missing if text is None else float(text)
+        return model_of(booster).schema.missing if text is None else float(text)
     except ValueError:
         raise HornbeamError(f"The model's {MARKER_ATTRIBUTE} attribute is damaged.") from None
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from hornbeam.core import Booster
 from hornbeam.core.arguments import keywords_by_position
+from hornbeam.core.booster import scores_of
 from hornbeam.core.pinning import on_one_model
 from hornbeam.errors import HornbeamError
 from hornbeam.model.model import Model
@@ -86,7 +87,7 @@ class XGBRanker(XGBModel):
         data = self._matrix_to_score(_with_queries(Rows(X, y), "X as a frame"))
         names, metric = split_metrics(self.eval_metric, over_queries)
         best = Booster({"eval_metric": names}, model_file=booster[slice(*self._rounds((0, 0)))])
-        return best._scores([(data, "score")], metric, False)[-1][2]
+        return scores_of(best, [(data, "score")], metric, False)[-1][2]
 
 
 def _split_qid(X: Any) -> tuple[Any, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 from hornbeam.callback import CallbackContainer, History, TrainingCallback
 from hornbeam.core import Booster, DMatrix
 from hornbeam.core.arguments import keywords_by_position
+from hornbeam.core.booster import scores_of, verbosity_of
 from hornbeam.data.readers.unseen_levels import collecting_unseen
 from hornbeam.errors import warning_once
 from hornbeam.params import read_params
@@ -62,24 +63,16 @@ class Folds:
     def num_boosted_rounds(self) -> int:
         return self.cvfolds[0].bst.num_boosted_rounds()
 
-    def _scores(
-        self, evals: None, metric: Callable[..., Any] | None, output_margin: bool
+    def mean_scores(
+        self, metric: Callable[..., Any] | None, output_margin: bool
     ) -> Iterator[tuple[str, str, tuple[float, float]]]:
-        by_fold = [fold.bst._scores(fold.watchlist, metric, output_margin) for fold in self.cvfolds]
+        by_fold = [scores_of(fold.bst, fold.watchlist, metric, output_margin) for fold in self.cvfolds]
         for entries in zip(*by_fold, strict=True):
             data, name, _ = entries[0]
             scores = [score for _, _, score in entries]
             mean = sum(scores) / len(scores)
             variance = sum((score - mean) * (score - mean) for score in scores) / len(scores)
             yield data, name, (mean, variance**0.5)
-
-    def _checkpoint(self) -> list[Any]:
-        return [fold.bst._checkpoint() for fold in self.cvfolds]
-
-    def _rewind(self, checkpoints: list[Any]) -> None:
-        for fold, checkpoint in zip(self.cvfolds, checkpoints, strict=True):
-            fold.bst._rewind(checkpoint)
-            fold.bst.set_attr(best_iteration=self.best_iteration, best_score=self.best_score)
 
 
 @keywords_by_position
@@ -122,8 +115,8 @@ def cv(
     container = CallbackContainer(hooks, metric=custom_metric, output_margin=obj is not None, is_cv=True)
     model = Folds(packs)
     try:
-        with packs[0].bst._verbosity(), warning_once(), collecting_unseen():
-            run_rounds(model, num_boost_round, container, None, None, obj)
+        with verbosity_of(packs[0].bst), warning_once(), collecting_unseen():
+            run_rounds(model, num_boost_round, container, lambda folds, epoch: folds.update(None, epoch, obj))
     finally:
         for pack in packs:
             pack.bst.reset()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hornbeam.core import DMatrix
-from hornbeam.core.dmatrix import _holding, data_of
+from hornbeam.core.dmatrix import data_of, dmatrix_from
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.pages.paged_table import join, pages_of
 from hornbeam.data.take import take_table, take_targets
@@ -58,7 +58,9 @@ def take(data: DMatrix, rows: Array) -> DMatrix:
         for span, page in pages_of(samples.features.table())
     ]
     targets = take_targets(samples.targets, rows)
-    return _holding(DMatrixData.of(Dataset(join(parts), samples.schema, targets, samples.feature_weights)))
+    return dmatrix_from(
+        DMatrixData.of(Dataset(join(parts), samples.schema, targets, samples.feature_weights))
+    )
 
 
 def hold_out(data: DMatrix, params: Params) -> tuple[DMatrix, DMatrix]:

@@ -6,6 +6,7 @@ from typing import Any
 from hornbeam.callback import CallbackContainer, EarlyStopping, EvaluationMonitor, History, TrainingCallback
 from hornbeam.core import Booster, DMatrix
 from hornbeam.core.arguments import keywords_by_position, whole_number
+from hornbeam.core.booster import learner_of, verbosity_of
 from hornbeam.core.dmatrix import data_of
 from hornbeam.errors import HornbeamError
 from hornbeam.training.progress import progress
@@ -45,11 +46,17 @@ def train(
     hooks = with_built_ins(callbacks, verbose_eval, early_stopping_rounds, maximize)
     container = CallbackContainer(hooks, metric=custom_metric, output_margin=obj is not None)
     booster = Booster(params, [dtrain, *(data for data, _ in evals)], model_file=xgb_model)
-    if num_boost_round is DEFAULT_ROUNDS and booster._learner.model.params.process_type == "update":
+    if num_boost_round is DEFAULT_ROUNDS and learner_of(booster).model.params.process_type == "update":
         num_boost_round = booster.num_boosted_rounds() or num_boost_round  # or the later rounds would be lost
     try:
-        with booster._verbosity():
-            booster = run_rounds(booster, num_boost_round, container, dtrain, evals, obj)
+        with verbosity_of(booster):
+            booster = run_rounds(
+                booster,
+                num_boost_round,
+                container,
+                lambda model, epoch: model.update(dtrain, epoch, obj),
+                evals,
+            )
     except KeyboardInterrupt as interrupt:
         leave_in(interrupt, booster)
         raise
@@ -71,18 +78,18 @@ def run_rounds(
     model: Any,
     rounds: int,
     container: CallbackContainer,
-    dtrain: DMatrix | None,
-    evals: Sequence[tuple[DMatrix, str]] | None,
-    obj: Callable[..., Any] | None,
+    add_round: Callable[[Any, int], None],
+    evals: Sequence[tuple[DMatrix, str]] = (),
 ) -> Any:
+    """Call `add_round(model, epoch)` between the callbacks, until one of them stops it."""
     rounds = whole_number("The number of rounds", rounds, 0)
     model = container.before_training(model)
     with progress() as shown:
         for epoch in range(rounds):
-            if container.before_iteration(model, epoch, dtrain, evals):
+            if container.before_iteration(model, epoch, None, evals):
                 break
-            model.update(dtrain, epoch, obj)
-            if container.after_iteration(model, epoch, dtrain, evals):
+            add_round(model, epoch)
+            if container.after_iteration(model, epoch, None, evals):
                 break
             shown.show("Training", epoch + 1, rounds, container.history)
     return container.after_training(model)

@@ -16,6 +16,7 @@ from hornbeam.cli.results import Summary
 from hornbeam.cli.scoring import score
 from hornbeam.cli.tasks import as_numbers
 from hornbeam.core import Booster
+from hornbeam.core.booster import model_of
 from hornbeam.data.targets import read_targets
 from hornbeam.errors import HornbeamError
 
@@ -66,11 +67,11 @@ def evaluate(
     """
     booster, source = _open(model, data, reading)
     booster.set_param("eval_metric", ",".join(eval_metric) or None)
-    classes, margins, summary = booster._model.classes, [], Summary(as_json)
+    classes, margins, summary = model_of(booster).classes, [], Summary(as_json)
     batches = source.batches(_as_in_training(roles, booster, source), classes)
     fields = gather(batches, lambda features: margins.append(margins_of(booster, features)), data)
     targets = read_targets(len(fields["label"].values), **as_numbers(fields, classes))
-    scores = score(booster._model, np.concatenate(margins), targets)
+    scores = score(model_of(booster), np.concatenate(margins), targets)
     summary.add_scores(f"Scores on {targets.rows:,} rows", scores, rows=targets.rows)
     summary.finish()
 
@@ -117,7 +118,7 @@ def explain(
 def inspect(model: Path, tree: int | None, as_json: bool) -> None:
     """Print a model's task, features and settings."""
     booster, summary = load_booster(model), Summary(as_json)
-    if tree is not None and tree >= (trees := len(booster._model.forest.trees)):
+    if tree is not None and tree >= (trees := len(model_of(booster).forest.trees)):
         raise HornbeamError(f"There is no tree {tree}: the model has {trees:,}, counted from 0.")
     summary.add_model(booster)
     if tree is not None:
@@ -128,14 +129,14 @@ def inspect(model: Path, tree: int | None, as_json: bool) -> None:
 
 def _open(model: Path, data: Path, reading: Reading) -> tuple[Booster, MatchedData]:
     booster = load_booster(model, reading.nthread)
-    return booster, MatchedData(data, booster._model.schema, reading, scratch_folder())
+    return booster, MatchedData(data, model_of(booster).schema, reading, scratch_folder())
 
 
 def _examples_to_report(booster: Booster, source: MatchedData, roles: Roles, reading: Reading) -> Examples:
     """With labels, if the data has them."""
     if roles != Roles() or source.has_column(booster.attr("target_column")):
         roles = _as_in_training(roles, booster, source)
-    spool, classes = Spool(reading.memory_bytes, scratch_folder()), booster._model.classes
+    spool, classes = Spool(reading.memory_bytes, scratch_folder()), model_of(booster).classes
     fields = gather(source.batches(roles, classes), spool.append, source.path)
     examples = Examples(spool, as_numbers(fields, classes))
     return examples if spool.file is None else examples.sample()
@@ -147,6 +148,6 @@ def _as_in_training(roles: Roles, booster: Booster, source: MatchedData) -> Role
     target, query = roles.target or booster.attr("target_column"), roles.query or booster.attr("query_column")
     if target is None:
         raise HornbeamError("The model does not name its target. Give the column as --target.")
-    if query is None and booster._model.params.objective.startswith("rank:"):
+    if query is None and model_of(booster).params.objective.startswith("rank:"):
         raise HornbeamError("A ranking model is scored within queries. Give their column as --query.")
     return replace(roles, target=target, query=query)

@@ -27,6 +27,7 @@ from hornbeam.cli.readers.training_data import read_training_data
 from hornbeam.cli.results import Summary
 from hornbeam.cli.scoring import Score, check_metrics, score
 from hornbeam.cli.tasks import Task, as_numbers, choose_task
+from hornbeam.core.booster import model_of
 from hornbeam.core.dmatrix import data_of
 from hornbeam.data.readers.unseen_levels import collecting_unseen
 from hornbeam.errors import HornbeamError, warn
@@ -157,4 +158,4 @@ def _scores(fit: Fit, examples: Examples, validation: Examples | None) -> tuple[
         name, scored = "training", examples.sample()
         with collecting_unseen():  # the model lacks the levels of rows that have no weight
             margins = scored.margins(fit.booster)
-    return name, len(scored), score(fit.booster._model, margins, scored.targets)
+    return name, len(scored), score(model_of(fit.booster), margins, scored.targets)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
-from hornbeam.boosting.learner import Checkpoint
 from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.booster.predicting import Predicting, finish
 from hornbeam.core.dmatrix import DMatrix, data_of
@@ -50,33 +49,33 @@ class Learning(Predicting):
         output_margin: bool = True,
     ) -> str:
         """A line of `name-metric:score`. `feval(margins or predictions, dmatrix)` adds scores of its own."""
-        scores = self._scores(evals, feval, output_margin)
+        scores = scores_of(self, evals, feval, output_margin)
         return f"[{iteration}]" + "".join(f"\t{data}-{metric}:{score:.17g}" for data, metric, score in scores)
 
     def eval(self, data: DMatrix, name: str = "eval", iteration: int = 0) -> str:
         return self.eval_set([(data, name)], iteration)
-
-    def _scores(
-        self, evals: Iterable[tuple[DMatrix, str]], feval: Callable[..., Any] | None, output_margin: bool
-    ) -> list[tuple[str, str, float]]:
-        scores = []
-        for data, name in evals:
-            found = self._learner.evaluate(data_of(data))
-            if feval is not None:
-                found = _with_custom(found, feval(self.predict(data, output_margin=output_margin), data))
-            scores += [(name, metric, score) for metric, score in found]
-        return scores
 
     def reset(self) -> Self:
         """Let go of the buffers and threads that training and evaluation keep between rounds."""
         self._learner.release()
         return self
 
-    def _checkpoint(self) -> Checkpoint:
-        return self._learner.checkpoint()
 
-    def _rewind(self, checkpoint: Checkpoint) -> None:
-        self._learner.rewind(checkpoint)
+def scores_of(
+    booster: Predicting,
+    evals: Iterable[tuple[DMatrix, str]],
+    custom_metric: Callable[..., Any] | None = None,
+    output_margin: bool = False,
+) -> list[tuple[str, str, float]]:
+    """`(set's name, metric, score)` for every metric on every set: `eval_set` without its text."""
+    scores = []
+    for data, name in evals:
+        found = booster._learner.evaluate(data_of(data))
+        if custom_metric is not None:
+            predictions = booster.predict(data, output_margin=output_margin)
+            found = _with_custom(found, custom_metric(predictions, data))
+        scores += [(name, metric, score) for metric, score in found]
+    return scores
 
 
 def _with_custom(built_in: list[tuple[str, float]], result: Any) -> list[tuple[str, float]]:

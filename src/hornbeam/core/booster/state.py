@@ -1,20 +1,16 @@
 """A Booster's parameters, attributes and columns."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from hornbeam.boosting.learner import Learner
-from hornbeam.config import config_context
 from hornbeam.core.categories import Categories
 from hornbeam.core.pinning import on_one_model
 from hornbeam.data.schema import checked_names, checked_types
 from hornbeam.errors import HornbeamError
-from hornbeam.model.links import link_of
 from hornbeam.model.model import Model
 from hornbeam.params import read_params
-from hornbeam.runtime import Array
 
 
 def with_columns(model: Model) -> Model:
@@ -44,9 +40,6 @@ class State:
 
     def _merge_params(self, params: Any) -> None:
         self._learner.set_params(read_params(params, self._learner.model.params))
-
-    def _verbosity(self) -> AbstractContextManager[None]:
-        return nullcontext() if self._learner.model.params.verbosity else config_context(verbosity=0)
 
     def attr(self, key: str) -> str | None:
         return self._learner.model.attributes.get(key)
@@ -89,10 +82,6 @@ class State:
 
     def num_features(self) -> int:
         return self._model.schema.columns
-
-    def _base_score(self) -> Array:
-        model = self._model
-        return link_of(model.params).to_base_score(model.intercept)
 
     def get_categories(self, export_to_arrow: bool = False) -> Categories:
         return Categories(self._learner.model.schema)

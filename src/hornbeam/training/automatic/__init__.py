@@ -8,6 +8,7 @@ import numpy as np
 
 from hornbeam.callback import History, TrainingCallback
 from hornbeam.core import Booster, DMatrix
+from hornbeam.core.booster import verbosity_of
 from hornbeam.core.dmatrix import data_of
 from hornbeam.data.readers.unseen_levels import collecting_unseen
 from hornbeam.errors import HornbeamError, warning_once
@@ -59,7 +60,7 @@ def train_automatically(
         for ladders in rules.changes_to_try(known, start, samples)
     ]
     settings = rules.left_open(start, given)
-    with Booster(as_dict(known))._verbosity(), progress() as shown, warning_once():
+    with verbosity_of(Booster(as_dict(known))), progress() as shown, warning_once():
         plan = rules.plan_search(dtrain, known)
         search = Search(known, [], plan, shown, obj, custom_metric)
         try:

@@ -8,6 +8,7 @@ import numpy as np
 
 from hornbeam.boosting.direction import is_higher_better
 from hornbeam.core import Booster, DMatrix
+from hornbeam.core.booster import learner_of, scores_of
 from hornbeam.core.dmatrix import data_of
 from hornbeam.params import Params, as_dict
 from hornbeam.runtime import Array
@@ -90,7 +91,7 @@ class Search:
         trial = Trial(settings, rate, [Booster(params, [fold.train]) for fold in self.folds])
         self.trials.append(trial)
         for booster in trial.boosters:  # it is for the last training to warn of settings that cannot act
-            booster._learner.new_settings.clear()
+            learner_of(booster).new_settings.clear()
         checkpoints = []
         try:
             for rounds in range(STRIDE, MAX_ROUNDS + 1, STRIDE):
@@ -98,7 +99,7 @@ class Search:
                 loss = -score if is_higher_better(metric) else score
                 if loss < trial.loss or not trial.rounds:
                     trial.rounds, trial.loss, trial.score = rounds, loss, f"held-out {metric} {score:.5g}"
-                    checkpoints = [booster._checkpoint() for booster in trial.boosters]
+                    checkpoints = [learner_of(booster).checkpoint() for booster in trial.boosters]
                 self.progress.note = (self.best or trial).score
                 self.progress.show(f"Trying settings ({len(self.trials)})", rounds, MAX_ROUNDS, {})
                 if rounds >= trial.rounds + max(PATIENCE, trial.rounds // 4):
@@ -107,7 +108,7 @@ class Search:
             for booster in trial.boosters:
                 booster.reset()
         for booster, checkpoint in zip(trial.boosters, checkpoints, strict=True):
-            booster._rewind(checkpoint)
+            learner_of(booster).rewind(checkpoint)
         return trial
 
     def _advance(self, trial: Trial) -> tuple[str, float]:
@@ -116,7 +117,7 @@ class Search:
         for booster, fold in zip(trial.boosters, self.folds, strict=True):
             for _ in range(STRIDE):
                 booster.update(fold.train, booster.num_boosted_rounds(), self.obj)
-            *_, (_, metric, score) = booster._scores([(fold.held_out, "")], custom_metric, True)
+            *_, (_, metric, score) = scores_of(booster, [(fold.held_out, "")], custom_metric, True)
             total += score
             self.spent += STRIDE
         return metric, total / len(self.folds)
