@@ -21,7 +21,7 @@ SCRATCH_BYTES, MAX_THREADS = 2**28, 2**17
 
 def _with_one_lane(module: Any) -> dict[str, Any]:
     """A module's names, with its functions made anew for vectors of one lane."""
-    names = vars(module) | {"BLOCK_LANES": 1, "TILE": 1}
+    names = vars(module) | {"LANES": 1, "TILE": 1}
     for name, value in vars(module).items():
         if isinstance(value, FunctionType) and value.__module__ == module.__name__:
             names[name] = compiled(FunctionType(value.__code__, names))
