@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hornbeam.errors import HornbeamError
+from hornbeam.runtime.elementary import clamp
 from hornbeam.tree import gain
 
 Leaf = tuple[ArrayLike, ArrayLike]
@@ -34,7 +35,7 @@ def leaf_weight(
     if not min(reg_lambda, reg_alpha, max_delta_step) >= 0:
         raise HornbeamError("reg_lambda, reg_alpha and max_delta_step must be at least 0.")
     limit = max_delta_step or math.inf
-    return float(gain.clip(gain.best_weight(*_sums(grad, hess), reg_lambda, reg_alpha), -limit, limit))
+    return float(clamp(gain.best_weight(*_sums(grad, hess), reg_lambda, reg_alpha), -limit, limit))
 
 
 def structure_score(

@@ -12,8 +12,8 @@ from scipy import optimize, stats
 
 import hornbeam
 from hornbeam.errors import HornbeamError
-from hornbeam.model.links import link_of
-from hornbeam.objectives import OBJECTIVES
+from hornbeam.model.objective_facts import link_of
+from hornbeam.objectives import OBJECTIVES, default_metric
 from hornbeam.params import read_params
 from tests.support.loss_cases import Case, case_for
 
@@ -295,7 +295,7 @@ def fingerprint():
     for name in ("binary:logistic", "reg:tweedie"):
         case = case_for(name)
         digest.update(case.gradients().tobytes() + case.intercept().tobytes())
-        digest.update(case.metric(case.objective().default_metric).hex().encode())
+        digest.update(case.metric(default_metric(read_params(case.params))).hex().encode())
     return digest.hexdigest()
 
 

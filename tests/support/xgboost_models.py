@@ -10,7 +10,7 @@ import xgboost
 from hornbeam.data.readers.containers import read_like
 from hornbeam.inference.predictor import Predictor
 from hornbeam.model import files
-from hornbeam.model.links import link_of
+from hornbeam.model.objective_facts import link_of
 
 KEPT = Path(__file__).parent / "model_files"
 ROWS = 240

@@ -21,7 +21,7 @@ Derivatives: TypeAlias = Callable[[Array], tuple[Any, Any]]
 
 def min_gain(params: Params, targets: Targets, communicator: Communicator) -> float:
     """The loss is unknown, so small labels are taken to mean small gains."""
-    if targets.labels is None or params.objective != "reg:squarederror":
+    if targets.labels is None or params.objective != Params.objective:  # another may have a link
         return MIN_GAIN
     spreads = [tamed_variance(labels, targets.row_weights(), communicator) for labels in targets.labels]
     return MIN_GAIN * min([1.0, *filter(None, spreads)])

@@ -16,7 +16,7 @@ from hornbeam.data.gradients import Gradients
 from hornbeam.data.table import Table
 from hornbeam.model.forest import Tree
 from hornbeam.model.model import Model
-from hornbeam.objectives import Objective
+from hornbeam.objectives import Loss
 from hornbeam.params import Params
 from hornbeam.runtime import Array
 from hornbeam.runtime.team import Team
@@ -70,7 +70,7 @@ class DeviceMargins(RunningMargins):
             DeviceTreeAdder(page, part).add(trees, scales)
             whole[:, rows] = part.view()
 
-    def bind_objective(self, objective: Objective, gradients: Gradients) -> Callable[[int], None]:
+    def bind_objective(self, objective: Loss, gradients: Gradients) -> Callable[[int], None]:
         self._mirrors.reserve(gradients.grad, gradients.hess)
         if (fill := device_form(objective, gradients, self._mirrors.copy())) is not None:
             return lambda round_number: fill()

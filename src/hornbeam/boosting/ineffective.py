@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterator
 from hornbeam.errors import warn
 from hornbeam.metrics import read_metric_name
 from hornbeam.model.model import Model
-from hornbeam.objectives import Objective
+from hornbeam.model.objective_facts import FACTS, facts_of
+from hornbeam.objectives import Loss
 from hornbeam.params import Params, as_dict
 from hornbeam.storage.data import DMatrixData
 
@@ -32,20 +33,13 @@ OF_PAIRS = (
     "lambdarank_unbiased",
     "lambdarank_bias_norm",
 )
-OF_ONE_LOSS = (  # parameters, with the only objective and the only metric that read them
-    (("huber_slope",), "reg:pseudohubererror", "mphe"),
-    (("quantile_alpha",), "reg:quantileerror", "quantile"),
-    (("expectile_alpha",), "reg:expectileerror", "expectile"),
-    (("aft_loss_distribution", "aft_loss_distribution_scale"), "survival:aft", "aft-nloglik"),
-    (("ndcg_exp_gain",), "rank:ndcg", "ndcg"),
-)
 
 
 def warn_of_ineffective(
     names: Collection[str],
     model: Model,
     samples: DMatrixData,
-    objective: Objective | None,
+    objective: Loss | None,
     metrics: Collection[str],
 ) -> None:
     """Warn of those of `names` that are not at their defaults and cannot act.
@@ -76,18 +70,20 @@ def _samples_columns(params: Params) -> bool:
     return any(getattr(params, name) < 1 for name in OF_COLUMN_SAMPLING)
 
 
-def _of_the_loss(params: Params, objective: Objective | None, metrics: Collection[str]) -> Iterator[Reason]:
+def _of_the_loss(params: Params, objective: Loss | None, metrics: Collection[str]) -> Iterator[Reason]:
     loss = "a custom objective" if objective is None else params.objective
     families = {read_metric_name(metric)[0].removesuffix("-") for metric in metrics}
     if not getattr(objective, "scales_positives", False):
         advice = "Give the rows weights, or XGBClassifier a class_weight"
         yield ("scale_pos_weight",), f"{loss} does not use it. {advice}"
-    for parameters, owner, metric in OF_ONE_LOSS:
-        if params.objective != owner and metric not in families:
-            yield parameters, f"only the objective {owner} and the metric {metric} use it"
-    if params.objective != "reg:tweedie":
+    facts = facts_of(params.objective)
+    for owner, other in FACTS.items():
+        if other.metric not in families:
+            unread = tuple(name for name in other.metric_parameters if name not in facts.parameters)
+            yield unread, f"only the objective {owner} and the metric {other.metric} use it"
+    if "tweedie_variance_power" not in facts.parameters:
         yield ("tweedie_variance_power",), "only the objective reg:tweedie uses it"
-    ranks = params.objective.startswith("rank:")
+    ranks = facts.task == "ranking"
     if not ranks:  # these two also choose the default metric, which a custom objective keeps
         yield ("lambdarank_pair_method", "lambdarank_num_pair_per_sample"), "only rank: objectives use it"
     if not ranks or objective is None:

@@ -18,13 +18,13 @@ from hornbeam.config import requested_threads
 from hornbeam.data.readers.conform import extend_schema
 from hornbeam.data.readers.text_columns import check_text_columns
 from hornbeam.data.schema import Schema
-from hornbeam.errors import HornbeamError, suggestion, warn
+from hornbeam.errors import HornbeamError, warn
 from hornbeam.inference.predictor import Predictor
 from hornbeam.metrics import make_metric, read_metric_name
 from hornbeam.model.files.task import float32_intercept
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import SHIFT, STOPPING_ATTRIBUTES, Model
-from hornbeam.objectives import OBJECTIVES, Objective, make_objective
+from hornbeam.objectives import Loss, default_metric, loss_class, make_objective
 from hornbeam.objectives.base import given_intercept
 from hornbeam.params import Params
 from hornbeam.runtime import Array
@@ -104,10 +104,7 @@ class Learner:
             self._caches.clear()
 
     def set_params(self, params: Params) -> None:
-        if params.objective not in OBJECTIVES:
-            raise HornbeamError(
-                f"Unknown objective {params.objective!r}.{suggestion(params.objective, OBJECTIVES)}"
-            )
+        loss_class(params.objective)
         with self.lock:
             model, old = self.model, vars(self.model.params)
             changed = {name for name, value in vars(params).items() if value != old[name]} - {"learning_rate"}
@@ -198,7 +195,7 @@ class Learner:
             model.attributes.pop(name, None)
         return cache.trainer
 
-    def _settle_intercept(self, samples: DMatrixData, objective: Objective | None) -> None:
+    def _settle_intercept(self, samples: DMatrixData, objective: Loss | None) -> None:
         model, params = self.model, self.model.params
         outputs = count_outputs(params, samples.targets)
         if objective is not None and objective.outputs != outputs:
@@ -260,7 +257,7 @@ class Learner:
         return (self.default_metric(),)
 
     def default_metric(self) -> str:
-        return OBJECTIVES[self.model.params.objective].metric_for(self.model.params)
+        return default_metric(self.model.params)
 
     def known_margins(self, samples: DMatrixData) -> Array | None:
         """`(rows, outputs)`, for a set that training or evaluation already follows."""

@@ -13,7 +13,7 @@ from hornbeam.errors import HornbeamError
 from hornbeam.inference.predictor import TreeAdder
 from hornbeam.model.forest import Forest, Tree
 from hornbeam.model.model import Model
-from hornbeam.objectives import Objective
+from hornbeam.objectives import Loss
 from hornbeam.params import Params
 from hornbeam.runtime import Array, aligned
 from hornbeam.runtime.team import Team
@@ -103,7 +103,7 @@ class RunningMargins:
         TreeAdder(page, margins, self._team).add(trees, scales)
         self.values[:, rows] = margins
 
-    def bind_objective(self, objective: Objective, gradients: Gradients) -> Callable[[int], None]:
+    def bind_objective(self, objective: Loss, gradients: Gradients) -> Callable[[int], None]:
         """A call that takes the round's number, and fills `gradients` from these margins."""
         return objective.bind(gradients, self._team)
 

@@ -8,7 +8,7 @@ that is added to base margins, so it goes into leaves, which every reader adds.
 import numpy as np
 
 from hornbeam.model.forest import Tree
-from hornbeam.objectives import Objective
+from hornbeam.objectives import Loss
 from hornbeam.runtime import Array, sums
 from hornbeam.runtime.team import Team
 
@@ -16,7 +16,7 @@ STANDARD_ERRORS = 3.0  # a mean gradient that is nearer to 0 may be noise
 STRETCH = 1.1
 
 
-def fit_shift(objective: Objective, team: Team) -> Array | None:
+def fit_shift(objective: Loss, team: Team) -> Array | None:
     """The best constant for each output on top of the base margins, or None unless it is far from 0."""
     params, margins = objective.params, objective.base_margin()
     estimates = params.base_score is None and params.boost_from_average and params.learning_rate > 0
@@ -40,7 +40,7 @@ def fit_shift(objective: Objective, team: Team) -> Array | None:
     return shift
 
 
-def _are_half_trained(objective: Objective, margins: Array, grad: Array, team: Team) -> bool:
+def _are_half_trained(objective: Loss, margins: Array, grad: Array, team: Team) -> bool:
     """Whether the margins look like those of a model whose boosting stopped short, and is to go on.
 
     Those lie on the way from the usual intercept to the labels, so the loss still falls further along that

@@ -2,9 +2,8 @@
 
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
+from hornbeam.model.objective_facts import facts_of
 from hornbeam.params import Params
-
-LEVELS = {"reg:quantileerror": "quantile_alpha", "reg:expectileerror": "expectile_alpha"}
 
 
 def count_outputs(params: Params, targets: Targets) -> int:
@@ -17,7 +16,7 @@ def count_outputs(params: Params, targets: Targets) -> int:
 def check_outputs(params: Params, outputs: int) -> None:
     """Parameters may change under a trained model, so long as its margins still make predictions."""
     declared = _declared_outputs(params)
-    needs_count = params.objective.startswith("multi:") or params.objective in LEVELS
+    needs_count = facts_of(params.objective).outputs_from is not None
     if declared != outputs and (declared or needs_count):
         raise HornbeamError(
             f"The model has {outputs} outputs, but under these parameters {params.objective} has {declared}."
@@ -25,7 +24,8 @@ def check_outputs(params: Params, outputs: int) -> None:
 
 
 def _declared_outputs(params: Params) -> int:
-    """0 if it is left to the labels."""
-    if params.num_class > 1 or params.objective.startswith("multi:"):
+    """The number of outputs that the parameters ask for, or 0 if it is left to the labels."""
+    if params.num_class > 1:
         return params.num_class
-    return len(getattr(params, LEVELS[params.objective])) if params.objective in LEVELS else params.num_target
+    declared = facts_of(params.objective).declared_outputs(params)
+    return params.num_target if declared is None else declared

@@ -15,7 +15,7 @@ from hornbeam.errors import HornbeamError, warn
 from hornbeam.inference.predictor import Predictor
 from hornbeam.model.forest import Forest, Tree
 from hornbeam.model.model import SHIFT, Model
-from hornbeam.objectives import Objective
+from hornbeam.objectives import Loss
 from hornbeam.objectives.base import GUARDED_FROM
 from hornbeam.params import Params, for_columns
 from hornbeam.runtime import Array, aligned
@@ -40,7 +40,7 @@ class Trainer:
         model: Model,
         samples: DMatrixData,
         margins: RunningMargins,
-        objective: Objective | None,
+        objective: Loss | None,
         team: Team,
     ) -> None:
         self.objective = objective

@@ -14,7 +14,8 @@ from hornbeam.core import Booster, DMatrix
 from hornbeam.core.booster import model_of
 from hornbeam.data.readers.unseen_levels import collecting_unseen
 from hornbeam.errors import HornbeamError
-from hornbeam.model.links import LOG, LOGIT, SOFTMAX, link_of
+from hornbeam.model.links import LOG, LOGIT, SOFTMAX
+from hornbeam.model.objective_facts import link_of
 from hornbeam.params import DECLARATIONS, Params, read_params
 from hornbeam.runtime import Array
 from hornbeam.training import train

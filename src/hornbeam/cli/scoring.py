@@ -8,6 +8,7 @@ from hornbeam.boosting.start import count_outputs
 from hornbeam.data.targets import Targets
 from hornbeam.metrics import make_metric
 from hornbeam.model.model import Model
+from hornbeam.model.objective_facts import facts_of
 from hornbeam.params import Params
 from hornbeam.reporting.scores import metric_names
 from hornbeam.runtime import Array
@@ -30,7 +31,7 @@ def score(model: Model, margins: Array, targets: Targets) -> dict[str, Score]:
     """The baseline is the intercept, or for ranking, a random order. `margins` are (rows, outputs)."""
     params, scores = model.params, {}
     baseline = np.broadcast_to(model.intercept, margins.shape)
-    if params.objective.startswith("rank:"):  # a constant would score the order of the file
+    if facts_of(params.objective).task == "ranking":  # a constant would score the order of the file
         baseline = np.random.RandomState(0).random(margins.shape)
     with Team(1) as team:
         for name in metric_names(params, targets.labels):

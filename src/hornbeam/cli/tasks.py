@@ -15,7 +15,8 @@ from hornbeam.data.readers.columns import Column
 from hornbeam.data.readers.text_columns import are_nearly_all_different
 from hornbeam.data.schema import TIMES
 from hornbeam.errors import HornbeamError, suggestion, warn
-from hornbeam.objectives import OBJECTIVES
+from hornbeam.model.objective_facts import facts_of
+from hornbeam.objectives import loss_class
 from hornbeam.runtime import Array
 
 MAX_INFERRED_CLASSES = 20  # whole numbers with more values than this are a quantity
@@ -38,10 +39,8 @@ class Task:
 
 
 def task_of(objective: str) -> str:
-    family = objective.partition(":")[0]
-    return {"binary": "classification", "multi": "classification", "rank": "ranking"}.get(
-        family, "regression"
-    )
+    facts = facts_of(objective)
+    return "classification" if facts.classifies else facts.task
 
 
 def choose_task(fields: Mapping[str, Column], name: str | None, params: Mapping[str, Any]) -> Task:
@@ -49,8 +48,7 @@ def choose_task(fields: Mapping[str, Column], name: str | None, params: Mapping[
     labels, values, objective = fields["label"], _distinct_labels(fields["label"]), params.get("objective")
     whole = labels.kind != "c" and bool(((np.floor(values) == values) & (np.abs(values) <= 2.0**53)).all())
     if objective is not None:
-        if objective not in OBJECTIVES:
-            raise HornbeamError(f"Unknown objective {objective!r}.{suggestion(objective, OBJECTIVES)}")
+        loss_class(objective)
         if name not in (None, task_of(objective)):
             raise HornbeamError(f"The objective {objective} is for {task_of(objective)}, not for {name}.")
         name = task_of(objective)
@@ -85,11 +83,11 @@ def choose_task(fields: Mapping[str, Column], name: str | None, params: Mapping[
     objective = objective or (
         "multi:softprob" if len(values) > 2 or "num_class" in params else "binary:logistic"
     )
-    if objective.startswith("binary:") and len(values) > 2:
+    if facts_of(objective).task == "binary" and len(values) > 2:
         raise HornbeamError(
             f"The objective {objective} is for two classes, but the target has {len(values)}."
         )
-    counted = {"num_class": len(values)} if objective.startswith("multi:") else {}
+    counted = {"num_class": len(values)} if facts_of(objective).task == "multiclass" else {}
     classes = values if labels.kind == "c" else values.astype(bool if labels.kind == "i" else np.int64)
     return Task(name, {"objective": objective, **counted}, classes)
 

@@ -11,7 +11,7 @@ import numpy as np
 from hornbeam.cuda.launch import Launch, ThreadIndex, across_grid
 from hornbeam.cuda.memory import DeviceMirrors, Program
 from hornbeam.data.gradients import Gradients
-from hornbeam.objectives import Objective
+from hornbeam.objectives import Loss
 from hornbeam.objectives.pointwise import Cells, Pointwise, settings_table
 from hornbeam.objectives.rows import narrow
 from hornbeam.objectives.softmax import Softmax, class_derivatives
@@ -63,9 +63,7 @@ DIFFERENTIATE_CELLS, DIFFERENTIATE_CLASSES = (
 )
 
 
-def device_form(
-    objective: Objective, gradients: Gradients, mirrors: DeviceMirrors
-) -> Callable[[], None] | None:
+def device_form(objective: Loss, gradients: Gradients, mirrors: DeviceMirrors) -> Callable[[], None] | None:
     """A call that fills the mirror of `gradients`, unless a row's gradient depends on other rows."""
     rows, bind = gradients.grad.shape[1], type(objective).bind
     if isinstance(objective, Softmax) and bind is Softmax.bind:

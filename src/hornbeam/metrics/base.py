@@ -10,6 +10,7 @@ import numpy as np
 from hornbeam.data.gather import RowGather
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
+from hornbeam.model.objective_facts import facts_of
 from hornbeam.objectives.labels import ANY, Domain, checked_labels, row_weights
 from hornbeam.objectives.rows import RowMeans
 from hornbeam.params import Params
@@ -44,7 +45,8 @@ class Request:
     def labels(self, domain: Domain = ANY) -> Array:
         """The labels as (outputs, rows), or as (1, rows) for several quantiles or expectiles."""
         labels = checked_labels(self.targets, self.name)
-        shared = len(labels) == 1 and self.params.objective in ("reg:quantileerror", "reg:expectileerror")
+        facts = facts_of(self.params.objective)
+        shared = len(labels) == 1 and facts.task == "regression" and facts.outputs_from is not None
         if len(labels) != self.outputs and not shared:
             hint = " For several classes use mlogloss, merror or auc." if self.has_classes else ""
             raise HornbeamError(

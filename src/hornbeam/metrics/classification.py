@@ -6,6 +6,7 @@ from hornbeam.errors import HornbeamError
 from hornbeam.metrics.base import Measure, Metric, Request
 from hornbeam.metrics.pointwise import WORST_LOG_LOSS, Pointwise
 from hornbeam.model.links import LOGIT
+from hornbeam.model.objective_facts import facts_of
 from hornbeam.objectives.labels import UNIT_INTERVAL
 from hornbeam.objectives.rows import LANES, load, narrow, widen
 from hornbeam.objectives.softmax import class_labels, largest_margin
@@ -36,7 +37,7 @@ class ErrorRate(Pointwise):
     def settings(self) -> tuple[Any, ...]:
         if self.request.argument is not None:
             return (self.request.argument,)
-        return (0.0 if self.request.params.objective == "binary:logitraw" else 0.5,)
+        return (0.0 if facts_of(self.request.params.objective).predicts_log_odds else 0.5,)
 
 
 class Classes(Record):

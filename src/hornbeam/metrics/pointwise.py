@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from hornbeam.metrics.base import Measure, Metric, Request
-from hornbeam.model.links import IDENTITY, LOG, LOGIT, link_of, unchanged
+from hornbeam.model.links import IDENTITY, LOG, LOGIT, unchanged
+from hornbeam.model.objective_facts import facts_of
 from hornbeam.objectives import labels as domains
 from hornbeam.objectives.pointwise import settings_table
 from hornbeam.objectives.rows import load
@@ -47,8 +48,9 @@ class Pointwise(Metric):
         return mean
 
     def bind(self, margins: Array) -> Measure:
-        params, link = self.request.params, link_of(self.request.params)
-        if link is self.link or (self.link is LOGIT and params.objective == "binary:logitraw"):
+        facts = facts_of(self.request.params.objective)
+        link = facts.link
+        if link is self.link or (self.link is LOGIT and facts.predicts_log_odds):
             return self._bind_values(unchanged, margins)
         if self.link is IDENTITY and link.of_margin is not None:
             return self._bind_values(link.of_margin, margins)

@@ -9,14 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hornbeam.errors import HornbeamError
-from hornbeam.params import Params
 from hornbeam.runtime import Array, Kernel, Record, compiled, machine, select, simd
 from hornbeam.runtime.elementary import exp, expm1, log, sigmoid, softplus
 from hornbeam.runtime.fastcall import FastCall
 
 LANES = 8
 NANOSECONDS_PER_CELL = 5
-IN_LABEL_UNITS = ("reg:", "count:", "survival:")  # float32 could lose such a signal to its offset
 EPSILON = 1e-6  # how far probabilities start from 0 and 1, and expectiles stay from each other
 
 
@@ -151,25 +149,5 @@ BEST_CLASS = Link(_best_class)
 QUANTILES = Link(_in_order)
 EXPECTILES = Link(_expectiles, None, _expectile_margins, lambda margins: _expectiles(margins[None])[0])
 
-LINKS = {
-    "reg:logistic": LOGIT,
-    "binary:logistic": LOGIT,
-    "binary:hinge": SIGN,
-    "count:poisson": LOG,
-    "reg:gamma": LOG,
-    "reg:tweedie": LOG,
-    "survival:cox": LOG,
-    "survival:aft": LOG,
-    "multi:softprob": SOFTMAX,
-    "multi:softmax": BEST_CLASS,
-    "reg:quantileerror": QUANTILES,
-    "reg:expectileerror": EXPECTILES,
-}
-
-
-def link_of(params: Params) -> Link:
-    return LINKS.get(params.objective, IDENTITY)
-
-
-def prediction_type(params: Params) -> type:
-    return np.float64 if params.objective.startswith(IN_LABEL_UNITS) else np.float32
+# By objective. `objective_facts` enters its own, and a program that adds a loss at run time may enter one.
+LINKS: dict[str, Link] = {}

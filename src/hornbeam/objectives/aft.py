@@ -9,7 +9,7 @@ from hornbeam.data.gradients import Gradients
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.model.links import mapped
-from hornbeam.objectives.base import MIN_GAIN, OVERSHOOT, Objective
+from hornbeam.objectives.base import MIN_GAIN, OVERSHOOT, Loss
 from hornbeam.objectives.labels import variance
 from hornbeam.objectives.noise import NOISES, Noise
 from hornbeam.objectives.pointwise import MIN_HESSIAN
@@ -117,8 +117,7 @@ def _differentiate(job: Fitting, part: int, thread: int) -> None:
         store32(gradients.hess[0], row, clamp(hess, MIN_HESSIAN, MAX_DERIVATIVE))
 
 
-class FailureTime(Objective):
-    metric = "aft-nloglik"
+class FailureTime(Loss):
     fits_shift = True
 
     def __init__(self, params: Params, targets: Targets, communicator: Communicator) -> None:

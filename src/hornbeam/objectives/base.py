@@ -8,7 +8,7 @@ import numpy as np
 from hornbeam.data.gradients import Gradients
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
-from hornbeam.model.links import link_of
+from hornbeam.model.objective_facts import link_of
 from hornbeam.objectives.labels import row_weights, variance
 from hornbeam.params import Params
 from hornbeam.runtime import Array, sums
@@ -18,7 +18,7 @@ from hornbeam.runtime.team import Team
 MIN_GAIN = 1e-6
 DEFAULT_BASE_SCORE = 0.5
 MANY_ROWS = 10_000
-GUARDED_FROM = "guarded_from"  # in `Objective.state`: the round that overshot, and was grown again
+GUARDED_FROM = "guarded_from"  # in `Loss.state`: the round that overshot, and was grown again
 OVERSHOOT = 10.0  # a round's step that only a vanishing hessian explains, in the loss's own unit
 FAR_SHIFT = 0.5  # in margins that have no unit, such as log odds
 MAX_NEWTON_STEPS, SETTLED_STEP = 30, 1e-3
@@ -32,10 +32,10 @@ def given_intercept(params: Params, outputs: int) -> Array:
     return link_of(params).to_margin(np.broadcast_to(scores, outputs))
 
 
-class Objective(ABC):
+class Loss(ABC):
     """A loss on one set of targets. Making one checks the labels."""
 
-    metric: str
+    metric: str | None = None  # the default metric of a loss that is added at run time
     outputs = 1
     fits_shift = False  # whether `best_shift` can be asked for
 
@@ -44,12 +44,11 @@ class Objective(ABC):
         self.communicator = communicator  # every statistic of the rows includes theirs
         self.weights = row_weights(targets)  # for the tree builder to apply: gradients come unweighted
         self.state: dict[str, Array] = {}  # what the loss learns, which the model keeps
-        self.default_metric = self.metric_for(params)
 
     @classmethod
-    def metric_for(cls, params: Params) -> str:
-        """The name of the metric that goes with this loss."""
-        return cls.metric
+    def metric_argument(cls, params: Params) -> str | None:
+        """What follows the @ in the name of the default metric, if anything."""
+        return None
 
     @property
     def min_gain(self) -> float:

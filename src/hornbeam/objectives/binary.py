@@ -15,7 +15,6 @@ MIN_FLOAT32 = 2.0**-126
 
 
 class Logistic(Pointwise):
-    metric = "logloss"
     domain = UNIT_INTERVAL
     scales_positives = True
     fits_shift = True
@@ -35,12 +34,7 @@ class Logistic(Pointwise):
         return super().estimate_intercept(team)
 
 
-class LogisticRegression(Logistic):
-    metric = "rmse"
-
-
 class Hinge(Pointwise):
-    metric = "error"
     domain = BINARY
 
     @staticmethod

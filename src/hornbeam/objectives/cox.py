@@ -8,7 +8,7 @@ import numpy as np
 from hornbeam.data.gradients import Gradients
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
-from hornbeam.objectives.base import Objective
+from hornbeam.objectives.base import Loss
 from hornbeam.objectives.labels import checked_labels, row_weights
 from hornbeam.objectives.pointwise import MIN_HESSIAN
 from hornbeam.objectives.rows import LANES, NO_WEIGHTS, load, part_count, runner
@@ -118,9 +118,7 @@ def _differentiate(job: Fitting, part: int, thread: int) -> None:
         gradients.hess[0, row] = max(expected - risk * risk * job.hazards[time, 1], MIN_HESSIAN)
 
 
-class Cox(Objective):
-    metric = "cox-nloglik"
-
+class Cox(Loss):
     def __init__(self, params: Params, targets: Targets, communicator: Communicator) -> None:
         super().__init__(params, targets, communicator)
         if self.communicator.size > 1:

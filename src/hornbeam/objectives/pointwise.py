@@ -9,8 +9,8 @@ import numpy as np
 from hornbeam.data.gradients import Gradients
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
-from hornbeam.model.links import link_of
-from hornbeam.objectives.base import MIN_GAIN, Objective
+from hornbeam.model.objective_facts import link_of
+from hornbeam.objectives.base import MIN_GAIN, Loss
 from hornbeam.objectives.labels import ANY, Domain, bulk_of, checked_labels, quantiles, tamed_variance
 from hornbeam.objectives.rows import LANES, RowMeans, load, narrow, part_count, runner, store32
 from hornbeam.params import Params
@@ -69,7 +69,7 @@ def _differentiate(job: Differentiation, part: int, thread: int) -> None:
             store32(gradients.hess[output], row, hess)
 
 
-class Pointwise(Objective):
+class Pointwise(Loss):
     derivatives: Any  # compiled: (margin, label, settings) -> (grad, hess)
     domain = ANY
     one_column = False

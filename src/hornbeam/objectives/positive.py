@@ -57,7 +57,6 @@ class LogMean(Pointwise):
 
 
 class Poisson(LogMean):
-    metric = "poisson-nloglik"
     power = 1.0
 
     @staticmethod
@@ -72,7 +71,6 @@ class Poisson(LogMean):
 
 
 class Gamma(LogMean):
-    metric = "gamma-deviance"
     domain = POSITIVE
     scales_positives = True
     power = 2.0
@@ -102,8 +100,8 @@ class Tweedie(LogMean):
         return self.params.tweedie_variance_power
 
     @classmethod
-    def metric_for(cls, params: Params) -> str:
-        return f"tweedie-nloglik@{params.tweedie_variance_power:g}"
+    def metric_argument(cls, params: Params) -> str | None:
+        return f"{params.tweedie_variance_power:g}"
 
     @staticmethod
     @compiled

@@ -40,7 +40,6 @@ def levels_of(params: Params, parameter: str, user: str) -> Array:
 
 
 class Quantile(Smoothed):
-    metric = "quantile"
     one_column = True
 
     def __init__(self, params: Params, targets: Targets, communicator: Communicator) -> None:
@@ -122,7 +121,6 @@ def _differentiate_chain(job: Chain, part: int, thread: int) -> None:
 class Expectile(Pointwise):
     """Later margins stand for gaps (see `model.links`), so each moves its own expectile and all above it."""
 
-    metric = "expectile"
     one_column = in_label_units = True
     fits_shift = True
 

@@ -10,7 +10,7 @@ from hornbeam.data.gradients import Gradients
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.objectives import lambda_pairs
-from hornbeam.objectives.base import Objective
+from hornbeam.objectives.base import Loss
 from hornbeam.objectives.labels import ANY, BINARY, Domain
 from hornbeam.objectives.pointwise import MIN_HESSIAN
 from hornbeam.objectives.queries import DEFAULT_CUT_OFF, Queries, grade_domain
@@ -29,8 +29,7 @@ BIAS_NAMES = ("ti+", "tj-")  # as in XGBoost's files
 UNUSED = np.empty(0, np.int64)
 
 
-class LambdaMart(Objective):
-    metric = "ndcg"
+class LambdaMart(Loss):
     set_changes: Any
 
     def __init__(self, params: Params, targets: Targets, communicator: Communicator) -> None:
@@ -49,10 +48,10 @@ class LambdaMart(Objective):
             self.state.update({name: np.ones(self._tracked_places()) for name in BIAS_NAMES})
 
     @classmethod
-    def metric_for(cls, params: Params) -> str:
+    def metric_argument(cls, params: Params) -> str | None:
         if params.lambdarank_pair_method == "mean":
-            return cls.metric
-        return f"{cls.metric}@{params.lambdarank_num_pair_per_sample or DEFAULT_CUT_OFF}"
+            return None
+        return str(params.lambdarank_num_pair_per_sample or DEFAULT_CUT_OFF)
 
     def _tracked_places(self) -> int:
         """How many of a query's first places have a bias of their own."""
@@ -157,7 +156,6 @@ class Ndcg(LambdaMart):
 
 
 class AveragePrecision(LambdaMart):
-    metric = "map"
     set_changes = staticmethod(lambda_pairs.precision_changes)
 
     def domain(self) -> Domain:

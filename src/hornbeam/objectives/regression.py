@@ -28,7 +28,6 @@ LARGE_LOG_LABEL = 3.4  # a label of about 30, whose hessian is 0.001
 
 
 class SquaredError(Pointwise):
-    metric = "rmse"
     in_label_units = scales_positives = True
     fits_shift = True
 
@@ -43,8 +42,6 @@ class SquaredError(Pointwise):
 
 class AbsoluteError(Smoothed):
     """|r| is rounded off within the typical residual, and the hessian is that of a parabola above it."""
-
-    metric = "mae"
 
     @staticmethod
     @compiled
@@ -73,8 +70,6 @@ class PseudoHuber(FollowsResiduals):
     hessian is at least half that of the parabola above the loss, the least with which no step makes the loss
     worse, and the loss is scaled up so that a typical hessian stays near 1.
     """
-
-    metric = "mphe"
 
     @staticmethod
     @compiled
@@ -138,7 +133,6 @@ class SquaredLogError(Pointwise):
     hessian follows a line on which steps stay in range, and the loss is scaled up if labels are large.
     """
 
-    metric = "rmsle"
     domain = ABOVE_MINUS_ONE
 
     @staticmethod

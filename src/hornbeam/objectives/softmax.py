@@ -9,7 +9,7 @@ from hornbeam.data.gradients import Gradients
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.model.links import EPSILON
-from hornbeam.objectives.base import Objective
+from hornbeam.objectives.base import Loss
 from hornbeam.objectives.labels import checked_labels, whole_numbers_below
 from hornbeam.objectives.pointwise import MIN_HESSIAN
 from hornbeam.objectives.rows import LANES, load, narrow, part_count, runner, store32
@@ -64,8 +64,7 @@ def _differentiate(job: Classes, part: int, thread: int) -> None:
             store32(gradients.hess[output], row, hess)
 
 
-class Softmax(Objective):
-    metric = "mlogloss"
+class Softmax(Loss):
     fits_shift = True
 
     def __init__(self, params: Params, targets: Targets, communicator: Communicator) -> None:

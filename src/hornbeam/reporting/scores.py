@@ -10,19 +10,14 @@ from hornbeam.callback import History
 from hornbeam.errors import HornbeamError
 from hornbeam.inference.predictor import Predictor, TreeAdder
 from hornbeam.metrics import is_maximised, make_metric
-from hornbeam.objectives import OBJECTIVES
+from hornbeam.model.objective_facts import facts_of
+from hornbeam.objectives import default_metric
 from hornbeam.params import Params
 from hornbeam.reporting.subject import Subject
 from hornbeam.runtime import Array
 from hornbeam.runtime.team import Team
 
 MAX_STEPS = 120
-FURTHER_METRICS = {
-    "reg:squarederror": ("mae",),
-    "binary:logistic": ("auc", "error"),
-    "multi:softprob": ("merror",),
-    "multi:softmax": ("merror",),
-}
 
 
 @dataclass(frozen=True)
@@ -76,8 +71,8 @@ def _measured(subject: Subject) -> list[Curve]:
 
 def metric_names(params: Params, labels: Array | None) -> list[str]:
     """The metrics that were asked for, the objective's own, and others that people expect of the task."""
-    names = [*params.eval_metric, OBJECTIVES[params.objective].metric_for(params)]
-    further = FURTHER_METRICS.get(params.objective, ())
+    names = [*params.eval_metric, default_metric(params)]
+    further = facts_of(params.objective).further_metrics
     if "auc" in further and not (labels is not None and all(set(np.unique(row)) == {0, 1} for row in labels)):
         further = ()
     return list(dict.fromkeys([*names, *further]))

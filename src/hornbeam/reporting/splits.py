@@ -17,6 +17,7 @@ from hornbeam.reporting.pooling import levels_text, pool_starts, value_texts
 from hornbeam.reporting.replay import Replay, paths_below
 from hornbeam.reporting.subject import Subject
 from hornbeam.runtime import Array
+from hornbeam.runtime.elementary import clamp
 from hornbeam.runtime.team import Team
 from hornbeam.tree import gain
 
@@ -65,11 +66,11 @@ class Split:
         bounds: tuple[Any, Any] = rules.lower, rules.upper
         missing_left = self.missing_left if missing_left is None else missing_left
         rows, grad, hess = (_sides(each, missing_left) for each in (self.rows, self.grad, self.hess))
-        weights = gain.clip(gain.best_weight(grad, hess, *penalties), *bounds)
+        weights = clamp(gain.best_weight(grad, hess, *penalties), *bounds)
         broken = rules.sign * (weights[1] - weights[0]) < 0
         if width > 1:  # one output of many does not veto a split: its two children share a weight
             shared = gain.best_weight(grad[2] / 2, hess[2] / 2, *penalties)
-            weights[:2] = np.where(broken, gain.clip(shared, *bounds), weights[:2])
+            weights[:2] = np.where(broken, clamp(shared, *bounds), weights[:2])
         left, right, whole = gain.score(grad, hess, weights, *penalties).sum(axis=2)
         allowed = (
             (rows[:2].min(axis=0) >= max(rules.min_child_samples, 1))

@@ -18,6 +18,7 @@ from hornbeam.data.targets import Targets, read_targets
 from hornbeam.errors import HornbeamError
 from hornbeam.model.inspection.feature_map import features_of
 from hornbeam.model.model import Model
+from hornbeam.model.objective_facts import facts_of
 from hornbeam.runtime import Array
 from hornbeam.storage.unseen_levels import warn_of_unseen_levels
 from hornbeam.system.once import once
@@ -126,10 +127,7 @@ def _read(model: Model, estimator: Any, X: Any, fields: dict[str, Any]) -> tuple
     types = None if hasattr(X, "columns") else getattr(estimator, "feature_types", None)
     table = read_like(X, model.schema, missing=getattr(estimator, "missing", None), feature_types=types)
     targets = read_targets(table.rows, **fields)
-    if (
-        model.params.objective.startswith("rank:")
-        and targets.labels is not None
-        and targets.query_starts is None
-    ):
+    ranks = facts_of(model.params.objective).task == "ranking"
+    if ranks and targets.labels is not None and targets.query_starts is None:
         raise HornbeamError("A ranking model is scored within queries: give qid or group.")
     return table, targets

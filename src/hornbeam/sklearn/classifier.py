@@ -14,6 +14,7 @@ from hornbeam.data.targets import read_targets
 from hornbeam.errors import HornbeamError, warn
 from hornbeam.model.files.classifiers import classifier_obstacle
 from hornbeam.model.model import Model
+from hornbeam.model.objective_facts import facts_of
 from hornbeam.params import read_params
 from hornbeam.runtime import Array
 from hornbeam.sklearn.estimator import XGBModel
@@ -64,11 +65,11 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         if len(classes) == 1:
             warn(f"The training data has only one class, so every prediction is {classes.tolist()[0]!r}.")
         objective = params["objective"]
-        if len(classes) > 2 and not str(objective).startswith("multi:"):
+        if len(classes) > 2 and facts_of(str(objective)).task != "multiclass":
             params["objective"] = "multi:softprob"
             if objective != self._default_objective and self.verbosity != 0:
                 warn(f"The objective {objective} has no effect: {len(classes)} classes need multi:softprob.")
-        if str(params["objective"]).startswith("multi:"):
+        if facts_of(str(params["objective"])).task == "multiclass":
             params["num_class"] = max(len(classes), 2)
         if params.get("xgboost_compatible") is not None:
             _check_compatible(classes, params)
@@ -90,7 +91,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         else:
             above = (
                 margins > 0
-                if params.objective.startswith("binary:")
+                if facts_of(params.objective).task == "binary"
                 else probabilities_of(params, margins) > 0.5
             )
             codes = above[:, 0] if above.shape[1] == 1 else above

@@ -9,6 +9,7 @@ from hornbeam.data.pages.paged_table import join, pages_of
 from hornbeam.data.take import take_table, take_targets
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
+from hornbeam.model.objective_facts import facts_of
 from hornbeam.params import Params
 from hornbeam.runtime import Array
 from hornbeam.storage.data import DMatrixData
@@ -32,7 +33,7 @@ def deal(targets: Targets, params: Params, hands: int) -> Array:
     rows = random.permutation(rows)
     if targets.labels is not None:
         rows = rows[np.lexsort(targets.labels[:, rows])]
-        if params.num_class > 1 or (params.objective.startswith("binary:") and len(targets.labels) == 1):
+        if params.num_class > 1 or (facts_of(params.objective).task == "binary" and len(targets.labels) == 1):
             _, counts = np.unique(targets.labels[0, rows], return_counts=True)
             rows = rows[np.repeat(counts > 1, counts)]
     dealt[rows] = (np.arange(len(rows)) + hands // 2) % hands  # the first hand gets neither extreme

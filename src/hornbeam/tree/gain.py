@@ -9,6 +9,7 @@ import numpy as np
 
 from hornbeam.params import Params
 from hornbeam.runtime import compiled, select
+from hornbeam.runtime.elementary import clamp
 
 
 def min_split_gain(params: Params) -> float:
@@ -22,13 +23,8 @@ def min_split_gain(params: Params) -> float:
 @compiled
 def best_weight(grad: Any, hess: Any, reg_lambda: float, reg_alpha: float) -> Any:
     """The weight w that minimises G·w + ½(H + λ)·w² + α·|w|."""
-    shrunk = grad - clip(grad, -reg_alpha, reg_alpha)
+    shrunk = grad - clamp(grad, -reg_alpha, reg_alpha)
     return select(hess > 0, -shrunk / select(hess > 0, hess + reg_lambda, 1.0), 0.0)
-
-
-@compiled
-def clip(weight: Any, lower: float, upper: float) -> Any:
-    return select(weight < lower, lower, select(weight > upper, upper, weight))
 
 
 @compiled

@@ -5,7 +5,8 @@ import numpy as np
 from hornbeam.model.forest import Tree
 from hornbeam.params import Params
 from hornbeam.runtime import Array
-from hornbeam.tree.gain import best_weight, clip, min_split_gain, score
+from hornbeam.runtime.elementary import clamp
+from hornbeam.tree.gain import best_weight, min_split_gain, score
 
 
 def _splits_by_depth(tree: Tree) -> list[Array]:
@@ -24,7 +25,7 @@ def refresh(tree: Tree, leaves: Array, grad: Array, hess: Array, params: Params)
     for splits in reversed(_splits_by_depth(tree)):
         sums[splits] = sums[left[splits]] + sums[left[splits] + 1]
     penalties, limit = (params.reg_lambda, params.reg_alpha), params.max_delta_step or np.inf
-    weights = clip(best_weight(sums[..., 0], sums[..., 1], *penalties), -limit, limit)
+    weights = clamp(best_weight(sums[..., 0], sums[..., 1], *penalties), -limit, limit)
     scores = score(sums[..., 0], sums[..., 1], weights, *penalties).sum(axis=1)
     nodes["cover"] = sums[..., 1].sum(axis=1)
     nodes["gain"][left > 0] = scores[left[left > 0]] + scores[left[left > 0] + 1] - scores[left > 0]

@@ -19,6 +19,7 @@ from hornbeam.core import Booster
 from hornbeam.core.booster import model_of
 from hornbeam.data.targets import read_targets
 from hornbeam.errors import HornbeamError
+from hornbeam.model.objective_facts import facts_of
 
 model_argument, data_argument = click.argument("model", type=PATH), click.argument("data", type=PATH)
 id_option = click.option(
@@ -148,6 +149,6 @@ def _as_in_training(roles: Roles, booster: Booster, source: MatchedData) -> Role
     target, query = roles.target or booster.attr("target_column"), roles.query or booster.attr("query_column")
     if target is None:
         raise HornbeamError("The model does not name its target. Give the column as --target.")
-    if query is None and model_of(booster).params.objective.startswith("rank:"):
+    if query is None and facts_of(model_of(booster).params.objective).task == "ranking":
         raise HornbeamError("A ranking model is scored within queries. Give their column as --query.")
     return replace(roles, target=target, query=query)

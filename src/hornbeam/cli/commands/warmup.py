@@ -11,6 +11,7 @@ import numpy as np
 
 from hornbeam.core import Booster, DMatrix
 from hornbeam.errors import HornbeamError
+from hornbeam.model.objective_facts import facts_of
 from hornbeam.runtime import Array
 from hornbeam.runtime.compiler import disk_cache
 from hornbeam.runtime.compiler.loader import cache_folder
@@ -91,7 +92,7 @@ def warm_prediction() -> None:
         booster.copy().inplace_predict(X[:rows])
         booster.predict(DMatrix(X[:rows], feature_types=booster.feature_types), pred_leaf=True)
     for objective, raw_format in product(LINKED_OBJECTIVES, ("ubj", "json")):
-        params = {"objective": objective, "num_class": 2 * objective.startswith("multi")}
+        params = {"objective": objective, "num_class": 2 if facts_of(objective).task == "multiclass" else 0}
         saved = fit(params, matrix("dense", np.float32, SMALL), 1).save_raw(raw_format)
         Booster(model_file=saved).inplace_predict(features("dense", np.float32, SMALL))
 

@@ -11,8 +11,8 @@ from hornbeam.core.booster.learning import Learning, scores_of
 from hornbeam.core.booster.storing import Storing
 from hornbeam.core.dmatrix import DMatrix, data_of
 from hornbeam.errors import HornbeamError
-from hornbeam.model.links import link_of
 from hornbeam.model.model import Model
+from hornbeam.model.objective_facts import link_of
 from hornbeam.runtime import Array
 
 __all__ = [

@@ -10,8 +10,9 @@ from numpy import empty, ndarray
 from hornbeam.data.readers.containers import is_ready
 from hornbeam.data.table import Dense
 from hornbeam.inference.predictor import Predictor
-from hornbeam.model.links import IDENTITY, SIGN, in_place, link_of, prediction_type
+from hornbeam.model.links import IDENTITY, SIGN, in_place
 from hornbeam.model.model import Model
+from hornbeam.model.objective_facts import facts_of
 from hornbeam.runtime import Array
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -71,7 +72,9 @@ def _shortcut(predictor: Predictor, like: Array) -> Callable[[Array], Array | No
 
 def _finisher(model: Model) -> Callable[[Array], Array] | None:
     """From a row's flat margins to its predictions, unless they are the same."""
-    link, dtype = link_of(model.params), np.dtype(prediction_type(model.params))
+    facts = facts_of(model.params.objective)
+    link = facts.link
+    dtype = np.dtype(facts.prediction_type)
     if model.outputs > 1 or link.of_margin is None or link is SIGN:
 
         def of_row(margins: Array) -> Array:

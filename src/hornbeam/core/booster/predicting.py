@@ -23,8 +23,9 @@ from hornbeam.data.table import Table
 from hornbeam.data.targets import read_base_margin
 from hornbeam.errors import HornbeamError
 from hornbeam.inference.predictor import Predictor, Rounds
-from hornbeam.model.links import IDENTITY, LOGIT, SOFTMAX, link_of, prediction_type
+from hornbeam.model.links import IDENTITY, LOGIT, SOFTMAX
 from hornbeam.model.model import Model
+from hornbeam.model.objective_facts import facts_of
 from hornbeam.params import Params
 from hornbeam.runtime import Array
 from hornbeam.storage.unseen_levels import warn_of_unseen_levels
@@ -174,21 +175,17 @@ def finish(
     params: Params, margins: Array, output_margin: bool, strict_shape: bool, dtype: DTypeLike | None = None
 ) -> Array:
     """Predictions from `(rows, outputs)` margins, which the result may share memory with."""
-    values = margins if output_margin else link_of(params).predictions(margins)
+    facts = facts_of(params.objective)
+    values = margins if output_margin else facts.link.predictions(margins)
     if values.shape[1] == 1 and not strict_shape:
         values = values[:, 0]
-    return values.astype(dtype or prediction_type(params), copy=False)
+    return values.astype(dtype or facts.prediction_type, copy=False)
 
 
 def probabilities_of(params: Params, margins: Array) -> Array:
     """`(rows, outputs)` probabilities, also where the objective predicts a class or a margin."""
-    link = (
-        SOFTMAX
-        if params.num_class > 1
-        else LOGIT
-        if params.objective == "binary:logitraw"
-        else link_of(params)
-    )
+    facts = facts_of(params.objective)
+    link = SOFTMAX if params.num_class > 1 else LOGIT if facts.predicts_log_odds else facts.link
     chances = link.predictions(margins)
     return (chances.clip(0, 1) if link is IDENTITY else chances).astype(np.float32)
 

@@ -8,11 +8,12 @@ from collections.abc import Container
 import numpy as np
 
 from hornbeam.errors import HornbeamError, warn
-from hornbeam.model.files import json_text, reading, task, ubjson_in, ubjson_out, writing
+from hornbeam.model.files import json_text, reading, ubjson_in, ubjson_out, writing
 from hornbeam.model.files.destinations import open_atomically, write_atomically
 from hornbeam.model.files.suffixes import warn_if_misnamed
 from hornbeam.model.inspection.feature_map import PathLike
 from hornbeam.model.model import Model
+from hornbeam.model.objective_facts import FACTS
 from hornbeam.system.libraries import orjson
 
 __all__ = [
@@ -64,12 +65,10 @@ def xgboost_obstacle(model: Model) -> str | None:
     return None if obstacle is None else str(obstacle)
 
 
-def load(
-    source: PathLike | bytes | bytearray | memoryview, objectives: Container[str] = task.BLOCKS
-) -> Model:
+def load(source: PathLike | bytes | bytearray | memoryview, objectives: Container[str] = FACTS) -> Model:
     """Read and check a file, or its bytes. The content tells the format.
 
-    The model must have one of `objectives`, which by default are XGBoost's.
+    The model must have one of `objectives`, which by default are the built-in ones.
     """
     if isinstance(source, bytes | bytearray | memoryview):
         data = bytes(source)

@@ -7,7 +7,9 @@ name. So the file of such a classifier names a kind that explains itself.
 import json
 
 from hornbeam.model.files.obstacles import Obstacle
+from hornbeam.model.links import SOFTMAX
 from hornbeam.model.model import Model
+from hornbeam.model.objective_facts import facts_of
 from hornbeam.params import Params
 from hornbeam.runtime import Array
 
@@ -29,10 +31,11 @@ def classifier_obstacle(classes: Array | None, params: Params) -> Obstacle | Non
             f"XGBClassifier would predict 0, 1, ... in place of the labels {classes[:5].tolist()}",
             "Train on labels 0, 1, ... to avoid this.",
         )
-    if params.objective == "binary:logitraw":
-        cause = "XGBClassifier takes the margins of binary:logitraw for probabilities"
-    elif params.objective == "multi:softprob" and params.num_class == 2:
-        cause = "under multi:softprob with two classes, XGBClassifier predicts two columns"
+    facts = facts_of(params.objective)
+    if facts.predicts_log_odds:
+        cause = f"XGBClassifier takes the margins of {params.objective} for probabilities"
+    elif facts.link is SOFTMAX and params.num_class == 2:
+        cause = f"under {params.objective} with two classes, XGBClassifier predicts two columns"
     else:
         return None
     return Obstacle(cause, "Train with objective='binary:logistic' to avoid this.")

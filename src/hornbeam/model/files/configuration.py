@@ -7,6 +7,7 @@ from typing import Any
 from hornbeam.errors import HornbeamError
 from hornbeam.model.files import task
 from hornbeam.model.model import Model
+from hornbeam.model.objective_facts import FACTS
 from hornbeam.params import FIELD_OF, Params, as_dict, read_params
 from hornbeam.params.declarations import GROWERS
 from hornbeam.system.libraries import orjson
@@ -23,12 +24,6 @@ TREE = (
     *("max_cat_to_onehot", "max_delta_step", "max_depth", "max_leaves", "min_child_weight", "min_split_loss"),
     *("monotone_constraints", "refresh_leaf", "reg_alpha", "reg_lambda", "sampling_method", "subsample"),
 )
-LOSS_OF = {  # the metrics that repeat the settings of an objective
-    "aft-nloglik": "survival:aft",
-    "expectile": "reg:expectileerror",
-    "mphe": "reg:pseudohubererror",
-    "quantile": "reg:quantileerror",
-}
 UNUSED = {"fail_on_invalid_gpu_id": "0", "rng_state": "", "seed_per_iteration": "0"}
 
 
@@ -51,8 +46,11 @@ def save_config(model: Model, default_metric: str | None = None) -> str:
 
 
 def _metric(name: str, params: Params) -> dict[str, Any]:
-    shared = task.objective_section(replace(params, objective=LOSS_OF[name])) if name in LOSS_OF else {}
-    return shared | {"name": name}
+    """A metric's entry. One that reads all the parameters of its objective repeats their section."""
+    for objective, facts in FACTS.items():
+        if facts.metric == name and facts.metric_parameters == facts.parameters:
+            return task.objective_section(replace(params, objective=objective)) | {"name": name}
+    return {"name": name}
 
 
 def _learner(params: Params, trees: int) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from hornbeam.model.forest import Tree
 from hornbeam.model.inspection.importance import splits_of
 from hornbeam.model.model import Model
 from hornbeam.model.node_arrays import NodeArrays, batches, joined, starts_of
+from hornbeam.model.objective_facts import facts_of
 from hornbeam.runtime import Array
 
 INTERCEPT_TOLERANCE = 1e-3  # of the spread of the trees
@@ -39,7 +40,7 @@ def _feature(schema: Schema, column: int) -> str:
 
 def unknown_loss(model: Model) -> Obstacle | None:
     """The obstacle, if any, of a loss that was added to Hornbeam."""
-    if model.params.objective in task.BLOCKS:
+    if facts_of(model.params.objective).in_xgboost:
         return None
     return Obstacle(
         f"XGBoost has no objective {model.params.objective!r}",

@@ -9,8 +9,9 @@ import numpy as np
 from hornbeam.errors import HornbeamError
 from hornbeam.model.files.limits import MAX_FEATURES
 from hornbeam.model.files.section import Section, damaged
-from hornbeam.model.links import EPSILON, LOG, LOGIT, link_of
+from hornbeam.model.links import EPSILON, LOG, LOGIT
 from hornbeam.model.model import Model
+from hornbeam.model.objective_facts import FACTS, RANKING_SECTION, facts_of, link_of
 from hornbeam.params import Params, read_params
 from hornbeam.params.declarations import MAX_OUTPUTS
 from hornbeam.params.kinds import FLOAT32_MAX
@@ -23,31 +24,12 @@ POSITION_BIAS = ("ti+", "tj-")
 UNSET_PAIR_COUNT = 2**32 - 1
 NEARLY_CERTAIN = 0.99
 
-_WEIGHTED = ("reg_loss_param", ("scale_pos_weight",))
-_CLASSES = ("softmax_multiclass_param", ("num_class",))
-_RANKING = (
-    "lambdarank_param",
-    (
-        *("lambdarank_bias_norm", "lambdarank_normalization", "lambdarank_num_pair_per_sample"),
-        *("lambdarank_pair_method", "lambdarank_score_normalization", "lambdarank_unbiased", "ndcg_exp_gain"),
-    ),
-)
-_NOTHING = ("", ())
 
-# For each of XGBoost's objectives, the name of its block of settings, and their names.
-BLOCKS: dict[str, tuple[str, tuple[str, ...]]] = {
-    **dict.fromkeys(("reg:squarederror", "reg:gamma"), _WEIGHTED),
-    **dict.fromkeys(("reg:logistic", "binary:logistic", "binary:logitraw"), _WEIGHTED),
-    **dict.fromkeys(("multi:softmax", "multi:softprob"), _CLASSES),
-    **dict.fromkeys(("rank:ndcg", "rank:pairwise", "rank:map"), _RANKING),
-    **dict.fromkeys(("reg:squaredlogerror", "reg:absoluteerror", "binary:hinge", "survival:cox"), _NOTHING),
-    "count:poisson": ("poisson_regression_param", ("max_delta_step",)),
-    "reg:tweedie": ("tweedie_regression_param", ("tweedie_variance_power",)),
-    "reg:pseudohubererror": ("pseudo_huber_param", ("huber_slope",)),
-    "reg:quantileerror": ("quantile_loss_param", ("quantile_alpha",)),
-    "reg:expectileerror": ("expectile_loss_param", ("expectile_alpha",)),
-    "survival:aft": ("aft_loss_param", ("aft_loss_distribution", "aft_loss_distribution_scale")),
-}
+def _saved_parameters(objective: str) -> list[str]:
+    """The parameters in the objective's section: those of all the objectives that share it."""
+    section = facts_of(objective).section
+    sharing = [facts for facts in FACTS.values() if section and facts.section == section]
+    return sorted({name for facts in sharing for name in facts.parameters})
 
 
 def spelt(value: Any) -> str:
@@ -60,21 +42,22 @@ def spelt(value: Any) -> str:
 
 
 def objective_section(params: Params) -> dict[str, Any]:
-    block, names = BLOCKS.get(params.objective, _NOTHING)
-    settings = {block: {name: spelt(getattr(params, name)) for name in names}} if block else {}
+    saved = {name: spelt(getattr(params, name)) for name in _saved_parameters(params.objective)}
+    section = facts_of(params.objective).section
+    settings = {section: saved} if section else {}
     return dict(sorted((settings | {"name": params.objective}).items()))
 
 
 def same_objective(one: Params, other: Params) -> bool:
     """Whether the two have the same `objective_section`."""
-    pairs = ((getattr(one, name), getattr(other, name)) for name in BLOCKS.get(one.objective, _NOTHING)[1])
+    pairs = ((getattr(one, name), getattr(other, name)) for name in _saved_parameters(one.objective))
     return one.objective == other.objective and all(a == b or spelt(a) == spelt(b) for a, b in pairs)
 
 
 def position_bias(model: Model) -> dict[str, Array]:
     """What XGBoost expects in the section of an unbiased ranking objective."""
     params = model.params
-    if BLOCKS.get(params.objective) is not _RANKING or not params.lambdarank_unbiased:
+    if facts_of(params.objective).section != RANKING_SECTION or not params.lambdarank_unbiased:
         return {}
     return {name: model.objective_state.get(name, np.ones(0)).astype(np.float32) for name in POSITION_BIAS}
 
@@ -127,9 +110,9 @@ def read_objective(section: Section, known: Container[str]) -> dict[str, Any]:
         name = "reg:squarederror"
     if name not in known:
         raise section.refuse("name", f"is {name[:100]!r}, which is not a known objective")
-    block_name, names = BLOCKS.get(name, _NOTHING)
-    block = section.section(block_name, {})  # older releases had fewer settings, and fewer blocks
-    return {"objective": name} | {each: shortest(block.get(each, str)) for each in names if each in block}
+    block = section.section(facts_of(name).section or "", {})  # older releases saved less
+    saved = {each: shortest(block.get(each, str)) for each in _saved_parameters(name) if each in block}
+    return {"objective": name} | saved
 
 
 def shortest(text: str) -> str:
@@ -170,11 +153,7 @@ def read_base_score(section: Section) -> tuple[Array, int]:
 
 def check_outputs(params: Params, outputs: int) -> None:
     """The objective of a trained model must be able to turn its margins into predictions."""
-    counts = {
-        "num_class": params.num_class,
-        "quantile_alpha": len(params.quantile_alpha),
-        "expectile_alpha": len(params.expectile_alpha),
-    }
-    for name in BLOCKS.get(params.objective, _NOTHING)[1]:
-        if counts.get(name, outputs) != outputs:
-            raise damaged(f"{name} stands for {counts[name]} outputs, but the model has {outputs}")
+    facts = facts_of(params.objective)
+    declared = facts.declared_outputs(params)
+    if facts.in_xgboost and declared not in (None, outputs):  # another's parameters are among the extras
+        raise damaged(f"{facts.outputs_from} stands for {declared} outputs, but the model has {outputs}")

@@ -7,6 +7,7 @@ import numpy as np
 
 from hornbeam.core import DMatrix
 from hornbeam.core.dmatrix import data_of
+from hornbeam.model.objective_facts import facts_of
 from hornbeam.params import Params
 from hornbeam.runtime import sums
 from hornbeam.storage.data import DMatrixData
@@ -62,7 +63,7 @@ def schedule(distance: float, growth: float, rounds: int, own_rate: float | None
 
 def starting_settings(params: Params, samples: DMatrixData) -> Settings:
     rows, columns, weight = samples.targets.rows, samples.schema.columns, _typical_weight(samples)
-    classifies = params.objective.startswith(("binary:", "multi:"))  # where hessians are small
+    classifies = facts_of(params.objective).classifies  # where hessians are small
     settings: Settings = {
         "max_depth": 4 if rows < 300 else 5 if rows < 5000 else 6,
         "subsample": 0.4 if rows >= 50 else 1.0,

@@ -14,7 +14,8 @@ import numpy as np
 from hornbeam.binning.histogram_layout import BLOCK_LANES
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Const, Record, aligned, compiled, select, simd
-from hornbeam.tree.gain import best_weight, clip
+from hornbeam.runtime.elementary import clamp
+from hornbeam.tree.gain import best_weight
 from hornbeam.tree.nodes import position_in_batch
 from hornbeam.tree.selection import least_in_order
 from hornbeam.tree.splits.histogram_pool import origin_of
@@ -97,7 +98,7 @@ def _shrink(args: LevelScanArgs, totals: Array, feature: Any, levels: Array, out
 
 @compiled
 def _ordering_weight(params: SplitParams, grad: Any, hess: Any) -> Any:
-    return clip(
+    return clamp(
         best_weight(grad, hess, params.reg_lambda, params.reg_alpha), -params.max_weight, params.max_weight
     )
 

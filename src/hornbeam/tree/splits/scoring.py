@@ -12,8 +12,8 @@ import numpy as np
 from hornbeam.binning.histogram_layout import BLOCK_LANES
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Const, Record, compiled, select, simd
-from hornbeam.runtime.elementary import TINY
-from hornbeam.tree.gain import best_weight, clip, score
+from hornbeam.runtime.elementary import TINY, clamp
+from hornbeam.tree.gain import best_weight, score
 from hornbeam.tree.nodes import Nodes, NodeSums
 
 ROUNDING = 2.0**-40
@@ -108,7 +108,7 @@ def total_of(params: SplitParams, totals: Array, channel: int) -> float:
 @compiled
 def leaf_weight(params: SplitParams, grad: Any, hess: Any, bounds: Array, output: int) -> Any:
     """The best weight for one output of a leaf, within the node's bounds."""
-    return clip(
+    return clamp(
         best_weight(grad, hess, params.reg_lambda, params.reg_alpha),
         bounds[2 * output],
         bounds[2 * output + 1],
