@@ -279,8 +279,8 @@ def test_pages_of_a_killed_process_are_removed_but_no_others(rng, tmp_path, run_
     own = set(tmp_path.iterdir())
     run_python(f"""
         import os
-        from hornbeam.data.pages.page_files import PageFiles, Storage
-        files = PageFiles(Storage(({str(tmp_path)!r},)))
+        from hornbeam.data.pages.page_files import PageFiles, PageStorage
+        files = PageFiles(PageStorage(({str(tmp_path)!r},)))
         files.append({{}}, 0)
         os._exit(0)
     """)

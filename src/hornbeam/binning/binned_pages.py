@@ -15,7 +15,7 @@ from hornbeam.binning.row_major import RowMajorBins, arrange_by_row
 from hornbeam.binning.sorted_columns import SortedColumns
 from hornbeam.data.pages.from_batches import PAGE_CELLS
 from hornbeam.data.pages.page_files import PageFiles
-from hornbeam.data.pages.paged_table import PagedTable, Storage
+from hornbeam.data.pages.paged_table import PagedTable, PageStorage
 from hornbeam.data.table import Table
 from hornbeam.runtime import Array, aligned
 from hornbeam.runtime.communicator import Communicator
@@ -165,7 +165,7 @@ def decode_in_pages(bins: BinnedMatrix) -> Table | PagedTable:
         rows=bins.rows,
         columns=bins.columns,
         absent=None,
-        storage=Storage(),
+        storage=PageStorage(),
     )
 
 

@@ -15,9 +15,8 @@ from hornbeam.core.booster import learner_of
 from hornbeam.core.booster.predicting import predict_margins
 from hornbeam.core.dmatrix import dmatrix_from
 from hornbeam.data.dataset import Dataset
-from hornbeam.data.readers.categories import code_table
+from hornbeam.data.readers.categories import cell_type, describe, encode
 from hornbeam.data.readers.columns import Column, factorise
-from hornbeam.data.readers.containers import _describe
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Dense, Table
 from hornbeam.data.targets import Targets, read_targets
@@ -174,19 +173,16 @@ def join(columns: Sequence[Column]) -> Column:
 
 def _as_table(batches: list[dict[str, Column]]) -> tuple[Table, Schema]:
     """What `read_table` makes of the joined columns, with one copy of the numbers and not two."""
-    names = tuple(batches[0])
-    texts = {name: join([batch[name] for batch in batches]) for name in names if batches[0][name].kind == "c"}
-    schema = _describe(names, [texts.get(name, column) for name, column in batches[0].items()], np.nan)
-    dtypes = {column.values.dtype for batch in batches for column in batch.values() if column.kind != "c"}
-    dtype = np.result_type(np.float32, *dtypes)
-    cells = np.empty((len(names), sum(map(rows_of, batches))), dtype)
-    for index, name in enumerate(names):
-        if name in texts:
-            np.array(code_table(texts[name].levels, schema, index), dtype).take(
-                texts[name].values, out=cells[index], mode="wrap"
-            )
-        else:
-            np.concatenate([batch[name].values for batch in batches], out=cells[index])
+    columns = [
+        join([batch[name] for batch in batches]) if column.kind == "c" else column
+        for name, column in batches[0].items()
+    ]
+    schema = describe(tuple(batches[0]), columns, np.nan)
+    ends = np.cumsum(list(map(rows_of, batches)))
+    dtype = cell_type(column for batch in batches for column in batch.values())
+    cells = np.empty((schema.columns, ends[-1]), dtype)
+    for batch, part in zip(batches, np.hsplit(cells, ends[:-1]), strict=True):
+        encode(list(batch.values()), schema, out=part)
     return Dense.of(cells.T), schema
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.core.fields import as_given
 from hornbeam.data.dataset import Dataset
-from hornbeam.data.readers.containers import read_table, relabel, with_sparse_absent
+from hornbeam.data.readers.containers import read_table, relabel
+from hornbeam.data.readers.sparse import with_sparse_absent
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Dense
 from hornbeam.data.targets import read_feature_weights, read_targets
@@ -25,7 +25,7 @@ ARCHIVE_MARK = b"PK\x03\x04"
 
 def save_archive(dataset: Dataset, path: str | os.PathLike[str]) -> None:
     table = dataset.table
-    arrays: dict[str, Any] = as_given(dataset.targets) | {"feature_weights": dataset.feature_weights}
+    arrays: dict[str, Any] = dataset.targets.as_given() | {"feature_weights": dataset.feature_weights}
     if isinstance(table, Dense):
         arrays["matrix"] = table.matrix
     else:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.cuda import on_host
-from hornbeam.data.targets import Targets, read_feature_weights, read_targets
+from hornbeam.data.targets import Targets, by_row, read_feature_weights, read_targets
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
 from hornbeam.runtime.communicator import LOCAL, Communicator
@@ -14,18 +14,6 @@ from hornbeam.storage.data import DMatrixData
 
 FLOAT_FIELDS = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound", "feature_weights")
 TOLERATED_ROUNDING = 1e-4  # of the range of the values
-
-
-def as_given(targets: Targets) -> dict[str, Any]:
-    """The arguments from which `read_targets` would make the same targets."""
-    return {
-        "label": _by_row(targets.labels),
-        "weight": targets.row_weights(),
-        "base_margin": _by_row(targets.base_margin),
-        "qid": None if targets.query_starts is None else targets.query_of_row(),
-        "label_lower_bound": targets.lower_bound,
-        "label_upper_bound": targets.upper_bound,
-    }
 
 
 def with_fields(samples: DMatrixData, **fields: Any) -> DMatrixData:
@@ -40,7 +28,7 @@ def with_fields(samples: DMatrixData, **fields: Any) -> DMatrixData:
         samples = replace(samples, feature_weights=weights)
     if not given:
         return samples
-    kept = as_given(samples.targets) | ({"qid": None} if "group" in given else {})
+    kept = samples.targets.as_given() | ({"qid": None} if "group" in given else {})
     old = samples.targets
     return replace(
         samples,
@@ -57,7 +45,7 @@ def _is_empty(value: Any) -> bool:
 def _stored(samples: DMatrixData, field: str) -> Array | None:
     targets = samples.targets
     stored = (
-        *(_by_row(targets.labels), targets.weights, _by_row(targets.base_margin)),
+        *(by_row(targets.labels), targets.weights, by_row(targets.base_margin)),
         *(targets.lower_bound, targets.upper_bound, samples.feature_weights),
     )
     return stored[FLOAT_FIELDS.index(field)]
@@ -94,10 +82,6 @@ def query_starts(targets: Targets) -> Array:
 def check_field(field: str, known: tuple[str, ...]) -> None:
     if field not in known:
         raise HornbeamError(f"The field must be one of {', '.join(known)}, not {field!r}.")
-
-
-def _by_row(values: Array | None) -> Array | None:
-    return None if values is None else values[0] if len(values) == 1 else values.T
 
 
 def _narrowest_type(values: Array, communicator: Communicator = LOCAL) -> type:

@@ -13,7 +13,7 @@ from hornbeam.core.arguments import whole_number
 from hornbeam.core.categories import Categories
 from hornbeam.cuda import on_host
 from hornbeam.data.pages.from_batches import Batch, read_batch, scan_batches
-from hornbeam.data.pages.paged_table import Storage
+from hornbeam.data.pages.paged_table import PageStorage
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError, suggestion
 from hornbeam.storage.data import DMatrixData
@@ -57,11 +57,11 @@ class DataIter(ABC):
         """Call `input_data(data=..., label=...)` as you would DMatrix, and return True; at the end, False."""
 
 
-def storage_at(given: Any, compress: bool | None = None) -> Storage:
+def storage_at(given: Any, compress: bool | None = None) -> PageStorage:
     prefixes = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(prefix, str | os.PathLike) for prefix in prefixes):
         raise HornbeamError(f"cache_prefix must be a path or a list of paths, not {given!r}.")
-    return Storage(tuple(os.path.abspath(os.path.expanduser(prefix)) for prefix in prefixes), compress)
+    return PageStorage(tuple(os.path.abspath(os.path.expanduser(prefix)) for prefix in prefixes), compress)
 
 
 class _Passes:

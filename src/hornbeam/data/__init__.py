@@ -1,1 +1,1 @@
-"""Features and targets, from what users hold to the bins that trees are grown on."""
+"""Features and targets: reading what users hold into tables, in memory or in pages."""

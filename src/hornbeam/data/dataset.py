@@ -10,6 +10,8 @@ from hornbeam.runtime import Array
 
 @dataclass(frozen=True)
 class Dataset:
+    """A table in memory, with all that is known about its rows and columns."""
+
     table: Table
     schema: Schema
     targets: Targets

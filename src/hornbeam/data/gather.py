@@ -1,5 +1,7 @@
 """Bringing targets and scores to the first of the workers, for what cannot be added up from parts."""
 
+from typing import Any
+
 import numpy as np
 
 from hornbeam.data.targets import Targets, read_targets
@@ -8,29 +10,24 @@ from hornbeam.runtime.communicator import Communicator
 
 
 class RowGather:
-    """The first of the workers gets all rows in the order of their ids, and the others get none."""
+    """A gather of rows: the first worker gets them all in the order of their ids, and the others none."""
 
     def __init__(self, own: Targets, communicator: Communicator) -> None:
-        self._communicator, ids = communicator, own.id_of(np.arange(own.rows))
+        self._communicator = communicator
+        ids = own.id_of(np.arange(own.rows))
         self._order = np.argsort(self._joined(ids))
         self.count = len(self._order)
-        queries = None
-        if own.query_starts is not None and own.query_rows is not None:
-            queries = ids[own.query_rows[own.query_starts[:-1]]][own.query_of_row()]
-        fields = {
-            "label": None if own.labels is None else own.labels.T,
-            "weight": own.row_weights(),
-            "base_margin": None if own.base_margin is None else own.base_margin.T,
-            "qid": queries,
-            "label_lower_bound": own.lower_bound,
-            "label_upper_bound": own.upper_bound,
+        fields = own.as_given()
+        if own.query_starts is not None:  # a query is known among all workers by the id of its first row
+            fields["qid"] = ids[own.first_rows()][fields["qid"]]
+        whole: dict[str, Any] = {
+            name: self.rows(values) for name, values in fields.items() if values is not None
         }
-        whole = {name: self.rows(values) for name, values in fields.items() if values is not None}
-        self.targets = None if self._communicator.rank else read_targets(self.count, **whole)  # type: ignore[arg-type]
+        self.targets = None if self._communicator.rank else read_targets(self.count, **whole)
 
     def _joined(self, values: Array) -> Array:
         return np.concatenate(self._communicator.gather(values) or [values[:0]])
 
     def rows(self, values: Array) -> Array:
-        """`values` has this process's rows along its first axis."""
+        """The gathered `values`, which have this worker's rows along their first axis."""
         return self._joined(values)[self._order]

@@ -1,4 +1,4 @@
-"""The arrays through which a loss and a tree tree builder talk."""
+"""The arrays through which a loss and a tree builder talk."""
 
 from typing import Self
 
@@ -17,5 +17,7 @@ class Gradients(Record):
     @classmethod
     def empty(cls, outputs: int, rows: int) -> Self:
         return cls(
-            *(aligned((outputs, rows), dtype, zeroed=True) for dtype in (np.float64, np.float32, np.float32))
+            margins=aligned((outputs, rows), np.float64, zeroed=True),
+            grad=aligned((outputs, rows), np.float32, zeroed=True),
+            hess=aligned((outputs, rows), np.float32, zeroed=True),
         )

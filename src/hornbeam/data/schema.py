@@ -20,6 +20,8 @@ MAX_CELLS_ALONG_AXIS = 2**31 - 1
 
 @dataclass(frozen=True, eq=False)
 class Schema:
+    """The names and types of a table's columns, the levels behind its codes, and what counts as missing."""
+
     columns: int
     names: tuple[str, ...] | None = None
     types: tuple[str, ...] | None = None  # XGBoost's: float, int, i (boolean), q, c (categorical)
@@ -57,13 +59,14 @@ class Schema:
         return self.times.get(column, "number")
 
     def label(self, column: int) -> str:
+        """What a message calls the column."""
         return column_label(self.names, column)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Schema) and self.to_json() == other.to_json()
 
     def to_json(self) -> dict[str, Any]:
-        """Strict JSON: floats are written as text, since they need not be finite."""
+        """The schema as strict JSON. Floats are written as text, since they need not be finite."""
         return {
             "columns": self.columns,
             "names": None if self.names is None else list(self.names),
@@ -76,18 +79,19 @@ class Schema:
 
     @classmethod
     def from_json(cls, document: Any) -> Self:
+        """The reverse of `to_json`, for a document that may be damaged."""
         try:
             columns = document["columns"]
             if not isinstance(document["types"], list | None):
                 raise TypeError("the types are not a list")
             schema = cls(
-                columns,
-                checked_names(document["names"], columns),
-                checked_types(document["types"], columns),
-                {int(column): levels_from_json(levels) for column, levels in document["levels"].items()},
-                float(document["missing"]),
-                document["sparse_absent"],
-                {int(column): kind for column, kind in document["times"].items()},
+                columns=columns,
+                names=checked_names(document["names"], columns),
+                types=checked_types(document["types"], columns),
+                levels={int(column): levels_from_json(each) for column, each in document["levels"].items()},
+                missing=float(document["missing"]),
+                sparse_absent=document["sparse_absent"],
+                times={int(column): kind for column, kind in document["times"].items()},
                 text_rows=tuple((int(column), int(rows)) for column, rows in document.get("text_rows", ())),
             )
             schema._check()
@@ -110,10 +114,12 @@ class Schema:
 
 
 def column_label(names: Sequence[str] | None, column: int) -> str:
+    """What a message calls a column, such as "Column 'age'" or "Column 3"."""
     return f"Column {names[column]!r}" if names else f"Column {column}"
 
 
 def checked_names(names: Iterable[str] | None, columns: int) -> tuple[str, ...] | None:
+    """`feature_names` as a tuple: a distinct string for each column."""
     if names is None:
         return None
     listed = tuple(names) if np.iterable(names) and not isinstance(names, str) else (None,)
@@ -127,6 +133,7 @@ def checked_names(names: Iterable[str] | None, columns: int) -> tuple[str, ...] 
 
 
 def checked_types(types: Iterable[str] | None, columns: int) -> tuple[str, ...] | None:
+    """`feature_types` as a tuple. A single type stands for every column."""
     if types is None:
         return None
     listed = tuple(types) if np.iterable(types) and not isinstance(types, str) else (types,) * columns
@@ -139,7 +146,7 @@ def checked_types(types: Iterable[str] | None, columns: int) -> tuple[str, ...] 
 
 
 def level_array(levels: list[Any]) -> Array:
-    """Levels are all text, all booleans or all numbers. Text is kept as objects, which take any length."""
+    """Levels as an array of text, booleans or numbers. Text is kept as objects, which take any length."""
     kinds = set(map(type, levels))
     if kinds <= {str}:
         return np.array(levels, dtype=object)

@@ -1,11 +1,17 @@
 """The two forms in which kernels read features. In both, NaN is missing and a category is its code."""
 
-from typing import Self, TypeAlias
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
 
 from hornbeam.runtime import Array, Record
 
 
 class Dense(Record):
+    """A matrix that holds every cell, by rows or by columns."""
+
     values: Array  # flat, float32 or float64
     rows: int
     columns: int
@@ -18,7 +24,7 @@ class Dense(Record):
         rows, columns = matrix.shape
         if not matrix.flags.c_contiguous:
             assert matrix.flags.f_contiguous
-            return cls(matrix.T.ravel(), rows, columns, 1, rows)
+            return cls(values=matrix.T.ravel(), rows=rows, columns=columns, row_stride=1, column_stride=rows)
         # A frozen class's constructor would be a tenth of the time that predicting one row takes.
         table = object.__new__(cls)
         table.__dict__.update(
@@ -28,13 +34,14 @@ class Dense(Record):
 
     @property
     def matrix(self) -> Array:
+        """The cells as a `(rows, columns)` view."""
         if self.column_stride == 1 and self.row_stride == self.columns:
             return self.values.reshape(self.rows, self.columns)
         return self.values.reshape(self.columns, self.rows).T
 
 
 class Sparse(Record):
-    """Compressed rows. Within a row, columns ascend and none repeats."""
+    """Compressed sparse rows (CSR). Within a row, columns ascend and none repeats."""
 
     values: Array  # float32 or float64
     column_of: Array  # int32, one for each value
@@ -43,5 +50,20 @@ class Sparse(Record):
     columns: int
     absent: float  # what a cell that is not stored holds: 0.0 or NaN
 
+    def with_rows(self, values: Array, column_of: Array, row_starts: Array) -> Self:
+        """A table of other rows, with the same columns."""
+        rows = len(row_starts) - 1
+        return replace(self, values=values, column_of=column_of, row_starts=row_starts, rows=rows)
+
 
 Table: TypeAlias = Dense | Sparse
+
+
+def arrays_of(table: Table) -> dict[str, Array]:
+    """The fields of a table that are arrays, by name."""
+    return {name: value for name, value in vars(table).items() if isinstance(value, np.ndarray)}
+
+
+def map_arrays(table: Table, change: Callable[[Array], Any]) -> Table:
+    """The table with `change` made to each of its arrays."""
+    return replace(table, **{name: change(array) for name, array in arrays_of(table).items()})

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.dataset import Dataset
-from hornbeam.data.table import Dense, Sparse, Table
+from hornbeam.data.table import Dense, Table
 from hornbeam.data.targets import Targets, read_targets
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
@@ -14,13 +14,13 @@ from hornbeam.runtime import Array
 
 def take_rows(dataset: Dataset, rows: Any) -> Dataset:
     """The rows at the given positions, or under a boolean mask. The schema, and so each code, is kept."""
-    positions = read_positions(rows, dataset.table.rows)
+    positions = _read_positions(rows, dataset.table.rows)
     return replace(
         dataset, table=take_table(dataset.table, positions), targets=take_targets(dataset.targets, positions)
     )
 
 
-def read_positions(rows: Any, count: int) -> Array:
+def _read_positions(rows: Any, count: int) -> Array:
     positions = np.asarray(rows)
     if positions.dtype == bool and positions.shape == (count,):
         return np.flatnonzero(positions)
@@ -33,6 +33,7 @@ def read_positions(rows: Any, count: int) -> Array:
 
 
 def take_table(table: Table, positions: Array) -> Table:
+    """A copy of the rows at some positions, in the same layout."""
     if isinstance(table, Dense):
         matrix = table.matrix
         return Dense.of(
@@ -42,24 +43,10 @@ def take_table(table: Table, positions: Array) -> Table:
     sizes = table.row_starts[positions + 1] - firsts
     starts = np.concatenate(([0], sizes.cumsum()))
     cells = np.repeat(firsts - starts[:-1], sizes) + np.arange(starts[-1])
-    return Sparse(
-        table.values[cells], table.column_of[cells], starts, len(positions), table.columns, table.absent
-    )
+    return table.with_rows(table.values[cells], table.column_of[cells], starts)
 
 
 def take_targets(targets: Targets, positions: Array) -> Targets:
-    """A query keeps its weight, and whichever of its rows are taken."""
-
-    def taken(values: Array | None) -> Array | None:
-        return None if values is None else values.T[positions]
-
-    qid = None if targets.query_starts is None else targets.query_of_row()[positions]
-    return read_targets(
-        len(positions),
-        label=taken(targets.labels),
-        weight=taken(targets.row_weights()),
-        base_margin=taken(targets.base_margin),
-        qid=qid,
-        label_lower_bound=taken(targets.lower_bound),
-        label_upper_bound=taken(targets.upper_bound),
-    )
+    """The targets of the rows at some positions. A query keeps its weight, and the rows that are taken."""
+    taken = {name: values[positions] for name, values in targets.as_given().items() if values is not None}
+    return read_targets(len(positions), **taken)

@@ -16,7 +16,10 @@ MAX_WEIGHT = float(np.finfo(np.float32).max)
 
 @dataclass(frozen=True, kw_only=True)
 class Targets:
-    """All arrays are contiguous, checked, and float64 unless a comment says otherwise."""
+    """The labels, row weights, base margins, queries and survival times of some rows.
+
+    All arrays are contiguous, checked, and float64 unless a comment says otherwise.
+    """
 
     rows: int
     labels: Array | None = None  # (targets, rows), finite
@@ -29,9 +32,11 @@ class Targets:
     row_ids: Array | None = None  # (rows,) int64: each row's number among all workers' rows, if there are any
 
     def id_of(self, rows: Any) -> Any:
+        """The numbers of local rows among the rows of all workers."""
         return rows if self.row_ids is None else self.row_ids[rows]
 
     def query_of_row(self) -> Array:
+        """The number of each row's query."""
         assert self.query_starts is not None
         sizes = np.diff(self.query_starts)
         queries = np.empty(self.rows, np.int64)
@@ -43,6 +48,29 @@ class Targets:
         if self.weights is None or self.query_starts is None:
             return self.weights
         return self.weights[self.query_of_row()]
+
+    def first_rows(self) -> Array:
+        """The first row of each query."""
+        assert self.query_starts is not None and self.query_rows is not None
+        return self.query_rows[self.query_starts[:-1]]
+
+    def as_given(self) -> dict[str, Any]:
+        """The arguments from which `read_targets` would make the same targets, each with an entry a row."""
+        return {
+            "label": by_row(self.labels),
+            "weight": self.row_weights(),
+            "base_margin": by_row(self.base_margin),
+            "qid": None if self.query_starts is None else self.query_of_row(),
+            "label_lower_bound": self.lower_bound,
+            "label_upper_bound": self.upper_bound,
+        }
+
+
+def by_row(values: Array | None) -> Array | None:
+    """Labels or margins as users hold them: `(rows, outputs)`, or a vector if there is one output."""
+    if values is None:
+        return None
+    return values[0] if len(values) == 1 else values.T
 
 
 def read_targets(
@@ -71,15 +99,13 @@ def read_targets(
         upper_bound=upper,
         row_ids=row_ids,
     )
-    return (
-        targets
-        if weight is None
-        else replace(targets, weights=_read_row_weights(weight, targets, communicator))
-    )
+    if weight is None:
+        return targets
+    return replace(targets, weights=_read_row_weights(weight, targets, communicator))
 
 
 def read_base_margin(base_margin: Any, rows: int) -> Array:
-    """(outputs, rows). A flat vector may hold the margins of each row in turn."""
+    """Base margins as `(outputs, rows)`. A flat vector may hold the margins of each row in turn."""
     values = read_numbers("base_margin", base_margin)
     if values.ndim == 1 and len(values) > rows > 0 and len(values) % rows == 0:
         values = values.reshape(rows, -1)
@@ -95,6 +121,7 @@ def read_feature_weights(feature_weights: Any, columns: int) -> Array | None:
 
 
 def _read_matrix(name: str, values: Array, rows: int) -> Array:
+    """A finite vector or matrix, transposed so that rows lie along its last axis."""
     if values.ndim not in (1, 2) or values.shape[1:] == (0,):
         raise HornbeamError(
             f"{name} must be a vector, or a matrix with a row for each row, not of shape {values.shape}."
@@ -109,14 +136,16 @@ def _check_length(name: str, values: Array, count: int, things: str = "rows") ->
         raise HornbeamError(f"{name} has length {len(values)}, but the data has {count} {things}.")
 
 
-def read_weights(name: str, given: Any, place: str = "row") -> Array:
+def read_weights(name: str, given: Any, unit: str = "row") -> Array:
+    """A vector of finite weights, none negative. An error names the `unit` that each one weighs."""
     weights = read_vector(name, given)
-    refuse_rows(name, weights, ~((weights >= 0) & (weights <= MAX_WEIGHT)), "finite and not negative", place)
+    refuse_rows(name, weights, ~((weights >= 0) & (weights <= MAX_WEIGHT)), "finite and not negative", unit)
     return weights
 
 
-def _read_some_weight(name: str, given: Any, place: str = "row", communicator: Communicator = LOCAL) -> Array:
-    weights = read_weights(name, given, place)
+def _read_some_weight(name: str, given: Any, unit: str = "row", communicator: Communicator = LOCAL) -> Array:
+    """Weights of which at least one, on any worker, is above zero."""
+    weights = read_weights(name, given, unit)
     has_rows, has_weight = communicator.allreduce_any([len(weights) > 0, weights.any()])
     if has_rows and not has_weight:
         raise HornbeamError(f"{name} is zero everywhere. At least one weight must be above zero.")
@@ -124,8 +153,9 @@ def _read_some_weight(name: str, given: Any, place: str = "row", communicator: C
 
 
 def _read_row_weights(given: Any, targets: Targets, communicator: Communicator) -> Array:
+    """`Targets.weights`, from a weight for each row or for each query."""
     weights = _read_some_weight("weight", given, communicator=communicator)
-    if targets.query_starts is None or targets.query_rows is None:
+    if targets.query_starts is None:
         _check_length("weight", weights, targets.rows)
         return weights
     queries = len(targets.query_starts) - 1
@@ -133,19 +163,22 @@ def _read_row_weights(given: Any, targets: Targets, communicator: Communicator) 
         return weights
     if len(weights) != targets.rows:
         raise HornbeamError(f"weight has length {len(weights)}, but the data has {queries} queries.")
-    by_query: Array = weights[targets.query_rows[targets.query_starts[:-1]]]
+    by_query: Array = weights[targets.first_rows()]
     refuse_rows("weight", weights, weights != by_query[targets.query_of_row()], "the same throughout a query")
     return by_query
 
 
 def _read_queries(rows: int, group: Any, qid: Any) -> tuple[Array | None, Array | None]:
+    """`Targets.query_starts` and `query_rows`."""
     if group is not None and qid is not None:
         raise HornbeamError("group and qid both say which rows form a query. Give one.")
     if group is not None:
-        sizes, query_rows = _read_sizes(group, rows), np.arange(rows)
+        sizes = _read_sizes(group, rows)
+        query_rows = np.arange(rows)
     elif qid is not None:
         queries = _number_queries(qid, rows)
-        sizes, query_rows = np.bincount(queries), np.argsort(queries, kind="stable")
+        sizes = np.bincount(queries)
+        query_rows = np.argsort(queries, kind="stable")
     else:
         return None, None
     return np.concatenate(([0], sizes.cumsum())).astype(np.int64), query_rows.astype(np.int32)
@@ -153,15 +186,15 @@ def _read_queries(rows: int, group: Any, qid: Any) -> tuple[Array | None, Array 
 
 def _read_sizes(group: Any, rows: int) -> Array:
     sizes = read_vector("group", group)
-    refuse_rows(
-        "group", sizes, ~(sizes >= 1) | (np.floor(sizes) != sizes), "a whole number above 0", "position"
-    )
+    is_size = (sizes >= 1) & (np.floor(sizes) == sizes)
+    refuse_rows("group", sizes, ~is_size, "a whole number above 0", "position")
     if sizes.sum() != rows:
         raise HornbeamError(f"The sizes in group sum to {sizes.sum():.0f}, but the data has {rows} rows.")
     return sizes.astype(np.int64)
 
 
 def _number_queries(qid: Any, rows: int) -> Array:
+    """Each row's query, numbered in order of first appearance."""
     ids = read_ids("qid", qid)
     _check_length("qid", ids, rows)
     if ids.dtype.kind == "O":

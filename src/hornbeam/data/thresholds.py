@@ -15,7 +15,7 @@ import numpy as np
 from hornbeam.runtime import Array, compiled, simd
 
 FLOAT32_OVERFLOW = 2.0**128
-ABOVE_ALL = np.nan  # sends every present value left, but only while a tree grows: see tree/harvest.py
+ABOVE_ALL = np.nan  # sends every present value left, but only while a tree grows: see tree/export.py
 
 
 def from_float32(cuts: Array) -> Array:
@@ -30,12 +30,12 @@ def to_float32(thresholds: Array) -> Array:
     """The float32 cuts that split float32 values as `thresholds` do."""
     with np.errstate(over="ignore"):
         nearest = thresholds.astype(np.float32)
-        return np.where(
-            nearest < thresholds, np.nextafter(nearest, np.float32(np.inf)), nearest
-        ) + np.float32(0)
+        cuts = np.where(nearest < thresholds, np.nextafter(nearest, np.float32(np.inf)), nearest)
+    return cuts + np.float32(0)  # minus zero becomes zero
 
 
 def is_ordinary(thresholds: Array) -> Array:
+    """Whether each threshold splits float64 values as XGBoost splits their float32 forms."""
     ordinary: Array = from_float32(to_float32(thresholds)) == thresholds
     return ordinary
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hornbeam.data.pages.paged_table import PagedTable, Storage, copied, join, some_rows
+from hornbeam.data.pages.paged_table import PagedTable, PageStorage, copied, join, some_rows
 from hornbeam.data.readers.categories import sorted_levels
 from hornbeam.data.readers.conform import column_order, conform
 from hornbeam.data.readers.containers import read_table
 from hornbeam.data.readers.vectors import read_ids, read_numbers
 from hornbeam.data.schema import MAX_CELLS_ALONG_AXIS, Schema
-from hornbeam.data.table import Dense, Sparse, Table
+from hornbeam.data.table import Sparse, Table, arrays_of
 from hornbeam.data.targets import read_base_margin, read_targets
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
@@ -24,11 +24,12 @@ from hornbeam.system.libraries import xxhash
 
 PAGE_CELLS = 2**24
 MIN_PAGE_ROWS, MAX_PAGE_ROWS = 2**12, 2**18
-PAGES_PER_THREAD, MIN_SHARED_ROWS = 2, 2**15
+PAGES_PER_THREAD = 2
+MIN_SHARED_ROWS = 2**15  # of a page that is made smaller so that threads can share the pages
 
 
 class Batch(NamedTuple):
-    """It may be overwritten by the next one."""
+    """One batch of a DataIter, or one partition of Dask. Its arrays are valid until the next is read."""
 
     table: Table
     schema: Schema
@@ -37,19 +38,16 @@ class Batch(NamedTuple):
     read_as_text: Callable[[], tuple[Table, Schema]] | None = None
 
     def as_text(self) -> "Batch":
+        """The batch with any text in an object array as categories, even if it spells numbers."""
         return self if self.read_as_text is None else Batch(*self.read_as_text(), self.fields)
 
 
 def read_batch(data: Any, options: dict[str, Any], given: dict[str, Any]) -> Batch:
-    """`options` are for `read_table`, and `given` for `read_fields`."""
+    """Read one batch. `options` are for `read_table`, and `given` for `read_fields`."""
     table, schema = read_table(data, **options)
     was_parsed = type(data) is np.ndarray and data.dtype == object and not (schema.levels or schema.times)
-    return Batch(
-        table=table,
-        schema=schema,
-        fields=read_fields(table.rows, **given),
-        read_as_text=partial(read_table, data, parse_numbers=False, **options) if was_parsed else None,
-    )
+    read_as_text = partial(read_table, data, parse_numbers=False, **options) if was_parsed else None
+    return Batch(table, schema, read_fields(table.rows, **given), read_as_text)
 
 
 def read_fields(rows: int, **given: Any) -> dict[str, Array]:
@@ -72,7 +70,7 @@ def read_fields(rows: int, **given: Any) -> dict[str, Array]:
 
 
 class _Outline(NamedTuple):
-    """What some batches amount to."""
+    """The schema, form and size of some batches together."""
 
     schema: Schema
     absent: float | None
@@ -83,11 +81,13 @@ class _Outline(NamedTuple):
 
 
 def _outline(batch: Batch) -> _Outline:
-    table, shapes = batch.table, {name: values.shape[1:] for name, values in batch.fields.items()}
-    absent = table.absent if isinstance(table, Sparse) else None
-    has_parsed_text = batch.read_as_text is not None
     return _Outline(
-        replace(batch.schema, declared={}), absent, shapes, table.rows, len(table.values), has_parsed_text
+        schema=replace(batch.schema, declared={}),
+        absent=batch.table.absent if isinstance(batch.table, Sparse) else None,
+        shapes={name: values.shape[1:] for name, values in batch.fields.items()},
+        rows=batch.table.rows,
+        cells=len(batch.table.values),
+        has_parsed_text=batch.read_as_text is not None,
     )
 
 
@@ -96,11 +96,11 @@ def _join_outlines(one: _Outline | None, other: _Outline | None) -> _Outline | N
         return one or other
     if (one.absent is None) != (other.absent is None):
         raise HornbeamError("Some batches are sparse and some are dense. Make them all one or the other.")
-    for name, _ in sorted(one.shapes.items() ^ other.shapes.items()):
+    if unlike := one.shapes.items() ^ other.shapes.items():
+        name, _ = min(unlike)
         raise HornbeamError(f"{name} must come with every batch or with none, and with as many columns.")
-    schema = _join_schemas(one.schema, other.schema)
     return one._replace(
-        schema=schema,
+        schema=_join_schemas(one.schema, other.schema),
         rows=one.rows + other.rows,
         cells=one.cells + other.cells,
         has_parsed_text=one.has_parsed_text or other.has_parsed_text,
@@ -108,11 +108,15 @@ def _join_outlines(one: _Outline | None, other: _Outline | None) -> _Outline | N
 
 
 def _join_schemas(one: Schema, other: Schema) -> Schema:
-    """A batch in which a column is blank cannot tell its kind. `conform` finds true conflicts later."""
+    """The schema of two batches together, in the first one's order of columns.
+
+    A batch in which a column is blank cannot tell its kind. `conform` finds true conflicts later.
+    """
     order = column_order(other.names, other.columns, one, True)
     if one.types == other.types and one.times == other.times and not one.levels and isinstance(order, range):
         return one
-    levels, times, types = dict(one.levels), dict(one.times), list(one.types or ["float"] * one.columns)
+    levels, times = dict(one.levels), dict(one.times)
+    types = list(one.types or ["float"] * one.columns)
     for column, source in enumerate(order):
         kind = other.types[source] if other.types else "float"
         if source in other.levels and column in levels:
@@ -121,21 +125,19 @@ def _join_schemas(one: Schema, other: Schema) -> Schema:
         elif _evidence(other, source) > _evidence(one, column):
             levels.pop(column, None)
             types[column] = kind
-            levels |= {column: other.levels[source]} if source in other.levels else {}
-            times |= {column: other.times[source]} if source in other.times else {}
+            if source in other.levels:
+                levels[column] = other.levels[source]
+            if source in other.times:
+                times[column] = other.times[source]
         elif kind != types[column] and other.meaning(source) == one.meaning(column) == "number":
             types[column] = "float"
-    return replace(
-        one,
-        types=tuple(types),
-        levels=dict(sorted(levels.items())),
-        times=times,
-        text_rows=_join_text_rows(one, other, order),
-    )
+    text_rows = _join_text_rows(one, other, order)
+    levels = dict(sorted(levels.items()))
+    return replace(one, types=tuple(types), levels=levels, times=times, text_rows=text_rows)
 
 
 def _join_text_rows(one: Schema, other: Schema, order: Sequence[int]) -> tuple[tuple[int, int], ...]:
-    """A column is plain text unless some batch holds it with a categorical type."""
+    """`Schema.text_rows` of two batches. A column is plain text unless either declares it categorical."""
     first, second = dict(one.text_rows), dict(other.text_rows)
     joined = []
     for column, source in enumerate(order):
@@ -148,23 +150,24 @@ def _join_text_rows(one: Schema, other: Schema, order: Sequence[int]) -> tuple[t
 
 
 def _evidence(schema: Schema, column: int) -> int:
+    """How much a batch tells of a column's kind. Blank cells may be read as no levels, or as numbers."""
     if column in schema.levels and not len(schema.levels[column]):
         return 0
     return 1 if schema.meaning(column) == "number" else 2
 
 
 def _fingerprint(batch: Batch) -> bytes:
-    table, schema, digest = batch.table, batch.schema, xxhash.xxh3_128()
-    arrays = [table.values] if isinstance(table, Dense) else [table.values, table.column_of, table.row_starts]
-    for array in (*arrays, *schema.levels.values(), *batch.fields.values()):
+    """A hash of all that a batch holds."""
+    digest = xxhash.xxh3_128(repr((batch.table.rows, batch.schema.names, batch.schema.types)).encode())
+    for array in (*arrays_of(batch.table).values(), *batch.schema.levels.values(), *batch.fields.values()):
         digest.update(
             repr(array.tolist()).encode() if array.dtype.kind in "OMm" else np.ascontiguousarray(array)
         )
-    digest.update(repr((table.rows, schema.names, schema.types)).encode())
     return digest.digest()
 
 
 def _checked(batches: Iterable[Batch], fingerprints: list[bytes]) -> Iterator[Batch]:
+    """The batches of a later pass, which must have the fingerprints of the first."""
     for number, (batch, expected) in enumerate(zip_longest(batches, fingerprints)):
         if batch is None or expected is None or _fingerprint(batch) != expected:
             fault = "is lacking" if batch is None else "is extra" if expected is None else "differs"
@@ -176,77 +179,88 @@ def _checked(batches: Iterable[Batch], fingerprints: list[bytes]) -> Iterator[Ba
 
 
 def _page_rows(whole: _Outline, own_rows: int, threads: int) -> int:
+    """The most rows in a page: about PAGE_CELLS cells, or fewer to give each thread some pages."""
     rows = min(max(PAGE_CELLS * whole.rows // max(whole.cells, 1), MIN_PAGE_ROWS), MAX_PAGE_ROWS)
     return min(rows, max(own_rows // (PAGES_PER_THREAD * threads), MIN_SHARED_ROWS)) if threads > 1 else rows
 
 
-def _paginate(tables: Iterable[Table], fewest_rows: float, most_rows: float) -> Iterator[Table]:
+def _paginate(tables: Iterable[Table], min_rows: float, max_rows: float) -> Iterator[Table]:
+    """The same rows in pages: small tables are joined, and large ones are cut evenly."""
     held: list[Table] = []
     held_rows = 0
     for table in tables:
-        pieces = math.ceil(table.rows / most_rows)
+        pieces = math.ceil(table.rows / max_rows)
         for first, end in pairwise(table.rows * piece // max(pieces, 1) for piece in range(pieces + 1)):
-            piece, held_rows = some_rows(table, first, end), held_rows + end - first
-            if held_rows < fewest_rows:
+            piece = some_rows(table, first, end)
+            held_rows += piece.rows
+            if held_rows < min_rows:
                 held.append(copied(piece))
             else:
-                page, held, held_rows = join([*held, piece]), [], 0
+                page = join([*held, piece])
+                held.clear()
+                held_rows = 0
                 yield page
     if held:
         yield join(held)
 
 
-def scan_batches(
-    batches: Callable[[], Iterable[Batch]],
-    storage: Storage,
-    threads: int,
-    *,
-    least_page_cells: int | None = None,
-    communicator: Communicator = LOCAL,
-    steady: bool = False,
-) -> tuple[PagedTable, Schema, dict[str, Array]]:
-    """Read the batches once. The table reads them again and, unless they are `steady`, checks them."""
-    own, blank, fingerprints = None, None, []
-    parts: list[dict[str, Array]] = []
-    for batch in batches():
+def _first_pass(
+    batches: Iterable[Batch], communicator: Communicator, steady: bool
+) -> tuple[_Outline, int, list[dict[str, Array]], list[bytes]]:
+    """The outline of all workers' batches; and this worker's number of rows, fields and fingerprints."""
+    own = blank = None
+    parts, fingerprints = [], []
+    for batch in batches:
         fingerprints.append(b"" if steady else _fingerprint(batch))
         if batch.table.rows:
             own = _join_outlines(own, _outline(batch))
             parts.append(batch.fields)
         else:
             blank = _outline(batch)
-    whole = communicator.allreduce(own, _join_outlines) or communicator.allreduce(
-        blank, lambda one, other: one or other
-    )
+    whole = communicator.allreduce(own, _join_outlines)
+    whole = whole or communicator.allreduce(blank, lambda one, other: one or other)
     if whole is None:
         raise HornbeamError("The data has no batches.")
-    if whole.has_parsed_text and (whole.schema.levels or whole.schema.times):
-        # Text in object arrays is numbers only if all of it spells numbers, in every batch.
-        return scan_batches(
-            lambda: map(Batch.as_text, batches()),
-            storage,
-            threads,
-            least_page_cells=least_page_cells,
-            communicator=communicator,
-            steady=steady,
-        )
-    schema, rows = whole.schema, own.rows if own else 0
+    return whole, own.rows if own else 0, parts, fingerprints
+
+
+def scan_batches(
+    batches: Callable[[], Iterable[Batch]],
+    storage: PageStorage,
+    threads: int,
+    *,
+    least_page_cells: int | None = None,
+    communicator: Communicator = LOCAL,
+    steady: bool = False,
+) -> tuple[PagedTable, Schema, dict[str, Array]]:
+    """Read the batches once, for a table in pages, its schema, and the arguments of `read_targets`.
+
+    The table reads the batches again each time and, unless they are `steady`, checks that they are the same.
+    """
+    whole, rows, parts, fingerprints = _first_pass(batches(), communicator, steady)
+    as_text = whole.has_parsed_text and (whole.schema.levels or whole.schema.times)
+    if as_text:  # text in object arrays is numbers only if all of it spells numbers, in every batch
+        whole, rows, parts, fingerprints = _first_pass(map(Batch.as_text, batches()), communicator, steady)
     if rows > MAX_CELLS_ALONG_AXIS:
         raise HornbeamError(
             f"The data has {rows:,} rows; the limit is {MAX_CELLS_ALONG_AXIS:,} in a process."
         )
-    most_rows = _page_rows(whole, rows, threads)
-    fewest_rows = (
-        most_rows / 2 if least_page_cells is None else least_page_cells * whole.rows / max(whole.cells, 1)
-    )
+    max_rows = _page_rows(whole, rows, threads)
+    min_rows = max_rows / 2
+    if least_page_cells is not None:
+        min_rows = least_page_cells * whole.rows / max(whole.cells, 1)
 
     def read() -> Iterator[Table]:
-        again = batches() if steady else _checked(batches(), fingerprints)
-        tables = (conform(batch.table, batch.schema, schema) for batch in again if batch.table.rows)
-        return _paginate(tables, fewest_rows, max(most_rows, fewest_rows))
+        again = map(Batch.as_text, batches()) if as_text else batches()
+        again = again if steady else _checked(again, fingerprints)
+        tables = (conform(batch.table, batch.schema, whole.schema) for batch in again if batch.table.rows)
+        return _paginate(tables, min_rows, max(max_rows, min_rows))
 
     fields = {
         name: np.concatenate([part.pop(name) for part in parts] or [np.empty((0, *shape))])
         for name, shape in whole.shapes.items()
     }
-    return PagedTable(read, rows, schema.columns, whole.absent, storage), schema, fields
+    table = PagedTable(
+        read=read, rows=rows, columns=whole.schema.columns, absent=whole.absent, storage=storage
+    )
+    return table, whole.schema, fields

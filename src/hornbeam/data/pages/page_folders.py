@@ -4,6 +4,7 @@ A folder is locked for as long as it is in use. The system releases the lock how
 folder that can be locked is abandoned. Without such locks, as on Windows, none counts as abandoned.
 """
 
+import glob
 import os
 import platform
 import shutil
@@ -16,7 +17,7 @@ PAGE_SUFFIX = ".page"
 
 
 def _folder_suffix() -> str:
-    """It marks this machine's folders, since a shared disk may not show another machine's locks."""
+    """The ending of this machine's folders. A shared disk may not show another machine's locks."""
     return f".{zlib.crc32(platform.node().encode()):08x}.pages"
 
 
@@ -35,22 +36,16 @@ def _lock(folder: str) -> int | None:
     return descriptor
 
 
-def _remove_if_abandoned(folder: str) -> None:
-    names = os.listdir(folder)
-    # An empty folder may be so new that its maker has yet to lock it.
-    holds_only_pages = bool(names) and all(name.endswith(PAGE_SUFFIX) for name in names)
-    if holds_only_pages and (descriptor := _lock(folder)) is not None:
-        shutil.rmtree(folder, ignore_errors=True)
-        os.close(descriptor)
-
-
 def _remove_abandoned(parent: str) -> None:
-    suffix = _folder_suffix()
-    with suppress(OSError):  # the parent may allow writing but no listing
-        for name in os.listdir(parent):
-            if name.endswith(suffix):
-                with suppress(OSError):  # another user's, or just removed
-                    _remove_if_abandoned(os.path.join(parent, name))
+    for name in glob.glob(f"*{_folder_suffix()}", root_dir=parent, include_hidden=True):
+        folder = os.path.join(parent, name)
+        with suppress(OSError):  # another user's, or just removed
+            files = os.listdir(folder)
+            # An empty folder may be so new that its maker has yet to lock it.
+            holds_only_pages = bool(files) and all(file.endswith(PAGE_SUFFIX) for file in files)
+            if holds_only_pages and (descriptor := _lock(folder)) is not None:
+                shutil.rmtree(folder, ignore_errors=True)
+                os.close(descriptor)
 
 
 class PageFolder:

@@ -6,12 +6,12 @@ from typing import NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
-from hornbeam.data.table import Dense, Sparse, Table
+from hornbeam.data.table import Dense, Sparse, Table, map_arrays
 from hornbeam.runtime import Array
 
 
-class Storage(NamedTuple):
-    """Where pages that are made of a table go."""
+class PageStorage(NamedTuple):
+    """Where the pages that are made of a table are kept, and whether they are compressed."""
 
     prefixes: tuple[str, ...] = ()  # folders, or the start of a name in one; with none, pages stay in memory
     compress: bool | None = None  # None: if the pages are too many for the system to cache
@@ -25,7 +25,7 @@ class PagedTable:
     rows: int
     columns: int
     absent: float | None  # None if the pages are dense
-    storage: Storage
+    storage: PageStorage
 
     def __iter__(self) -> Iterator[tuple[slice, Table]]:
         first = 0
@@ -40,15 +40,22 @@ class PagedTable:
 
     def map(self, change: Callable[[Table], Table]) -> Self:
         """The table with `change` made to each page as it is read. A mismatch is an error at once."""
-        sample, read = change(self.without_rows()), self.read
+        sample = change(self.without_rows())
         absent = sample.absent if isinstance(sample, Sparse) else None
-        return replace(self, read=lambda: map(change, read()), columns=sample.columns, absent=absent)
+        return replace(self, read=lambda: map(change, self.read()), columns=sample.columns, absent=absent)
 
     def without_rows(self) -> Table:
         values = np.empty(0, np.float32)
         if self.absent is None:
             return Dense.of(values.reshape(0, self.columns))
-        return Sparse(values, np.empty(0, np.int32), np.zeros(1, np.int64), 0, self.columns, self.absent)
+        return Sparse(
+            values=values,
+            column_of=np.empty(0, np.int32),
+            row_starts=np.zeros(1, np.int64),
+            rows=0,
+            columns=self.columns,
+            absent=self.absent,
+        )
 
 
 AnyTable = TypeVar("AnyTable", bound=Table | PagedTable)
@@ -60,14 +67,14 @@ def map_pages(table: AnyTable, change: Callable[[Table], Table]) -> AnyTable:
 
 
 def pages_of(table: Table | PagedTable) -> Iterable[tuple[slice, Table]]:
-    """At least one page, with the rows that each holds."""
+    """The rows and the table of each page. A table in memory, or of no rows, is one page."""
     if not isinstance(table, PagedTable):
         return [(slice(0, table.rows), table)]
     return table if table.rows else [(slice(0, 0), table.without_rows())]
 
 
 def by_pages(table: Table | PagedTable, compute: Callable[[slice, Table], Array]) -> Array:
-    """The results for all pages as one array, whose first axis is rows."""
+    """What `compute` gives for each page and its rows, as one array whose first axis is rows."""
     out = None
     for rows, page in pages_of(table):
         part = compute(rows, page)
@@ -82,12 +89,12 @@ def by_pages(table: Table | PagedTable, compute: Callable[[slice, Table], Array]
 
 
 def in_memory(table: Table | PagedTable) -> Table:
+    """All the rows as one table."""
     return join([copied(page) for _, page in pages_of(table)]) if isinstance(table, PagedTable) else table
 
 
 def copied(table: Table) -> Table:
-    arrays = {name: value for name, value in vars(table).items() if isinstance(value, np.ndarray)}
-    return replace(table, **{name: array.copy() for name, array in arrays.items()})  # type: ignore[arg-type]
+    return map_arrays(table, np.ndarray.copy)
 
 
 def some_rows(table: Table, first: int, end: int) -> Table:
@@ -97,24 +104,18 @@ def some_rows(table: Table, first: int, end: int) -> Table:
         return Dense.of(matrix if matrix.flags.forc else matrix.copy(order="K"))
     starts = table.row_starts[first : end + 1]
     cells = slice(starts[0], starts[-1])
-    return Sparse(
-        table.values[cells],
-        table.column_of[cells],
-        starts - starts[0],
-        end - first,
-        table.columns,
-        table.absent,
-    )
+    return table.with_rows(table.values[cells], table.column_of[cells], starts - starts[0])
 
 
 def join(tables: Sequence[Table]) -> Table:
-    """The rows of tables that are all dense or all sparse."""
-    first, sparse = tables[0], [table for table in tables if isinstance(table, Sparse)]
+    """The rows of some tables, which are all dense or all sparse, end to end."""
+    first = tables[0]
     if len(tables) == 1:
         return first
     if isinstance(first, Dense):
         return Dense.of(np.concatenate([table.matrix for table in tables if isinstance(table, Dense)]))
+    sparse = [table for table in tables if isinstance(table, Sparse)]
     starts = np.concatenate([[0], *(np.diff(table.row_starts) for table in sparse)]).cumsum()
     values = np.concatenate([table.values[: table.row_starts[-1]] for table in sparse])
     column_of = np.concatenate([table.column_of[: table.row_starts[-1]] for table in sparse])
-    return Sparse(values, column_of, starts, len(starts) - 1, first.columns, first.absent)
+    return first.with_rows(values, column_of, starts)

@@ -15,6 +15,7 @@ TEXT = {pa.string().id, pa.large_string().id, pa.string_view().id}
 
 
 def read(table: Any) -> Frame | None:
+    """The columns of a table, a record batch or an array. Any other object of Arrow gives None."""
     if isinstance(table, pa.Table | pa.RecordBatch):
         return read_columns(tuple(table.column_names), table.columns, read_column)
     if isinstance(table, pa.Array | pa.ChunkedArray):
@@ -48,6 +49,7 @@ def _dictionary(array: Any) -> Column:
     array = array.cast(pa.dictionary(pa.int32(), array.type.value_type))  # room for the levels of all chunks
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
-    positions, levels = array.indices, array.dictionary.to_pylist()
+    levels = array.dictionary.to_pylist()
+    positions = array.indices
     positions = positions.fill_null(-1) if positions.null_count else positions
     return categorical(checked_positions(positions.to_numpy(), len(levels)), levels)

@@ -1,20 +1,19 @@
 """From columns to a table: finding the levels, and writing each value as its code."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from hornbeam.data.readers.columns import Column
 from hornbeam.data.readers.floats import FLOAT32, FLOAT64, as_floats, float_type, without_marker
-from hornbeam.data.schema import MAX_LEVELS, TIMES, Schema, level_array
-from hornbeam.data.table import Dense
+from hornbeam.data.schema import MAX_LEVELS, TIMES, Schema, column_label, level_array
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
 
 
-def find_levels(column: Column, missing: float, label: str) -> Array:
+def _find_levels(column: Column, missing: float, label: str) -> Array:
     """The levels that occur, sorted, so that codes depend on neither declared order nor unused levels."""
     used = np.zeros(len(column.levels) + 1, bool)
     used[column.values] = True
@@ -23,6 +22,7 @@ def find_levels(column: Column, missing: float, label: str) -> Array:
 
 
 def sorted_levels(levels: set[Any], label: str, *, after: Sequence[Any] = ()) -> Array:
+    """The array of a column's levels: those of `after` as they are, and then `levels` in sorted order."""
     if len(after) + len(levels) > MAX_LEVELS:
         raise HornbeamError(f"{label} has {len(after) + len(levels):,} levels; the limit is {MAX_LEVELS:,}.")
     if len({isinstance(level, str) for level in (*after, *levels)}) > 1:
@@ -39,10 +39,35 @@ def code_table(levels: Sequence[Any], schema: Schema, column: int) -> list[float
     return [known.get(level, math.nan) for level in levels] + [math.nan]
 
 
-def encode(columns: list[Column], schema: Schema) -> Dense:
-    """A column-major table of `columns`, which have been matched to the schema's."""
-    wide = any(column.kind != "c" and float_type(column.values) == FLOAT64 for column in columns)
-    cells = np.empty((len(columns), len(columns[0].values)), FLOAT64 if wide else FLOAT32)
+def describe(names: tuple[str, ...] | None, columns: list[Column], missing: float) -> Schema:
+    """The schema of some columns, with the levels that occur in them."""
+    levels = {
+        index: _find_levels(column, missing, column_label(names, index))
+        for index, column in enumerate(columns)
+        if column.kind == "c"
+    }
+    return Schema(
+        columns=len(columns),
+        names=names,
+        types=tuple("float" if column.kind in TIMES else column.kind for column in columns),
+        levels=levels,
+        missing=missing,
+        times={index: column.kind for index, column in enumerate(columns) if column.kind in TIMES},
+        declared={index: each.declared for index, each in enumerate(columns) if each.declared is not None},
+    )
+
+
+def cell_type(columns: Iterable[Column]) -> np.dtype:
+    """float32 if that holds every number in the columns exactly, else float64."""
+    for column in columns:
+        if column.kind != "c" and float_type(column.values) is FLOAT64:
+            return FLOAT64
+    return FLOAT32
+
+
+def encode(columns: list[Column], schema: Schema, out: Array | None = None) -> Array:
+    """The `(columns, rows)` cells of `columns`, which are in the schema's order. A level becomes its code."""
+    cells = np.empty((len(columns), len(columns[0].values)), cell_type(columns)) if out is None else out
     marked = not math.isnan(schema.missing)
     for index, (kind, values, levels, _, _) in enumerate(columns):
         if kind == "c":
@@ -52,4 +77,4 @@ def encode(columns: list[Column], schema: Schema) -> Dense:
             cells[index] = without_marker(as_floats(values), schema.missing)
         else:
             cells[index] = values
-    return Dense.of(cells.T)
+    return cells

@@ -18,6 +18,8 @@ NUMBER_TYPES = {float, int, bool, type(None)}
 
 
 class Column(NamedTuple):
+    """The values of one column, and their kind."""
+
     kind: str  # float, int, i (boolean), c (categorical), datetime, duration or time
     values: Array  # numbers of any type; for c, positions in `levels`, with -1 for missing
     levels: Sequence[Any] = ()  # as `as_level` gives them; they may repeat, be unused, or be None for missing
@@ -25,22 +27,23 @@ class Column(NamedTuple):
     is_text: bool = False  # for c: it came as plain strings, so nobody has said that they are categories
 
     def is_empty(self) -> bool:
+        """Whether every row is missing."""
         if self.kind == "c":
             return all(self.levels[position] is None for position in np.unique(self.values) if position >= 0)
         return bool(np.isnan(self.values).all())
 
 
 def from_array(values: Array, gaps: Array | None = None) -> Column:
-    """From a NumPy vector of any type. `gaps` marks missing rows, as does a mask."""
+    """The column of a NumPy vector of any type. `gaps` marks missing rows, as does a mask."""
     if has_mask(values):
         values, gaps = np.asarray(values), np.ma.getmaskarray(values)
     kind = values.dtype.kind
     if kind in "OUST":
-        return from_objects(
-            (values if gaps is None else np.where(gaps, np.array(None), values.astype(object))).tolist()
-        )
+        objects = values if gaps is None else np.where(gaps, np.array(None), values.astype(object))
+        return from_objects(objects.tolist())
     if kind in "Mm":
-        name, values = "datetime" if kind == "M" else "duration", seconds(values)
+        name = "datetime" if kind == "M" else "duration"
+        values = seconds(values)
     elif kind in FEATURE_TYPE:
         name = FEATURE_TYPE[kind]
     else:
@@ -49,6 +52,7 @@ def from_array(values: Array, gaps: Array | None = None) -> Column:
 
 
 def from_objects(values: list[Any]) -> Column:
+    """The column of some Python objects."""
     if set(map(type, values)) <= NUMBER_TYPES:
         return Column("float", np.array(values, np.float64))
     return from_distinct(*factorise(values))
@@ -64,7 +68,7 @@ def factorise(values: list[Any]) -> tuple[Array, list[Any]]:
 
 
 def from_distinct(positions: Array, distinct: list[Any]) -> Column:
-    """From Python objects: text is categorical, and numbers and times are ordered."""
+    """The column of `distinct[positions]`: text is categorical, and numbers and times are ordered."""
     if set(map(type, distinct)) == {str}:
         return Column("c", positions, distinct, is_text=True)
     examples = {_object_kind(value): value for value in distinct if not is_missing(value)}
@@ -80,11 +84,12 @@ def from_distinct(positions: Array, distinct: list[Any]) -> Column:
 
 
 def categorical(positions: Array, levels: list[Any]) -> Column:
+    """The column of `levels[positions]`, as categories whatever their type."""
     return Column("c", positions, [level if type(level) is str else as_level(level) for level in levels])
 
 
 def checked_positions(positions: Array, levels: int) -> Array:
-    """Frame libraries let a caller skip this check."""
+    """The codes of a categorical column, checked here since frame libraries let a caller skip that."""
     if len(positions) and not -1 <= positions.min() <= positions.max() < levels:
         raise UnreadableType(f"it has codes outside its {levels} categories.")
     return positions
@@ -111,17 +116,19 @@ def as_level(value: Any) -> str | bool | int | float | None:
 
 
 def is_missing(value: Any) -> bool:
-    """None, NaN, NaT, or pandas's NA, which is not even unequal to itself."""
+    """Whether a value is None, NaN, NaT, or pandas's NA, which is not even unequal to itself."""
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
 def _object_kind(value: Any) -> str:
+    """The `Column.kind` of a value that is not missing."""
     if isinstance(value, str | bytes):
         return "c"
-    kind = time_kind(value) or (isinstance(value, Real | Decimal | np.bool_) and "float")
-    if not kind:
-        raise _not_a_feature(value)
-    return kind
+    if kind := time_kind(value):
+        return kind
+    if isinstance(value, Real | Decimal | np.bool_):
+        return "float"
+    raise _not_a_feature(value)
 
 
 def _is_hashable(value: Any) -> bool:

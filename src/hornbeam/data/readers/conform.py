@@ -32,10 +32,9 @@ ADVICE = {  # by what the column held in training and what it holds now
         " Numbers could be levels or their codes: pass levels as a categorical column of a frame,"
         " or mark codes with 'c' in feature_types."
     ),
-    (
-        "codes",
-        "levels",
-    ): " The model does not know the levels behind its codes, so pass codes or pandas categories.",
+    ("codes", "levels"): (
+        " The model does not know the levels behind its codes, so pass codes or pandas categories."
+    ),
 }
 INTERCHANGEABLE = {("levels", "codes"), ("codes", "number"), ("number", "codes")}
 
@@ -54,17 +53,19 @@ def conform(
     missing = its_schema.missing
     if math.isnan(missing):
         missing = model_schema.missing
-        table = mark_missing(
-            table, missing, kept=[order.index(c) for c in (*its_schema.levels, *its_schema.times)]
-        )
+        kept = [order.index(source) for source in (*its_schema.levels, *its_schema.times)]
+        table = mark_missing(table, missing, kept)
     if not (its_schema.is_plain and model_schema.is_plain):
         table = _recoded(table, its_schema, model_schema, order)
     return with_absent(table, model_schema.sparse_absent, missing)
 
 
 def conform_columns(columns: list[Column], schema: Schema, marked: Container[int]) -> Dense:
-    """A table of columns that are in the schema's order. The user has `marked` some as holding codes."""
-    columns, given_codes = list(columns), []
+    """A table of `columns`, a list in the schema's order that may be changed.
+
+    The user has `marked` some as holding codes.
+    """
+    given_codes = []
     for index, column in enumerate(columns):
         trained = schema.meaning(index)
         if trained == "codes" and column.declared is not None:
@@ -78,8 +79,7 @@ def conform_columns(columns: list[Column], schema: Schema, marked: Container[int
             if not column.is_empty():
                 raise _mismatch(schema, index, found)
             columns[index] = Column("float", np.full(len(column.values), np.nan, np.float32))
-    table = encode(columns, schema)
-    cells = table.matrix.T
+    cells = encode(columns, schema)
     for index in given_codes:
         check_codes(cells[index], schema.label(index))
         _warn_if_renumbered(schema, index)
@@ -87,11 +87,11 @@ def conform_columns(columns: list[Column], schema: Schema, marked: Container[int
         column = columns[index]
         if unknown := unknown_positions(column.levels, known, schema.missing):
             report_unseen(count_unseen(schema.label(index), column.values, column.levels, unknown))
-    return table
+    return Dense.of(cells.T)
 
 
 def extend_schema(model_schema: Schema, new_schema: Schema) -> Schema:
-    """For continued training: old levels keep their codes, and those that are new come after them."""
+    """The schema for continued training: old levels keep their codes, and new ones come after them."""
     if not model_schema.levels or not new_schema.levels:
         return model_schema
     levels = dict(model_schema.levels)
@@ -131,6 +131,7 @@ def mark_missing(table: Table, missing: float, kept: Sequence[int] = ()) -> Tabl
 
 
 def stored_values(table: Table, column: int) -> Array:
+    """The cells of a column, apart from those that a sparse table leaves out."""
     return table.matrix[:, column] if isinstance(table, Dense) else table.values[table.column_of == column]
 
 
@@ -143,7 +144,8 @@ def _reordered(table: Table, order: Sequence[int]) -> Table:
 
 
 def _recoded(table: Table, its_schema: Schema, schema: Schema, order: Sequence[int]) -> Table:
-    recoded = {}
+    """A table in the model's order with the model's codes. A column of another kind is an error."""
+    recoded = {}  # by column, the model's code for each of the data's, and a last NaN
     for column, source in enumerate(order):
         trained, found = schema.meaning(column), its_schema.meaning(source)
         if (trained, found) == ("codes", "number"):
@@ -153,11 +155,10 @@ def _recoded(table: Table, its_schema: Schema, schema: Schema, order: Sequence[i
         elif trained == found == "levels":
             levels = its_schema.levels[source].tolist()
             if levels != schema.levels[column][: len(levels)].tolist():
-                recoded[column] = _model_codes(stored_values(table, column), levels, schema, column)
+                recoded[column] = np.array(code_table(levels, schema, column), np.float32)
         elif trained == "codes" and source in its_schema.declared:
-            levels, declared = its_schema.levels[source].tolist(), its_schema.declared[source]
-            own = _own_codes(levels, declared, schema.label(column))
-            recoded[column] = own[_positions(stored_values(table, column))]
+            levels = its_schema.levels[source].tolist()
+            recoded[column] = _own_codes(levels, its_schema.declared[source], schema.label(column))
         elif _conflict(trained, found) and not _is_empty(table, column):
             raise _mismatch(schema, column, found)
     if not recoded:
@@ -165,17 +166,9 @@ def _recoded(table: Table, its_schema: Schema, schema: Schema, order: Sequence[i
     assert isinstance(table, Dense)
     matrix = table.matrix.copy(order="K")
     for column, codes in recoded.items():
-        matrix[:, column] = codes
+        old = matrix[:, column]
+        matrix[:, column] = codes[np.where(np.isnan(old), -1, old).astype(np.intp)]
     return Dense.of(matrix)
-
-
-def _positions(codes: Array) -> Array:
-    return np.where(np.isnan(codes), -1, codes).astype(np.intp)
-
-
-def _model_codes(codes: Array, levels: list[object], schema: Schema, column: int) -> Array:
-    found: Array = np.array(code_table(levels, schema, column), np.float32)[_positions(codes)]
-    return found
 
 
 def _own_codes(levels: Sequence[Any], declared: Any, label: str) -> Array:
@@ -201,6 +194,7 @@ def _warn_if_renumbered(schema: Schema, column: int) -> None:
 
 
 def _conflict(trained: str, found: str) -> bool:
+    """Whether a column that meant one thing in training cannot be read as the other."""
     return trained != found and (trained, found) not in INTERCHANGEABLE
 
 
@@ -228,4 +222,5 @@ def _other_names(names: tuple[str, ...], expected: tuple[str, ...]) -> HornbeamE
 
 
 def _some(names: list[str]) -> str:
+    """The first few names, for a message."""
     return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

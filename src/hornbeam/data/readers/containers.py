@@ -7,16 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.readers.categories import encode, find_levels
-from hornbeam.data.readers.columns import Column, from_array
-from hornbeam.data.readers.conform import (
-    column_order,
-    conform,
-    conform_columns,
-    extend_schema,
-    mark_missing,
-    stored_values,
-)
+from hornbeam.data.readers.categories import describe, encode
+from hornbeam.data.readers.columns import from_array
+from hornbeam.data.readers.conform import column_order, conform, conform_columns, mark_missing, stored_values
 from hornbeam.data.readers.floats import (
     FEATURE_TYPE,
     FLOAT32,
@@ -28,23 +21,14 @@ from hornbeam.data.readers.floats import (
     read_marker,
 )
 from hornbeam.data.readers.frames import Frame, read_columns, read_frame
-from hornbeam.data.readers.sparse import is_sparse, read_sparse, with_absent, with_sparse_absent
+from hornbeam.data.readers.sparse import is_sparse, read_sparse, with_absent
 from hornbeam.data.readers.text_columns import count_text_rows
-from hornbeam.data.schema import (
-    MAX_CELLS_ALONG_AXIS,
-    TIMES,
-    Schema,
-    checked_names,
-    checked_types,
-    column_label,
-)
+from hornbeam.data.schema import MAX_CELLS_ALONG_AXIS, Schema, checked_names, checked_types
 from hornbeam.data.table import Dense, Table
 from hornbeam.errors import HornbeamError, UnreadableType
 from hornbeam.runtime import Array
 
-__all__ = ["conform", "extend_schema", "is_ready", "read_like", "read_table", "relabel", "with_sparse_absent"]
-
-FEW_ROWS = 64
+FEW_ROWS = 64  # up to here, checking each code beats checking by column
 
 
 def read_table(
@@ -66,9 +50,11 @@ def read_table(
     found = _open(_numbers_if_spelt(data) if parse_numbers else data, copy)
     table: Table
     if isinstance(found, Frame) and isinstance(found.body, list):
-        schema = _describe(found.names, found.body, missing)
-        table = encode(found.body, schema)
-        text_rows = _text_rows(found.body, table, schema)
+        schema = describe(found.names, found.body, missing)
+        cells = encode(found.body, schema)
+        table = Dense.of(cells.T)
+        texts = [index for index, column in enumerate(found.body) if column.is_text]
+        text_rows = tuple((index, count_text_rows(cells[index], schema.codes[index])) for index in texts)
     else:
         table, schema = _numbers(found)
         table = mark_missing(table, missing)
@@ -128,8 +114,10 @@ def relabel(table: Table, schema: Schema, names: Iterable[str] | None, types: It
         types=checked_types(types, table.columns),
         text_rows=schema.text_rows if keeps_types else (),
     )
-    for column in schema.levels.keys() - labelled.categorical:
-        raise HornbeamError(f"{labelled.label(column)} holds categories, so its feature type must be 'c'.")
+    if uncoded := schema.levels.keys() - labelled.categorical:
+        raise HornbeamError(
+            f"{labelled.label(min(uncoded))} holds categories, so its feature type must be 'c'."
+        )
     for column in labelled.categorical:
         if column in schema.times:
             raise HornbeamError(f"{labelled.label(column)} holds times, so its feature type cannot be 'c'.")
@@ -139,6 +127,7 @@ def relabel(table: Table, schema: Schema, names: Iterable[str] | None, types: It
 
 
 def is_ready(matrix: Array, columns: int) -> bool:
+    """Whether kernels can read the array as it is, as a table of so many columns."""
     dtype, flags = matrix.dtype, matrix.flags
     return (
         (dtype is FLOAT32 or dtype is FLOAT64)
@@ -150,7 +139,7 @@ def is_ready(matrix: Array, columns: int) -> bool:
     )
 
 
-def _has_few_sound_codes(matrix: Array, schema: Schema, types: Any) -> bool:
+def _has_few_sound_codes(matrix: Array, schema: Schema, types: Iterable[str] | None) -> bool:
     """Whether a served row or two needs no change. Checking their codes by column would dwarf predicting."""
     if schema.levels or schema.times or schema.missing == schema.missing or len(matrix) > FEW_ROWS:
         return False
@@ -160,7 +149,7 @@ def _has_few_sound_codes(matrix: Array, schema: Schema, types: Any) -> bool:
 
 
 def _numbers_if_spelt(data: Any) -> Any:
-    """An object array in which all text spells numbers, as a CSV reader leaves it, holds no categories."""
+    """An object array as floats if all its text spells numbers, as a CSV reader leaves it. Else `data`."""
     if type(data) is np.ndarray and data.dtype == object and str in set(map(type, data.flat)):
         with suppress(TypeError, ValueError, OverflowError):
             return data.astype(np.float64)
@@ -168,7 +157,7 @@ def _numbers_if_spelt(data: Any) -> Any:
 
 
 def _open(data: Any, copy: bool) -> Frame | Table:
-    """Any matrix in the result is ready for kernels."""
+    """The data as columns or as a table, whichever it is nearer to. Any matrix is ready for kernels."""
     if is_sparse(data):
         check_shape(data.shape)
         return read_sparse(data, copy=copy)
@@ -210,7 +199,7 @@ def _as_array(data: Any) -> Array:
 
 
 def _parsed(text: Array) -> Array:
-    """An array of text has lost which columns were numbers, so it cannot be taken as categorical."""
+    """An array of text as numbers. It has lost which columns were numbers, so none can be categorical."""
     try:
         return text.astype(np.float64)
     except ValueError as error:
@@ -234,27 +223,8 @@ def check_shape(shape: tuple[int, ...]) -> None:
 
 
 def _numbers(found: Frame | Table) -> tuple[Table, Schema]:
+    """The table and schema of data that `_open` found to be all numbers."""
     if not isinstance(found, Frame):
         return found, Schema(found.columns)
     assert isinstance(found.body, np.ndarray)
     return Dense.of(found.body), Schema(found.body.shape[1], found.names, found.types)
-
-
-def _text_rows(columns: list[Column], table: Dense, schema: Schema) -> tuple[tuple[int, int], ...]:
-    return tuple(
-        (index, count_text_rows(table.matrix[:, index], schema.codes[index]))
-        for index, column in enumerate(columns)
-        if column.is_text
-    )
-
-
-def _describe(names: tuple[str, ...] | None, columns: list[Column], missing: float) -> Schema:
-    levels = {
-        index: find_levels(column, missing, column_label(names, index))
-        for index, column in enumerate(columns)
-        if column.kind == "c"
-    }
-    times = {index: column.kind for index, column in enumerate(columns) if column.kind in TIMES}
-    types = tuple("float" if column.kind in TIMES else column.kind for column in columns)
-    declared = {index: column.declared for index, column in enumerate(columns) if column.declared is not None}
-    return Schema(len(columns), names, types, levels, missing, times=times, declared=declared)

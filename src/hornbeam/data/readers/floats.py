@@ -30,12 +30,13 @@ def float_type(values: Array) -> np.dtype:
 
 
 def unreadable(dtype: Any) -> UnreadableType:
+    """The error for values of a type that cannot be features."""
     preface = "Complex data not supported: " if "complex" in str(dtype) else ""
     return UnreadableType(f"{preface}values of type {dtype} cannot be used.")
 
 
 def has_mask(values: Any) -> bool:
-    """The first test spares plain arrays the import of `numpy.ma`."""
+    """Whether `values` is a masked array. The first test spares plain arrays the import of `numpy.ma`."""
     return hasattr(values, "mask") and isinstance(values, np.ma.MaskedArray)
 
 
@@ -48,12 +49,14 @@ def as_floats(values: Array, *, copy: bool = False) -> Array:
 
 
 def with_gaps(values: Array, gaps: Array) -> Array:
+    """A copy as floats, with NaN where `gaps` is true."""
     floats = as_floats(values, copy=True)
     np.copyto(floats, np.nan, where=gaps)
     return floats
 
 
 def read_marker(missing: Any) -> float:
+    """The argument `missing` as a float."""
     if missing is None:
         return math.nan
     if not isinstance(missing, Real):
@@ -70,6 +73,7 @@ def without_marker(values: Array, missing: float) -> Array:
 
 
 def marked_cells(values: Array, missing: float) -> Array:
+    """A mask of the cells that hold the missing marker."""
     found: Array = values == np.float64(missing)
     with np.errstate(over="ignore"):
         rounded = float(np.float32(missing))
@@ -86,6 +90,7 @@ def are_codes(values: list[float]) -> bool:
 
 
 def check_codes(values: Array, label: str) -> None:
+    """Refuse values of the column `label` that are neither category codes nor missing."""
     bad = (values < 0) | (values >= MAX_LEVELS) | (np.floor(values) < values)
     if bad.any():
         raise HornbeamError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ READERS = {"pandas": "pandas_frames", "polars": "polars_frames", "pyarrow": "arr
 
 
 class Frame(NamedTuple):
-    """Columns as found: in a list, or side by side in one matrix if they are all plain numbers."""
+    """A frame's columns as found: in a list, or side by side in one matrix if they are all plain numbers."""
 
     names: tuple[str, ...] | None
     body: list[Column] | Array
@@ -39,6 +40,7 @@ def read_frame(data: Any) -> Frame | None:
 def read_columns(
     names: tuple[str, ...] | None, arrays: Sequence[Any], read: Callable[[Any], Column]
 ) -> Frame:
+    """A frame of what `read` makes of each array. An error names the column."""
     columns: list[Column] = []
     try:
         for array in arrays:
@@ -49,8 +51,8 @@ def read_columns(
 
 
 @cache
-def reader(module: str) -> Any:
-    """Each reader imports its library, so it is loaded only for a frame of that library."""
+def reader(module: str) -> ModuleType:
+    """The module that reads one library's frames. It imports that library, so it is loaded on demand."""
     return import_whole(f"{__package__}.{module}")
 
 
@@ -68,7 +70,7 @@ def _read_mapping(data: Mapping[Any, Any]) -> Frame:
 
 
 def _check_indexes(data: Mapping[Any, Any]) -> None:
-    """Columns are joined by position, so pandas series that hold the same rows in two orders are refused."""
+    """Refuse pandas series that hold the same rows in two orders, since columns are joined by position."""
     indexes = [(name, values.index) for name, values in data.items() if hasattr(values, "iloc")]
     for name, index in indexes[1:]:
         first_name, first = indexes[0]
@@ -93,6 +95,7 @@ def _read_sequence(values: Any) -> Column:
 
 
 def _read_through_narwhals(data: Any) -> Frame | None:
+    """Read a frame of any other library that Narwhals knows, by way of Arrow."""
     narwhals = import_whole("narwhals")
 
     frame = narwhals.from_native(data, pass_through=True)

@@ -21,6 +21,7 @@ FEW_ROWS = 8  # up to here, looking at each value beats setting up a hash table
 
 
 def read(frame: Any) -> Frame | None:
+    """The columns of a frame, a series or the like. Any other object of pandas gives None."""
     if not isinstance(frame, pd.DataFrame):
         if not isinstance(frame, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
             return None
@@ -43,13 +44,10 @@ def read(frame: Any) -> Frame | None:
 
 def _columns_as_blocks(frame: Any) -> list[tuple[Array, Any]]:
     """Each column's position and values in the form of a block, through the public interface alone."""
-    return [
-        (
-            np.array([position]),
-            series.to_numpy()[None] if isinstance(series.dtype, np.dtype) else series.array,
-        )
-        for position, (_, series) in enumerate(frame.items())
+    arrays = [
+        each.to_numpy()[None] if isinstance(each.dtype, np.dtype) else each.array for _, each in frame.items()
     ]
+    return [(np.array([position]), array) for position, array in enumerate(arrays)]
 
 
 def _names(labels: Any) -> tuple[str, ...]:
@@ -62,6 +60,7 @@ def _names(labels: Any) -> tuple[str, ...]:
 
 
 def _matrix(blocks: list[tuple[Array, Array]], shape: tuple[int, int]) -> Array:
+    """Blocks of plain numbers as one matrix, which is a view if there is just one block."""
     if len(blocks) == 1 and blocks[0][0].tolist() == list(range(shape[1])):
         return blocks[0][1].T
     matrix = np.empty(shape, max((float_type(values) for _, values in blocks)), order="F")

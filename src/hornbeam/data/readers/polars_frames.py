@@ -13,6 +13,7 @@ FEW_ROWS = 256  # up to here, looking at each value beats starting a query
 
 
 def read(frame: Any) -> Frame | None:
+    """The columns of a frame or a series. Any other object of Polars gives None."""
     if isinstance(frame, pl.LazyFrame):
         frame = frame.collect()
     if not isinstance(frame, pl.DataFrame | pl.Series):

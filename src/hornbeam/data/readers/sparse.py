@@ -14,30 +14,32 @@ from hornbeam.runtime import Array
 
 
 def is_sparse(data: Any) -> bool:
-    """Found without importing SciPy."""
+    """Whether the data is one of SciPy's sparse matrices, found without importing SciPy."""
     return any(ancestor.__module__.startswith("scipy.sparse") for ancestor in type(data).__mro__)
 
 
 def read_sparse(matrix: Any, *, copy: bool = False) -> Sparse:
-    """Sums repeated cells, as SciPy does, and leaves the caller's matrix as it is."""
+    """The table of a sparse matrix, which is left as it is. Repeated cells are summed, as in SciPy."""
     from scipy.sparse import csr_array
 
     _check_structure(matrix)
     if matrix.format != "csr":
-        matrix, copy = matrix.tocsr(), False
+        matrix = matrix.tocsr()
+        copy = False
         _check_structure(matrix)
     # A new object, because SciPy caches whether a matrix is in order, and the caller may have changed it.
     rows = csr_array((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape)
     if not rows.has_canonical_format:
-        rows, copy = rows.copy(), False
+        rows = rows.copy()
+        copy = False
         rows.sum_duplicates()
     return Sparse(
-        as_floats(rows.data, copy=copy),
-        rows.indices.astype(np.int32, order="C", copy=copy),
-        rows.indptr.astype(np.int64, order="C", copy=copy),
-        int(rows.shape[0]),
-        int(rows.shape[1]),
-        0.0,
+        values=as_floats(rows.data, copy=copy),
+        column_of=rows.indices.astype(np.int32, order="C", copy=copy),
+        row_starts=rows.indptr.astype(np.int64, order="C", copy=copy),
+        rows=int(rows.shape[0]),
+        columns=int(rows.shape[1]),
+        absent=0.0,
     )
 
 
@@ -63,7 +65,7 @@ def with_sparse_absent(table: Table, schema: Schema, sparse_absent: str) -> tupl
 
 
 def _check_structure(matrix: Any) -> None:
-    """SciPy's own conversions trust the indices, so this comes first."""
+    """Refuse a damaged matrix before SciPy converts it, since SciPy trusts the indices."""
     rows, columns = matrix.shape
     if matrix.format == "csr":
         _check_compressed(matrix, rows, columns, "column")
@@ -94,6 +96,8 @@ def _check_compressed(matrix: Any, lines: int, size: int, axis: str) -> None:
 
 
 def _check_indices(indices: Array, size: int, axis: str) -> None:
-    for index in (indices.min(), indices.max()) if len(indices) else ():
+    if not len(indices):
+        return
+    for index in (indices.min(), indices.max()):
         if not 0 <= index < size:
             raise HornbeamError(f"The sparse matrix has the {axis} index {index}, but only {size} {axis}s.")

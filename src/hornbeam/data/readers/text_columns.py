@@ -138,8 +138,9 @@ def are_fractions(levels: Sequence[str]) -> bool:
 
 
 def _sampled_forms(levels: Sequence[str] | Array) -> dict[str, str]:
-    step = len(levels) // MAX_SAMPLED_LEVELS + 1
-    return {level: _form(level.strip()) for level in levels[::step] if level.strip() not in BLANKS}
+    """The `_form` of evenly spaced levels, apart from blanks."""
+    stride = len(levels) // MAX_SAMPLED_LEVELS + 1
+    return {level: _form(level.strip()) for level in levels[::stride] if level.strip() not in BLANKS}
 
 
 def _form(text: str) -> str:

@@ -13,7 +13,7 @@ EPOCH = datetime.datetime(1970, 1, 1)
 
 
 def seconds(values: Array) -> Array:
-    """Of a datetime64 or timedelta64 array, with NaN for NaT."""
+    """The seconds of a datetime64 or timedelta64 array, with NaN for NaT."""
     unit, _ = np.datetime_data(values.dtype)
     if values.dtype.kind == "m" and unit in ("Y", "M"):
         raise UnreadableType("durations in months or years have no fixed length.")
@@ -26,6 +26,7 @@ def seconds(values: Array) -> Array:
 
 
 def time_kind(value: Any) -> str | None:
+    """Which of `schema.TIMES` an object is, if any."""
     if isinstance(value, datetime.date | np.datetime64):
         return "datetime"
     if isinstance(value, datetime.timedelta | np.timedelta64):
@@ -34,7 +35,7 @@ def time_kind(value: Any) -> str | None:
 
 
 def seconds_of(value: Any) -> float:
-    """Of one object that has a `time_kind`. A date or time without a zone is taken as UTC."""
+    """The seconds of an object that has a `time_kind`. A date or time without a zone is taken as UTC."""
     if isinstance(value, np.generic):
         return float(seconds(np.array([value]))[0])
     if isinstance(value, datetime.time):

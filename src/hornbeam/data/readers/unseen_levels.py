@@ -56,8 +56,8 @@ def add_unseen(one: UnseenByColumn, other: UnseenByColumn) -> UnseenByColumn:
     return total
 
 
-def report_unseen(found: UnseenByColumn, place: str = "") -> None:
-    """Warn once for each column, unless the counts are being collected. `place` says which rows were read."""
+def report_unseen(found: UnseenByColumn, where: str = "") -> None:
+    """Warn once for each column, unless the counts are being collected. `where` says which rows were read."""
     collected = _COLLECTED.get()
     if collected is not None:
         collected.update(add_unseen(collected, found))
@@ -66,7 +66,7 @@ def report_unseen(found: UnseenByColumn, place: str = "") -> None:
         examples = ", ".join(map(reprlib.repr, unseen.examples))
         rows = "1 row" if unseen.rows == 1 else f"{unseen.rows:,} rows"
         warn(
-            f"{label} has {rows}{place} with a level not seen in training, such as {examples}. "
+            f"{label} has {rows}{where} with a level not seen in training, such as {examples}. "
             "Such levels count as missing."
         )
 
@@ -86,4 +86,5 @@ def collecting_unseen() -> Iterator[UnseenByColumn]:
 
 
 def _first(levels: set[Any]) -> tuple[Any, ...]:
+    """The levels that a warning shows."""
     return tuple(heapq.nsmallest(EXAMPLES, levels, key=repr))  # text and numbers may be mixed

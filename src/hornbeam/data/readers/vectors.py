@@ -45,11 +45,12 @@ def read_ids(name: str, given: Any) -> Array:
     return ids
 
 
-def refuse_rows(name: str, values: Array, bad: Array, rule: str, place: str = "row") -> None:
+def refuse_rows(name: str, values: Array, bad: Array, rule: str, unit: str = "row") -> None:
+    """If any value is `bad`, raise an error that shows the first, and the `rule` that it breaks."""
     if bad.any():
         first = np.unravel_index(bad.argmax(), bad.shape)
         shown = str(values[first]).replace("nan", "NaN").replace("inf", "infinity")
-        raise HornbeamError(f"{name} must be {rule}, but is {shown} at {place} {first[0]}.")
+        raise HornbeamError(f"{name} must be {rule}, but is {shown} at {unit} {first[0]}.")
 
 
 def _as_array(name: str, given: Any) -> Array:
