@@ -36,21 +36,21 @@ def check_trees(model: Model) -> None:
         )
 
 
-def as_xgboost_reads(samples: DMatrixData, params: Params) -> DMatrixData:
+def as_xgboost_reads(data: DMatrixData, params: Params) -> DMatrixData:
     """The set with its features rounded to float32, so that every threshold between them is ordinary."""
     if params.tree_method == "hist":
-        samples.features.check_max_bin(params.max_bin)
+        data.features.check_max_bin(params.max_bin)
     else:
-        samples = samples.with_values(params.tree_method)
-    features = samples.features
+        data = data.with_values(params.tree_method)
+    features = data.features
     if features.is_float32:
-        return samples
+        return data
     if not features.keeps_values and (bins := features.last_bins) is not None:
-        reads_absent_alike = bins.absent is None or samples.schema.sparse_absent == "missing"
+        reads_absent_alike = bins.absent is None or data.schema.sparse_absent == "missing"
         if reads_absent_alike and is_ordinary(bins.cuts.edges).all():
-            return samples
+            return data
     # A bin stands for its least value, so rounding merges just the bins that float32 cannot tell apart.
-    return samples.with_table(map_pages(features.table(), _rounded_page))
+    return data.with_table(map_pages(features.table(), _rounded_page))
 
 
 def _rounded_page(table: Table) -> Table:

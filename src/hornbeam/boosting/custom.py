@@ -20,7 +20,7 @@ Derivatives: TypeAlias = Callable[[Array], tuple[Any, Any]]
 
 
 def min_gain(params: Params, targets: Targets, communicator: Communicator) -> float:
-    """The loss is unknown, so small labels are taken to mean small gains."""
+    """The least gain that splits. The loss is unknown, so small labels are taken to mean small gains."""
     if targets.labels is None or params.objective != Params.objective:  # another may have a link
         return MIN_GAIN
     spreads = [tamed_variance(labels, targets.row_weights(), communicator) for labels in targets.labels]
@@ -28,6 +28,7 @@ def min_gain(params: Params, targets: Targets, communicator: Communicator) -> fl
 
 
 def width_of(pair: Any) -> int:
+    """The number of outputs in the user's `(grad, hess)`."""
     shape = np.shape(_checked_pair(pair)[0])
     return max(1, shape[1]) if len(shape) == 2 else 1
 

@@ -38,7 +38,7 @@ OF_PAIRS = (
 def warn_of_ineffective(
     names: Collection[str],
     model: Model,
-    samples: DMatrixData,
+    data: DMatrixData,
     objective: Loss | None,
     metrics: Collection[str],
 ) -> None:
@@ -49,7 +49,7 @@ def warn_of_ineffective(
     params = model.params
     if not params.verbosity:
         return
-    if samples.feature_weights is not None and not model.forest.trees and not _samples_columns(params):
+    if data.feature_weights is not None and not model.forest.trees and not _samples_columns(params):
         warn("feature_weights has no effect: it needs colsample_bytree, _bylevel or _bynode below 1.")
     given = as_dict(params).keys() & names
     if not given:
@@ -57,7 +57,7 @@ def warn_of_ineffective(
     reasons = [
         *_of_the_loss(params, objective, metrics),
         *_of_the_settings(params),
-        *_of_the_data(model, samples, given),
+        *_of_the_data(model, data, given),
     ]
     for parameters, reason in reasons:
         for name in parameters:
@@ -114,14 +114,14 @@ def _of_the_settings(params: Params) -> Iterator[Reason]:
         yield ("max_leaves",), f"max_depth={params.max_depth} allows only {most_leaves} leaves. {advice}"
 
 
-def _of_the_data(model: Model, samples: DMatrixData, given: Collection[str]) -> Iterator[Reason]:
-    schema, targets = model.schema, samples.targets
+def _of_the_data(model: Model, data: DMatrixData, given: Collection[str]) -> Iterator[Reason]:
+    schema, targets = model.schema, data.targets
     if not schema.categorical:
         advice = "Give such columns a categorical type, or mark them with 'c' in feature_types"
         yield OF_CATEGORIES, f"no feature is categorical. {advice}"
     if len(schema.categorical) == schema.columns:
         yield ("random_thresholds",), "every feature is categorical"
     if "scale_pos_weight" in given and targets.labels is not None:
-        has_positives = samples.communicator.allreduce_any((targets.labels == 1).any())
+        has_positives = data.communicator.allreduce_any((targets.labels == 1).any())
         if not has_positives:
             yield ("scale_pos_weight",), "it weighs the rows whose label is 1, and there are none"

@@ -39,9 +39,9 @@ if TYPE_CHECKING:
 
 @dataclass
 class DatasetCache:
-    """What is kept about one DMatrix between rounds."""
+    """What a learner keeps about one DMatrix between rounds."""
 
-    samples: DMatrixData  # a shallow copy: holding the key itself would keep this entry alive
+    data: DMatrixData  # a shallow copy: holding the key itself would keep this entry alive
     team: Team
     margins: RunningMargins
     trainer: "Trainer | None" = None
@@ -83,19 +83,19 @@ class Learner:
                 self._team.stop()
             self._team = None
 
-    def init_from_data(self, samples: DMatrixData) -> None:
-        """A model that has no columns yet takes those of the first set that it meets."""
+    def init_from_data(self, data: DMatrixData) -> None:
+        """Give a model that has no columns yet those of `data`, and its first intercept."""
         with self.lock:
             model = self.model
             if not model.schema.columns:
-                for warning in check_text_columns(samples.schema):
+                for warning in check_text_columns(data.schema):
                     if model.params.verbosity:
                         warn(warning)
                 params = model.params
                 schema = replace(
-                    samples.schema_of_weighted_rows(), sparse_absent=params.sparse_absent, open_ended=False
+                    data.schema_of_weighted_rows(), sparse_absent=params.sparse_absent, open_ended=False
                 )
-                self._set_intercept(given_intercept(params, count_outputs(params, samples.targets)), params)
+                self._set_intercept(given_intercept(params, count_outputs(params, data.targets)), params)
                 model.schema = compatibility.without_marker(schema) if params.xgboost_compatible else schema
 
     def set_schema(self, schema: Schema) -> None:
@@ -104,6 +104,7 @@ class Learner:
             self._caches.clear()
 
     def set_params(self, params: Params) -> None:
+        """Change the parameters, and drop whatever was derived from the old ones."""
         loss_class(params.objective)
         with self.lock:
             model, old = self.model, vars(self.model.params)
@@ -147,15 +148,15 @@ class Learner:
             self.model.intercept = intercept
             self._caches.clear()
 
-    def add_round(self, samples: DMatrixData, derivatives: Derivatives | None = None) -> None:
-        """If this fails or is interrupted, the model keeps exactly its finished rounds."""
+    def add_round(self, data: DMatrixData, derivatives: Derivatives | None = None) -> None:
+        """Boost one round. If this fails or is interrupted, the model keeps exactly its finished rounds."""
         with self.lock:
             model = self.model
             try:
-                cache = self._caches.get(samples)
+                cache = self._caches.get(data)
                 trainer = None if cache is None else cache.trainer
                 if trainer is None or (trainer.objective is None) == (derivatives is None):
-                    trainer = self._open_trainer(samples, built_in=derivatives is None)
+                    trainer = self._open_trainer(data, built_in=derivatives is None)
                 if self._revisited is None:
                     trainer.grow(derivatives)
                 else:
@@ -167,83 +168,82 @@ class Learner:
                 self.release()
                 raise
 
-    def _open_trainer(self, samples: DMatrixData, built_in: bool) -> "Trainer":
+    def _open_trainer(self, data: DMatrixData, built_in: bool) -> "Trainer":
         from hornbeam.boosting.trainer import Trainer
 
-        if not samples.total_rows():
+        if not data.total_rows():
             raise HornbeamError("The training data has no rows.")
-        self.init_from_data(samples)
+        self.init_from_data(data)
         model = self.model
-        objective = make_objective(model.params, samples.targets, samples.communicator) if built_in else None
-        self._settle_intercept(samples, objective)
-        warn_of_ineffective(self.new_settings, model, samples, objective, self._metric_names())
+        objective = make_objective(model.params, data.targets, data.communicator) if built_in else None
+        self._settle_intercept(data, objective)
+        warn_of_ineffective(self.new_settings, model, data, objective, self._metric_names())
         self.new_settings = set()
-        if (schema := extend_schema(model.schema, samples.schema_of_weighted_rows())) is not model.schema:
+        if (schema := extend_schema(model.schema, data.schema_of_weighted_rows())) is not model.schema:
             self.set_schema(schema)
         if model.params.process_type == "update" and self._revisited is None:
             self._revisited, model.forest = model.forest, Forest()
         for other in self._caches.values():
             other.trainer = None  # its objective would miss what this one learns
-        cache = self._cache_for(samples)
+        cache = self._cache_for(data)
         margins = cache.margins
-        weights = samples.targets.weights if objective is None else objective.weights
+        weights = data.targets.weights if objective is None else objective.weights
         if weights is not None and not weights.all():
             # Bins ignore rows of no weight, so the builder may send those another way than a prediction does.
-            margins = running_margins(model, cache.samples, cache.team)
-        cache.trainer = Trainer(model, cache.samples, margins, objective, cache.team)
+            margins = running_margins(model, cache.data, cache.team)
+        cache.trainer = Trainer(model, cache.data, margins, objective, cache.team)
         for name in STOPPING_ATTRIBUTES:
             model.attributes.pop(name, None)
         return cache.trainer
 
-    def _settle_intercept(self, samples: DMatrixData, objective: Loss | None) -> None:
+    def _settle_intercept(self, data: DMatrixData, objective: Loss | None) -> None:
         model, params = self.model, self.model.params
-        outputs = count_outputs(params, samples.targets)
+        outputs = count_outputs(params, data.targets)
         if objective is not None and objective.outputs != outputs:
             raise HornbeamError(
                 f"num_class={params.num_class} needs a multi: objective, not {params.objective}."
             )
         if model.forest.trees or self._revisited is not None:
-            if outputs != model.outputs and (objective is not None or samples.targets.labels is not None):
+            if outputs != model.outputs and (objective is not None or data.targets.labels is not None):
                 raise HornbeamError(
                     f"The model has {model.outputs} outputs, but this training has {outputs}."
                 )
         elif objective is not None and params.boost_from_average:
-            self._set_intercept(objective.intercept(self._team_for(samples, outputs)), params)
+            self._set_intercept(objective.intercept(self._team_for(data, outputs)), params)
         elif outputs != model.outputs:
             self._set_intercept(given_intercept(params, outputs), params)
 
-    def _team_for(self, samples: DMatrixData, outputs: int) -> Team:
-        """Sets share the largest team that any of them can keep busy."""
+    def _team_for(self, data: DMatrixData, outputs: int) -> Team:
+        """The team for a set. Sets share the largest that any of them can keep busy."""
         from hornbeam.tree.builder import useful_threads
 
-        useful = useful_threads(samples.targets.rows, samples.schema.columns, outputs)
+        useful = useful_threads(data.targets.rows, data.schema.columns, outputs)
         size = thread_count(requested_threads(self.model.params.nthread), useful)
         if self._team is None or self._team.size < size:
             self._team = Team(size)
         return self._team
 
-    def _cache_for(self, samples: DMatrixData) -> DatasetCache:
-        cache = self._caches.get(samples)
+    def _cache_for(self, data: DMatrixData) -> DatasetCache:
+        cache = self._caches.get(data)
         if cache is None:
-            self.init_from_data(samples)
-            equal, team = replace(samples), self._team_for(samples, self.model.outputs)
-            cache = self._caches[samples] = DatasetCache(
-                equal, team, running_margins(self.model, equal, team)
-            )
+            self.init_from_data(data)
+            copy, team = replace(data), self._team_for(data, self.model.outputs)
+            cache = self._caches[data] = DatasetCache(copy, team, running_margins(self.model, copy, team))
         return cache
 
-    def evaluate(self, samples: DMatrixData) -> list[tuple[str, float]]:
+    def evaluate(self, data: DMatrixData) -> list[tuple[str, float]]:
+        """The name and value of each metric on a set."""
         with self.lock:
-            if samples not in self._caches:
-                warn_of_unseen_levels(samples, self.model.schema)
-            cache = self._cache_for(samples)
+            if data not in self._caches:
+                warn_of_unseen_levels(data, self.model.schema)
+            cache = self._cache_for(data)
             model = self.model
             cache.margins.update(model.forest)
             margins = cache.margins.read()
             if cache.measures is None:
                 metrics = [
                     make_metric(
-                        name, model.params, samples.targets, model.outputs, cache.team, samples.communicator
+                        name, model.params, data.targets, model.outputs, cache.team, data.communicator
                     )
                     for name in self._metric_names()
                 ]
@@ -259,12 +259,12 @@ class Learner:
     def default_metric(self) -> str:
         return default_metric(self.model.params)
 
-    def known_margins(self, samples: DMatrixData) -> Array | None:
-        """`(rows, outputs)`, for a set that training or evaluation already follows."""
-        if samples not in self._caches:
+    def known_margins(self, data: DMatrixData) -> Array | None:
+        """The `(rows, outputs)` margins of a set that training or evaluation already follows, or None."""
+        if data not in self._caches:
             return None
         with self.lock:
-            margins = self._cache_for(samples).margins
+            margins = self._cache_for(data).margins
             margins.update(self.model.forest)
             return margins.read().T.copy()
 
@@ -279,13 +279,13 @@ class Learner:
             self._caches.clear()
 
 
-def running_margins(model: Model, samples: DMatrixData, team: Team) -> RunningMargins:
+def running_margins(model: Model, data: DMatrixData, team: Team) -> RunningMargins:
     """Margins on the model's device. All else that training does follows them there."""
     if model.params.device == "cpu":
-        return RunningMargins(model, samples, team)
+        return RunningMargins(model, data, team)
     from hornbeam.boosting.device_margins import DeviceMargins
 
-    return DeviceMargins(model, samples, team)
+    return DeviceMargins(model, data, team)
 
 
 _LEARNERS: WeakSet[Learner] = WeakSet()

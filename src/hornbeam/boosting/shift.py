@@ -1,7 +1,7 @@
 """The shift: a constant that is fitted on top of base margins, and kept in the first round's leaves.
 
-A base margin takes the place of the intercept. If it is an offset, such as the logarithm of an exposure, the
-trees would spend many short steps on finding the labels' level. Model files have no place for a constant
+A base margin replaces the intercept. If it is an offset, such as the logarithm of an exposure, the
+trees would spend many short steps on finding the labels' mean. Model files have no field for a constant
 that is added to base margins, so it goes into leaves, which every reader adds.
 """
 

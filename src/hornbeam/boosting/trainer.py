@@ -38,17 +38,17 @@ class Trainer:
     def __init__(
         self,
         model: Model,
-        samples: DMatrixData,
+        data: DMatrixData,
         margins: RunningMargins,
         objective: Loss | None,
         team: Team,
     ) -> None:
         self.objective = objective
-        if samples.features.is_sparse:
+        if data.features.is_sparse:
             model.training_input = model.training_input._replace(is_sparse=True)
         if model.params.xgboost_compatible:
-            samples = compatibility.as_xgboost_reads(samples, model.params)
-        self._model, self._data, self._margins, self._team = model, samples, margins, team
+            data = compatibility.as_xgboost_reads(data, model.params)
+        self._model, self._data, self._margins, self._team = model, data, margins, team
         self._params = for_columns(model.params, model.schema)
         self._weights = None if objective is None else objective.weights
         grad, hess = (aligned(margins.values.shape, np.float32, zeroed=True) for _ in range(2))
@@ -99,6 +99,8 @@ class Trainer:
             self._margins.update(self._model.forest)
 
     def _overshoots(self, trees: list[Tree]) -> bool:
+        """Whether the round's Newton steps are so long that the objective's safeguard is needed."""
+
         def steps() -> Array:
             values = np.concatenate([tree.values for tree in trees], dtype=np.float64)
             return values * self._params.num_parallel_tree
@@ -109,7 +111,7 @@ class Trainer:
         return objective.overshoots(steps, lambda: self._margins.least(self._weights))
 
     def _switch_on_safeguard(self) -> None:
-        """From this round on. The model keeps the fact, so that a resumed training knows it."""
+        """Guard Newton steps from this round on. The model keeps the fact, for a training that resumes."""
         assert self.objective is not None
         self.objective.state[GUARDED_FROM] = np.array([self._model.forest.rounds])
         self._fill = self._margins.bind_objective(self.objective, self._gradients)
@@ -177,6 +179,7 @@ class Trainer:
         return self._refreshed(blanks, replace(params, refresh_leaf=True))
 
     def _refreshed(self, trees: list[Tree], params: Params) -> list[Tree]:
+        """The trees with statistics, and perhaps leaves, from the present gradients."""
         walker = Predictor(replace(self._model, forest=Forest(trees, [0, len(trees)], [1.0] * len(trees))))
         if self._data.communicator.size > 1:
             raise HornbeamError("Leaves cannot be refreshed over several workers.")
@@ -198,7 +201,7 @@ class Trainer:
 
     @once
     def _builder(self) -> TreeBuilder:
-        """Made, with the bins, for the first tree that is grown. Updating old trees needs neither."""
+        """The tree builder, made with the bins for the first new tree. Updating old ones needs neither."""
         return self._make_builder(self._gradients)
 
     def _make_builder(self, gradients: Gradients) -> TreeBuilder:

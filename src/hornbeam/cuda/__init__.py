@@ -15,6 +15,7 @@ _DEVICES: dict[int, "Device"] = {}
 
 
 def open_device(device_id: int) -> "Device":
+    """The GPU of this number, or its simulator."""
     return _DEVICES.get(device_id) or _DEVICES.setdefault(device_id, _new_device(device_id))
 
 
@@ -29,7 +30,7 @@ def _new_device(device_id: int) -> "Device":
 
 
 def device_named(name: str) -> "Device":
-    """For "cuda" or "cuda:1"."""
+    """The device that the parameter names, as "cuda" or "cuda:1"."""
     return open_device(int(name.partition(":")[2] or 0))
 
 

@@ -24,7 +24,7 @@ from hornbeam.runtime.jit.spans import WORD, Span, make_span
 from hornbeam.runtime.record import RecordType
 
 TRIPLE, SHARED_SPACE = "nvptx64-nvidia-cuda", 3
-PLACE = types.NamedTuple([*[types.int64] * 4, Span(types.int64)], ThreadIndex)
+THREAD_INDEX = types.NamedTuple([*[types.int64] * 4, Span(types.int64)], ThreadIndex)
 REGISTERS = ("ctaid", "nctaid", "tid", "ntid")  # in the order of a `ThreadIndex`
 UNALIGNED = re.compile(r"((?:load|store) (?:<\d+ x )?(double|float|i64|i32)\b.*, align) 1\b")
 ITEM_BYTES = {"double": 8, "i64": 8, "float": 4, "i32": 4}
@@ -40,7 +40,7 @@ class _Entry:
         register_functions()
         integers = [types.int64] * (program.phases[0].__code__.co_argcount - 2)
         self.phases = [
-            lowered(each, (RecordPointer(record_type), PLACE, *integers)) for each in program.phases
+            lowered(each, (RecordPointer(record_type), THREAD_INDEX, *integers)) for each in program.phases
         ]
         self._module, self._symbol, self._words = TARGET.create_module(symbol), symbol, words
         arguments = [*[WORD] * words, cgutils.voidptr_t, *[WORD] * len(integers)]
@@ -48,11 +48,11 @@ class _Entry:
         self.builder = ir.IRBuilder(self.function.append_basic_block())
         self._shared_words = WORD(program.shared_words)
 
-    def call(self, phase: Any, place: Any, shared: Any) -> Any:
+    def call(self, phase: Any, thread_index: Any, shared: Any) -> Any:
         """Whether the phase failed."""
         record, *integers = self.function.args[self._words :]
         span = make_span(self.builder, shared, [self._shared_words])
-        arguments = [record, cgutils.make_anonymous_struct(self.builder, [*place, span]), *integers]
+        arguments = [record, cgutils.make_anonymous_struct(self.builder, [*thread_index, span]), *integers]
         status, _ = TARGET.call_internal_no_propagate(self.builder, phase.fndesc, phase.signature, arguments)
         return status.is_error
 
@@ -71,20 +71,21 @@ def _is_aligned(record_type: Any) -> bool:
 
 @global_compiler_lock
 def ptx(program: Program, record_type: RecordType, symbol: str) -> bytes:
+    """A GPU kernel that runs the phases in turn, with a barrier between them."""
     assert _is_aligned(record_type)
     entry = _Entry(program, record_type, symbol, ir.VoidType(), 0)
     entry.function.calling_convention, builder = "ptx_kernel", entry.builder
     kind = ir.ArrayType(WORD, max(1, program.shared_words))
     shared = ir.GlobalVariable(builder.module, kind, "block_memory", SHARED_SPACE)
     shared.initializer, shared.align = ir.Constant(kind, ir.Undefined), 8
-    place = [
+    thread_index = [
         builder.zext(call_llvm(builder, f"llvm.nvvm.read.ptx.sreg.{name}.x", INT32), WORD)
         for name in REGISTERS
     ]
     for number, phase in enumerate(entry.phases):
         if number:
             call_llvm(builder, "llvm.nvvm.barrier.cta.sync.aligned.all", ir.VoidType(), INT32(0))
-        entry.call(phase, place, builder.addrspacecast(shared, cgutils.voidptr_t))
+        entry.call(phase, thread_index, builder.addrspacecast(shared, cgutils.voidptr_t))
     builder.ret_void()
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
@@ -101,10 +102,10 @@ def ptx(program: Program, record_type: RecordType, symbol: str) -> bytes:
 def object_code(program: Program, record_type: RecordType, symbol: str) -> bytes:
     """A function that runs one phase for one thread. It takes the phase and the `ThreadIndex` first."""
     entry = _Entry(program, record_type, symbol, WORD, 6)
-    builder, (wanted, *place, shared) = entry.builder, entry.function.args[:6]
+    builder, (wanted, *thread_index, shared) = entry.builder, entry.function.args[:6]
     for number, phase in enumerate(entry.phases):
         with builder.if_then(builder.icmp_signed("==", wanted, WORD(number))):
-            failed = entry.call(phase, place, builder.inttoptr(shared, cgutils.voidptr_t))
+            failed = entry.call(phase, thread_index, builder.inttoptr(shared, cgutils.voidptr_t))
             builder.ret(builder.zext(failed, WORD))
     builder.ret(WORD(0))
     module, target = entry.linked(), target_machine(1)

@@ -18,6 +18,8 @@ USE_THE_CPU = "device='cpu' gives the same results."
 
 
 class Hardware(Device):
+    """An NVIDIA GPU."""
+
     def __init__(self, device_id: int) -> None:
         super().__init__(device_id)
         try:

@@ -25,6 +25,8 @@ JOB = np.dtype([(name, np.int64) for name in ("half", "first", "end", "slot", "s
 
 
 class DeviceHistogramArgs(Record):
+    """The jobs of one launch, the rows that they sum, and the integer counts that result."""
+
     jobs: Array  # JOB
     first_chunks: Array  # of each job
     packs: Packs
@@ -68,6 +70,7 @@ def _clear_cells(args: DeviceHistogramArgs, at: ThreadIndex, jobs: int, chunk_ro
 
 @compiled
 def _add_rows(args: DeviceHistogramArgs, at: ThreadIndex, jobs: int, chunk_rows: int) -> None:
+    """Add a chunk of rows to shared memory, or to the counts if the features do not fit there."""
     index, chunk, number, first_feature, end_feature = _task(args, at, jobs)
     this, packs, origin = args.jobs[index], args.packs, args.starts[first_feature]
     order, packed, counts = args.order[this.half], args.packed.values[number], args.counts[index, number]
@@ -94,7 +97,9 @@ def _flush_cells(args: DeviceHistogramArgs, at: ThreadIndex, jobs: int, chunk_ro
     index, _, number, first_feature, end_feature = _task(args, at, jobs)
     shared, origin = simd.reinterpret(at.shared, np.int32), args.starts[first_feature]
     cells = args.starts[end_feature] - origin
-    for half in range(2 if cells <= SHARED_CELLS else 0):
+    if cells > SHARED_CELLS:
+        return
+    for half in range(2):
         for cell in across_block(at, 0, cells):
             value = shared[half * SHARED_CELLS + cell]
             if value:
@@ -105,7 +110,10 @@ SUM_ROWS = Program((_clear_cells, _add_rows, _flush_cells), 512, SHARED_CELLS)
 
 
 class CumulateArgs(Record):
-    """In the pool, a feature has whole vectors of cells. The vector before them repeats its first cell."""
+    """Counts, and the histogram pool that they go to.
+
+    In the pool, a feature has whole vectors of cells. The vector before them repeats its first cell.
+    """
 
     histogram: DeviceHistogramArgs
     features: Array
@@ -125,7 +133,9 @@ def _strip(args: CumulateArgs, at: ThreadIndex) -> tuple[int, int, int]:
 def _sum_of(args: CumulateArgs, strip: Any, code: int) -> float:
     (index, feature, channel), histogram, total = strip, args.histogram, 0.0
     cell = histogram.starts[feature] + code
-    for number in range(histogram.packed.state[0].planes if cell < histogram.starts[feature + 1] else 0):
+    if cell >= histogram.starts[feature + 1]:
+        return 0.0
+    for number in range(histogram.packed.state[0].planes):
         this = histogram.packed.planes[number]
         if this.channel == channel & -2:
             unit = select(channel & 1, this.hess_unit, this.grad_unit)
@@ -159,6 +169,7 @@ def _total_stretches(args: CumulateArgs, at: ThreadIndex) -> None:
 
 @compiled
 def _cumulate(args: CumulateArgs, at: ThreadIndex) -> None:
+    """Write one feature's cumulative sums in one channel, each thread a stretch of them."""
     strip, running = _strip(args, at), 0.0
     feature = strip[1]
     if args.features[feature].categorical:  # `scan_levels` expects each lane to be cumulative by itself

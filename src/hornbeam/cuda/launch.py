@@ -1,15 +1,16 @@
-"""Running a program, and what its threads know of their place."""
+"""Running a program, and how its threads share the work."""
 
 from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hornbeam.cuda.memory import DeviceMirrors, Program
-from hornbeam.runtime import Array, Record, compiled, import_on_first_use
+from hornbeam.runtime import Array, Record, compiled
 from hornbeam.runtime.compiler import loader
 from hornbeam.runtime.compiler.fingerprint import source_digest
 from hornbeam.runtime.record import RecordType
 from hornbeam.system.interrupts import import_whole
+from hornbeam.system.lazy import import_on_first_use
 
 if TYPE_CHECKING:
     from hornbeam.cuda import intrinsics
@@ -22,6 +23,8 @@ FULL_GRID = 1024  # blocks enough to fill a large GPU
 
 
 class ThreadIndex(NamedTuple):
+    """Which thread of a launch this is."""
+
     block: int
     blocks: int
     thread: int  # within the block
@@ -37,6 +40,7 @@ def across_grid(at: ThreadIndex, count: int) -> range:
 
 @compiled
 def across_block(at: ThreadIndex, first: int, end: int) -> range:
+    """This thread's part of `range(first, end)`, which its block shares."""
     return range(first + at.thread, end, at.threads)
 
 
@@ -77,5 +81,5 @@ class Launch:
                 self._launch(int(blocks), *self._record.slots, *map(int, integers))
 
     def over(self, items: int, *integers: Any) -> None:
-        """For a program that goes `across_grid`."""
+        """Launch enough blocks for a program that goes `across_grid` of this many items."""
         self(min(-(-items // self._threads), FULL_GRID), *integers)

@@ -26,6 +26,8 @@ LOW = 2**32 - 1
 
 
 class DeviceLeafArgs(Record):
+    """What both passes read and write on a device."""
+
     terms: LeafTerms
     leaf_of: Array
     sums: Any  # a gradient and a hessian for each node

@@ -20,14 +20,14 @@ from hornbeam.runtime.elementary import exp32
 from hornbeam.runtime.team import Team
 
 
-class Differentiation(Record):
+class CellGradientArgs(Record):
     cells: Cells
     gradients: Gradients
 
 
 @compiled
-def _differentiate_cells(job: Differentiation, at: ThreadIndex) -> None:
-    cells, gradients = job.cells, job.gradients
+def _differentiate_cells(args: CellGradientArgs, at: ThreadIndex) -> None:
+    cells, gradients = args.cells, args.gradients
     for output in range(len(cells.margins)):
         margins, labels = cells.margins[output], cells.labels[min(output, len(cells.labels) - 1)]
         for row in across_grid(at, len(margins)):
@@ -36,25 +36,25 @@ def _differentiate_cells(job: Differentiation, at: ThreadIndex) -> None:
             gradients.grad[output, row], gradients.hess[output, row] = narrow(grad)[0], narrow(hess)[0]
 
 
-class Classes(Record):
+class ClassGradientArgs(Record):
     labels: Array
     gradients: Gradients
 
 
 @compiled
-def _differentiate_classes(job: Classes, at: ThreadIndex) -> None:
-    margins, grads = job.gradients.margins, job.gradients.grad
-    for row in across_grid(at, len(job.labels)):
+def _differentiate_classes(args: ClassGradientArgs, at: ThreadIndex) -> None:
+    margins, grads = args.gradients.margins, args.gradients.grad
+    for row in across_grid(at, len(args.labels)):
         largest, total = simd.load(margins[0], row, 1), simd.splat(np.float32(0), 1)
         for output in range(1, len(margins)):
             largest = max(largest, simd.load(margins[output], row, 1))
         for output in range(len(margins)):
             odds = exp32(narrow(simd.load(margins[output], row, 1) - largest))
             grads[output, row], total = odds[0], total + odds
-        label, scale = simd.load(job.labels, row, 1), 1.0 / total
+        label, scale = simd.load(args.labels, row, 1), 1.0 / total
         for output in range(len(margins)):
             grad, hess = class_derivatives(simd.load(grads[output], row, 1) * scale, label == output)
-            grads[output, row], job.gradients.hess[output, row] = grad[0], hess[0]
+            grads[output, row], args.gradients.hess[output, row] = grad[0], hess[0]
 
 
 DIFFERENTIATE_CELLS, DIFFERENTIATE_CLASSES = (
@@ -68,7 +68,7 @@ def device_form(objective: Loss, gradients: Gradients, mirrors: DeviceMirrors) -
     rows, bind = gradients.grad.shape[1], type(objective).bind
     if isinstance(objective, Softmax) and bind is Softmax.bind:
         return partial(
-            Launch(DIFFERENTIATE_CLASSES, Classes(objective.labels, gradients), mirrors).over, rows
+            Launch(DIFFERENTIATE_CLASSES, ClassGradientArgs(objective.labels, gradients), mirrors).over, rows
         )
     if not isinstance(objective, Pointwise) or bind is not Pointwise.bind:
         return None
@@ -77,4 +77,4 @@ def device_form(objective: Loss, gradients: Gradients, mirrors: DeviceMirrors) -
     weighs_cells = objective.outputs > 1 and objective.params.scale_pos_weight != 1
     if weighs_cells or objective.bind_settings(cells, Team(1)) is not None:
         return None
-    return partial(Launch(DIFFERENTIATE_CELLS, Differentiation(cells, gradients), mirrors).over, rows)
+    return partial(Launch(DIFFERENTIATE_CELLS, CellGradientArgs(cells, gradients), mirrors).over, rows)

@@ -15,11 +15,9 @@ from hornbeam.runtime.record import Foreign, RecordType
 
 
 class Program(NamedTuple):
-    """A kernel. The threads of a block finish each phase before any of them starts the next."""
+    """A GPU kernel. The threads of a block finish each phase before any of them starts the next."""
 
-    phases: tuple[
-        Callable[..., None], ...
-    ]  # each takes a record, a `launch.ThreadIndex` and the same integers
+    phases: tuple[Callable[..., None], ...]  # each takes a record, a `ThreadIndex` and the same integers
     threads: int = 256  # in a block, at most: phases must work with any number
     shared_words: int = 0  # of 8 bytes, unset at first
 
@@ -123,6 +121,8 @@ class DeviceArray(Foreign):
 
 
 class DeviceRecord(Foreign):
+    """A record, packed into a device's memory."""
+
     kind = "record"
 
     def __init__(self, device: Device, record: Record) -> None:
@@ -145,8 +145,8 @@ class DeviceMirrors:
             self[original] = self._copy(original)
         return self._known[id(original)][1]
 
-    def __setitem__(self, original: Array | Record, twin: Foreign) -> None:
-        self._known[id(original)] = original, twin
+    def __setitem__(self, original: Array | Record, mirror: Foreign) -> None:
+        self._known[id(original)] = original, mirror
 
     def _copy(self, original: Array | Record) -> Foreign:
         if isinstance(original, np.ndarray):

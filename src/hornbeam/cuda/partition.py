@@ -24,7 +24,6 @@ LEFTS, RIGHTS, LEFT_START, RIGHT_START, STAGED = 0, 1, 2, 3, 4  # in shared memo
 NO_FEATURE = -1
 FIRST, END = 0, 1  # of a cursor, which atomics need as plain integers
 
-# The rows of one subset in one node.
 TASK = np.dtype(
     [
         *((name, np.int64) for name in ("first", "end", "half", "subset")),
@@ -37,6 +36,8 @@ TASK = np.dtype(
 
 
 class Tasks(Record):
+    """The tasks of one launch. A task divides the rows of one subset in one node."""
+
     table: Array  # TASK
     first_blocks: Array  # and after the last task's, the number of blocks
     cursors: Array  # (tasks, 2): the room that is left between the two children
@@ -44,6 +45,8 @@ class Tasks(Record):
 
 
 class DivideArgs(Record):
+    """What the program `DIVIDE` reads and writes."""
+
     tasks: Tasks
     order: Any
     leaf_of: Any
@@ -78,6 +81,7 @@ def _clear_counts(args: DivideArgs, at: ThreadIndex, count: int) -> None:
 
 @compiled
 def _stage_rows(args: DivideArgs, at: ThreadIndex, count: int) -> None:
+    """Sort a chunk's rows by side in shared memory, or label them if their children are leaves."""
     number, shared = _task_number(args, at, count), simd.reinterpret(at.shared, np.int32)
     task = args.tasks.table[number]
     first = task.first + (at.block - args.tasks.first_blocks[number]) * CHUNK
@@ -125,14 +129,11 @@ class TaskList(Record):
 
 @compiled
 def _add_task(args: TaskList, number: int, node: int, subset: int) -> Any:
+    """List a task that labels a node's rows, for the caller to amend."""
     tasks, span = args.tasks, args.ranges[subset, node]
     task = tasks.table[number]
-    task.first, task.end, task.half, task.subset = (
-        span.first,
-        span.end,
-        args.nodes.table[node].depth & 1,
-        subset,
-    )
+    task.first, task.end = span.first, span.end
+    task.half, task.subset = args.nodes.table[node].depth & 1, subset
     task.feature, task.sides, task.left, task.lists = NO_FEATURE, 0, node, 0
     tasks.cursors[number, FIRST], tasks.cursors[number, END] = task.first, task.end
     tasks.first_blocks[number + 1] = tasks.first_blocks[number] + (task.end - task.first + CHUNK - 1) // CHUNK
@@ -141,6 +142,7 @@ def _add_task(args: TaskList, number: int, node: int, subset: int) -> Any:
 
 @compiled
 def _list_splits(args: TaskList) -> int:
+    """List the tasks of the batch's parents, and return how many there are."""
     nodes, count = args.nodes, 0
     for child in range(nodes.batch[0].first, nodes.batch[0].end, 2):
         node, split = nodes.table[child].parent, (child - nodes.batch[0].first) // 2

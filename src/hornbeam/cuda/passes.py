@@ -15,6 +15,8 @@ SHARD_ROWS = 64  # `team.share` makes no smaller shards
 
 
 class ShardArgs(Record):
+    """A step, its own arguments, and where its shards' tallies are reduced."""
+
     step: ShardStep
     args: Record
     tallies: DeviceArray  # `args.tallies` as (shards, TALLY_FIELDS) integers

@@ -91,12 +91,8 @@ class DeviceSearch:
         self, bins: DeviceBins, state: TreeState, partitioner: DevicePartitioner, mirrors: DeviceMirrors
     ) -> None:
         config, cuts = state.config, bins.cuts
-        self._config, self._nodes, self._packed, self._mirrors = (
-            config,
-            state.nodes,
-            state.quantized.out,
-            mirrors,
-        )
+        self._config, self._mirrors = config, mirrors
+        self._nodes, self._packed = state.nodes, state.quantized.out
         self.winners = Candidates.empty(state.nodes, config.batch_size, 1, state.features.allowed)
 
         cells_of_features, cells = feature_cells(cuts)

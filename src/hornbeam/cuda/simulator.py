@@ -36,6 +36,8 @@ def _thread(run: Phase, phases: int, shared_words: int) -> None:
 
 
 class Simulator(Device):
+    """A device whose memory is NumPy's, and whose threads are Python's."""
+
     xp = np
     threads = 2  # in a block
 

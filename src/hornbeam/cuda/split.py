@@ -32,9 +32,8 @@ def feature_cells(cuts: Cuts) -> tuple[Array, int]:
     groups["cells"] = -(-counts // BLOCK_LANES) * BLOCK_LANES
     ends = np.cumsum(groups["cells"] + BLOCK_LANES)
     groups["first_cell"] = ends - groups["cells"]
-    return groups, int(
-        ends[-1]
-    ) + BLOCK_LANES  # a drawn threshold loads a whole vector, even from the last code
+    # A drawn threshold loads a whole vector, even from the last code.
+    return groups, int(ends[-1]) + BLOCK_LANES
 
 
 class DeviceScanArgs(Record):
@@ -154,6 +153,7 @@ def _compare_features(args: DeviceScanArgs, at: ThreadIndex) -> None:
 
 @compiled
 def _keep_winner(args: DeviceScanArgs, at: ThreadIndex) -> None:
+    """Copy the best feature's candidate to the node's winner."""
     position, found, winners = args.searched[at.block].position, args.scan.candidates, args.winners
     column = _best_of_block(at)[1]
     if column == LAST:

@@ -20,7 +20,6 @@ __all__ = [
     "Record",
     "aligned",
     "compiled",
-    "import_on_first_use",
     "invoke",
     "machine",
     "select",

@@ -13,6 +13,8 @@ from hornbeam.system.interrupts import uninterrupted
 
 
 class _PythonKernel(Kernel):
+    """A Python function behind the address and calling convention of a kernel."""
+
     def __init__(self, function: Callable[..., int], integers: int) -> None:
         self.function: Callable[..., int] = function
         self._entry = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (2 + integers))(lambda _, *rest: function(*rest))
@@ -20,18 +22,18 @@ class _PythonKernel(Kernel):
 
     def __call__(self, *integers: Any) -> int:
         if (result := self.function(*integers)) == FAULT:
-            raise RuntimeError("a step failed outside Relay.run")
+            raise RuntimeError("a step failed outside PythonCallbacks.run")
         return result
 
 
 class PythonCallbacks:
-    """Carries the first exception in its steps through compiled code, to the caller of `run`."""
+    """Makes kernels of Python functions, and carries their first exception to the caller of `run`."""
 
     def __init__(self) -> None:
         self._errors: list[BaseException] = []
 
     def as_kernel(self, function: Callable[..., Any]) -> Kernel:
-        """`function` takes integers, and may return one."""
+        """A kernel that calls `function`, which takes integers and may return one."""
 
         def guarded(*integers: int) -> int:
             try:
@@ -43,7 +45,7 @@ class PythonCallbacks:
         return _PythonKernel(guarded, len(inspect.signature(function).parameters))
 
     def run(self, kernel: Callable[..., Any], *integers: Any) -> Any:
-        """Call a kernel that invokes this relay's steps."""
+        """Call a kernel that invokes steps from `as_kernel`."""
         try:
             if threading.current_thread() is threading.main_thread():
                 return self._run_aside(kernel, integers)

@@ -2,7 +2,7 @@
 
 A C library's versions differ in their last bits between processors; these do not. They have no branches.
 The float64 ones take scalars or vectors in kernels, and scalars or arrays outside, with the same bits.
-Those named `...32` take float32 vectors. All are within a few units of the last place.
+Those named `...32` take float32 vectors. All are within a few ulps.
 """
 
 from typing import Any
@@ -36,7 +36,7 @@ def sqrt(value: Any) -> Any:
 
 @compiled
 def clamp(value: Any, lowest: float, highest: float) -> Any:
-    """NaN stays NaN."""
+    """`value`, limited to a range. NaN stays NaN."""
     return select(value < lowest, lowest, select(value > highest, highest, value))
 
 
@@ -57,7 +57,7 @@ def _exp_parts(value: Any) -> tuple[Any, Any]:
 
 @compiled
 def exp(value: Any) -> Any:
-    """Never 0 or infinite: the argument is clamped to [-708, 709]."""
+    """e to the `value`, which is first clamped to [-708, 709], so the result is never 0 or infinite."""
     power, excess = _exp_parts(value)
     return power * (1.0 + excess)
 
@@ -70,7 +70,7 @@ def expm1(value: Any) -> Any:
 
 @compiled
 def log(value: Any) -> Any:
-    """For finite arguments. Those below the least normal number count as that number."""
+    """The natural logarithm of a finite value. One below the least normal number counts as that number."""
     bits = to_bits(select(value < TINY, TINY, value))
     exponent = (bits - SQRT_HALF_BITS) >> 52
     fraction = from_bits(bits - (exponent << 52))  # within a factor √2 of 1
@@ -101,7 +101,7 @@ def softplus(value: Any) -> Any:
 
 
 def log_gamma(value: Any) -> Any:
-    """For arguments from 1 to 1e30, to within 1e-11: Stirling's series, eight steps further up."""
+    """log Γ(value) to within 1e-11, for values from 1 to 1e30: Stirling's series at `value + 8`."""
     x, product = value, 1.0
     for _ in range(8):
         x, product = x + 1.0, product * x
@@ -124,7 +124,7 @@ def _exp_parts32(value: Any) -> tuple[Any, Any]:
 
 @compiled
 def exp32(value: Any) -> Any:
-    """The argument is clamped to [-70, 70]."""
+    """e to the `value`, which is first clamped to [-70, 70]."""
     power, excess = _exp_parts32(value)
     return power * (1.0 + excess)
 
@@ -138,7 +138,7 @@ def tanh32(value: Any) -> Any:
 
 @compiled
 def log1p32(value: Any) -> Any:
-    """For arguments from 0 to 1."""
+    """log(1 + value), for values from 0 to 1."""
     x = value / (2.0 + value)
     x2 = max(x, 1e-9) * max(x, 1e-9)
     series = 2 / 3 + x2 * (2 / 5 + x2 * (2 / 7 + x2 * (2 / 9 + x2 * (2 / 11 + x2 * (2 / 13)))))

@@ -1,4 +1,4 @@
-"""Calling a kernel as a builtin function, for jobs so short that ctypes would be much of their cost."""
+"""Calling a kernel as a builtin function, for work so short that ctypes would be much of their cost."""
 
 import ctypes
 from collections.abc import Callable
@@ -14,6 +14,8 @@ NANOSECONDS_WORTH_THE_GIL = 15_000  # handing it to another thread and getting i
 
 
 class MethodDefinition(ctypes.Structure):
+    """CPython's `PyMethodDef`."""
+
     _fields_ = (
         ("name", ctypes.c_char_p),
         ("function", ctypes.c_void_p),
@@ -40,7 +42,7 @@ class FastCall:
         self._releasing, self._holding = releasing, releasing if BOUNDS_CHECKED else builtin
 
     def for_duration(self, nanoseconds: float) -> Callable[..., int]:
-        """The function for a job of about this length. Only a short job keeps the GIL."""
+        """The function for work of about this length. Only short work keeps the GIL."""
         return self._holding if nanoseconds < NANOSECONDS_WORTH_THE_GIL else self._releasing
 
 
@@ -50,10 +52,11 @@ def _python(name: str) -> str:
 
 @cache
 def _definition(arrays: int, integers: int) -> MethodDefinition:
+    """A builtin that unpacks its arguments and calls the kernel whose address its `self` holds."""
     as_integer, lines, passed = _python("PyLong_AsLongLong"), [], ""
     for index in range(arrays + integers):
-        lines.append(f"%place{index} = getelementptr i64, ptr %arguments, i64 {index}")
-        lines.append(f"%object{index} = load i64, ptr %place{index}")
+        lines.append(f"%pointer{index} = getelementptr i64, ptr %arguments, i64 {index}")
+        lines.append(f"%object{index} = load i64, ptr %pointer{index}")
         if index >= arrays:
             lines.append(f"%integer{index} = call i64 {as_integer}(i64 %object{index})")
         passed += f", i64 %{'object' if index < arrays else 'integer'}{index}"

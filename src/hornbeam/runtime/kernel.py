@@ -15,7 +15,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(function: Function) -> Function:
-    """Let kernels call `function`, or a `Kernel` start at it. It stays an ordinary Python function.
+    """Let kernels call `function`, or a `Kernel` start at it. Python can call it if it uses no intrinsic.
 
     Compiled code holds no GIL, allocates nothing, does not wrap negative indices, and never fuses or
     reorders floating-point operations, so its results are the same on every processor.

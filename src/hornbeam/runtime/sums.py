@@ -1,7 +1,7 @@
 """Sums of floats that do not depend on the order of their terms, or on how the terms are shared out.
 
 Every term is cut into 32-bit digits on one fixed grid of powers of two, and digits add as integers. Only the
-three places from the largest term's downwards are kept, so a term is off by under 2⁻⁶⁴ of the largest.
+three positions from the largest term's downwards are kept, so a term is off by under 2⁻⁶⁴ of the largest.
 """
 
 import math
@@ -16,51 +16,57 @@ from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, simd
 from hornbeam.runtime.communicator import LOCAL, Communicator
 from hornbeam.runtime.elementary import from_bits, to_bits
 
-LANES, BLOCK = 8, 1024
+TERM_LANES, BLOCK = 8, 1024
 DIGIT_BITS = 32
-PLACES = 64  # a digit in place p counts units of 2 ** (32 p − 1074)
-TOP, UNBOUNDED = PLACES, PLACES + 1  # the highest place in use; a float, for terms beyond every place
-TALLY_WIDTH = PLACES + 8
+POSITIONS = 64  # a digit in position p counts units of 2 ** (32 p − 1074)
+TOP, UNBOUNDED = (
+    POSITIONS,
+    POSITIONS + 1,
+)  # the highest position in use; a float, for terms beyond every position
+TALLY_WIDTH = POSITIONS + 8
 MAX_COPIES, COPIED_BLOCK = 2**12, 2**14  # a block's digits, times their copies, stay within 63 bits
 
 
 class Tallies(Record):
+    """Terms, and the tallies to which they are added. A *tally* is a sum as digits, one for each position."""
+
     terms: Array  # flat float64
     tallies: Array  # (sums, TALLY_WIDTH) int64
 
 
 @compiled
-def _rounder(place: int) -> Any:
-    """The number whose last bit is the unit of `place`."""
-    return from_bits(((place * DIGIT_BITS + 1) << 52) + (1 << 51))
+def _rounder(position: int) -> Any:
+    """The number whose last bit is the unit of `position`."""
+    return from_bits(((position * DIGIT_BITS + 1) << 52) + (1 << 51))
 
 
 @compiled
 def _cut(terms: Any, rounder: float) -> tuple[Any, Any]:
-    """The digits of `terms` in one place, and what is left of them."""
+    """The digits of `terms` in one position, and what is left of them."""
     rounded = terms + rounder
     return to_bits(rounded) - to_bits(rounder), terms - (rounded - rounder)
 
 
 @compiled
-def _top_place(largest_bits: Any) -> Any:
-    """The highest place that a term needs, from the bits of its absolute value."""
+def _top_position(largest_bits: Any) -> Any:
+    """The highest position that a term needs, from the bits of its absolute value."""
     return max(((largest_bits >> 52) + 52) // DIGIT_BITS, 2)
 
 
 @compiled
 def _add_block(terms: Any, tally: Any) -> None:
-    largest = simd.splat(0, LANES)
-    for index in range(0, len(terms), LANES):
-        largest = max(largest, to_bits(abs(simd.load_inside(terms, index, LANES))))
-    top = _top_place(simd.largest(largest))
-    if top >= PLACES:
+    """Add a few terms to a tally, in the three positions that the largest of them needs."""
+    largest = simd.splat(0, TERM_LANES)
+    for index in range(0, len(terms), TERM_LANES):
+        largest = max(largest, to_bits(abs(simd.load_inside(terms, index, TERM_LANES))))
+    top = _top_position(simd.largest(largest))
+    if top >= POSITIONS:
         for term in terms:
             tally[UNBOUNDED] = to_bits(from_bits(tally[UNBOUNDED]) + term)
         return
-    high = middle = low = simd.splat(0, LANES)
-    for index in range(0, len(terms), LANES):
-        first, rest = _cut(simd.load_inside(terms, index, LANES), _rounder(top))
+    high = middle = low = simd.splat(0, TERM_LANES)
+    for index in range(0, len(terms), TERM_LANES):
+        first, rest = _cut(simd.load_inside(terms, index, TERM_LANES), _rounder(top))
         second, rest = _cut(rest, _rounder(top - 1))
         high, middle, low = high + first, middle + second, low + _cut(rest, _rounder(top - 2))[0]
     tally[top] += simd.total(high)
@@ -70,10 +76,10 @@ def _add_block(terms: Any, tally: Any) -> None:
 
 
 @compiled
-def add_terms(job: Tallies, first: int, end: int, tally: int) -> None:
+def add_terms(args: Tallies, first: int, end: int, tally: int) -> None:
     """Add `terms[first:end]` to one of the tallies."""
     for start in range(first, end, BLOCK):
-        _add_block(job.terms[start : min(start + BLOCK, end)], job.tallies[tally])
+        _add_block(args.terms[start : min(start + BLOCK, end)], args.tallies[tally])
 
 
 def empty_tallies(count: int) -> Array:
@@ -81,10 +87,10 @@ def empty_tallies(count: int) -> Array:
 
 
 class Sum(NamedTuple):
-    """Digits as Python's integers, which no number of terms overflows."""
+    """A sum, as its three highest digits. They are Python's integers, which no number of terms overflows."""
 
     top: int
-    digits: list[int]  # of the three places up to `top`
+    digits: list[int]  # of the three positions up to `top`
     unbounded: float
 
     @classmethod
@@ -117,14 +123,15 @@ def values_of(groups: Iterable[Array], communicator: Communicator = LOCAL) -> li
 def tally_spans(values: Array, starts: Iterable[int]) -> Array:
     """A group of one tally for the values from each of `starts` to the next."""
     spans = list(pairwise(starts))
-    job = Tallies(np.ascontiguousarray(values, np.float64).reshape(-1), empty_tallies(len(spans)))
-    add = Kernel(add_terms, job)
+    args = Tallies(np.ascontiguousarray(values, np.float64).reshape(-1), empty_tallies(len(spans)))
+    add = Kernel(add_terms, args)
     for number, (first, end) in enumerate(spans):
         add(first, end, number)
-    return job.tallies[:, None]
+    return args.tallies[:, None]
 
 
 def total(values: Array, communicator: Communicator = LOCAL) -> float:
+    """The sum of all workers' values."""
     return values_of(tally_spans(values, (0, values.size)), communicator)[0]
 
 
@@ -143,13 +150,13 @@ def mean(values: Array, weights: Array | None = None, communicator: Communicator
 
 
 def _sum_of_copies(values: Array, copies: Array) -> Sum:
-    """A value times its copies would round, so its digits are multiplied instead."""
+    """The sum of each value taken `copies` times. That product would round, so digits are multiplied."""
     rest = np.where(copies > 0, values, 0).astype(np.float64, copy=False)
-    top = int(_top_place(to_bits(abs(rest).max())))
-    if top >= PLACES:
+    top = int(_top_position(to_bits(abs(rest).max())))
+    if top >= POSITIONS:
         return Sum(2, [0, 0, 0], float((rest * copies).sum()))
     totals = []
-    for place in (top, top - 1, top - 2):
-        digits, rest = _cut(rest, _rounder(place))
+    for position in (top, top - 1, top - 2):
+        digits, rest = _cut(rest, _rounder(position))
         totals.append(int(digits @ copies))
     return Sum(top, totals[::-1], 0.0)

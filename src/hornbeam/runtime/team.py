@@ -21,17 +21,19 @@ from hornbeam.system.threads import start as start_thread
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Each thread has a row of the board to itself, and row 0 also holds what the team shares.
-QUEUE, STOPPED = 0, 1  # a queue is (end << 32) + next
-STEP, FINISHED, FAILED = 8, 16, 17
-ROW_WIDTH = 32
-
+LINE_PAIR = 16  # words. Processors fetch cache lines in pairs, so that is how far apart threads write
 SPINS_BEFORE_YIELDING = 4_000
 SPINS_BEFORE_LEAVING = 14_000  # a few milliseconds, nearly all of them spent yielding
 
 
 class WorkQueues(Record):
-    rows: Array  # (threads, ROW_WIDTH) int64
+    """What a team's threads share. Each field is read and written atomically, at index 0."""
+
+    queues: Array  # for each thread, its tasks as (end << 32) + next
+    step: Array  # the kernel that the tasks run
+    finished: Array  # the count of tasks, over all steps
+    failed: Array
+    stopped: Array
 
 
 @compiled
@@ -40,54 +42,56 @@ def _has_tasks(queue: int) -> bool:
 
 
 @compiled
-def _work(queues: WorkQueues, thread: int) -> None:
+def _work(team: WorkQueues, thread: int) -> None:
     """Run tasks from this thread's queue and then from the others', until none is left."""
-    shared, threads, done = queues.rows[0], len(queues.rows), 0
+    threads, done = len(team.queues), 0
     for turn in range(threads):
-        row = queues.rows[thread + turn if thread + turn < threads else thread + turn - threads]
-        queue = machine.atomic_load(row, QUEUE)
+        source = team.queues[thread + turn if thread + turn < threads else thread + turn - threads]
+        queue = machine.atomic_load(source, 0)
         while _has_tasks(queue):
-            if machine.compare_and_swap(row, QUEUE, queue, queue + 1):
+            if machine.compare_and_swap(source, 0, queue, queue + 1):
                 # The step cannot end while this task is unfinished, so what is read here belongs to it.
-                if not machine.attempt(machine.atomic_load(shared, STEP), queue & 0xFFFFFFFF, thread):
-                    machine.atomic_store(shared, FAILED, 1)
+                if not machine.attempt(machine.atomic_load(team.step, 0), queue & 0xFFFFFFFF, thread):
+                    machine.atomic_store(team.failed, 0, 1)
                 done += 1
-            queue = machine.atomic_load(row, QUEUE)
+            queue = machine.atomic_load(source, 0)
     if done:
-        machine.atomic_add(shared, FINISHED, done)
+        machine.atomic_add(team.finished, 0, done)
 
 
 @compiled
-def _dispatch(queues: WorkQueues, step: int, tasks: int) -> int:
-    shared, threads = queues.rows[0], min(len(queues.rows), tasks)
+def _dispatch(team: WorkQueues, step: int, tasks: int) -> int:
+    """The leader's part: deal the tasks, work on them, and wait for those that helpers have started."""
+    threads = min(len(team.queues), tasks)
     if threads <= 1:
         for task in range(tasks):
             invoke(step, task, 0)
         return 0
-    goal = machine.atomic_load(shared, FINISHED) + tasks
-    machine.atomic_store(shared, STEP, step)
+    goal = machine.atomic_load(team.finished, 0) + tasks
+    machine.atomic_store(team.step, 0, step)
     for thread in range(threads):
         first, end = tasks * thread // threads, tasks * (thread + 1) // threads
-        machine.atomic_store(queues.rows[thread], QUEUE, (end << 32) + first)
-    _work(queues, 0)
+        machine.atomic_store(team.queues[thread], 0, (end << 32) + first)
+    _work(team, 0)
     spins = 0
-    while machine.atomic_load(shared, FINISHED) < goal:
+    while machine.atomic_load(team.finished, 0) < goal:
         spins += 1
         if spins > 50 * SPINS_BEFORE_YIELDING:
             machine.yield_processor()
-    if machine.atomic_load(shared, FAILED):
-        machine.atomic_store(shared, FAILED, 0)
+    if machine.atomic_load(team.failed, 0):
+        machine.atomic_store(team.failed, 0, 0)
         return FAULT
     return 0
 
 
 @compiled
-def _serve(queues: WorkQueues, thread: int) -> None:
-    own, spins = queues.rows[thread], 0
-    while spins < SPINS_BEFORE_LEAVING and not machine.atomic_load(own, STOPPED):
+def _serve(team: WorkQueues, thread: int) -> None:
+    """A helper's part: work whenever its queue has tasks, until it is stopped or has long been idle."""
+    spins = 0
+    while spins < SPINS_BEFORE_LEAVING and not machine.atomic_load(team.stopped, 0):
         spins += 1
-        if _has_tasks(machine.atomic_load(own, QUEUE)):
-            _work(queues, thread)
+        if _has_tasks(machine.atomic_load(team.queues[thread], 0)):
+            _work(team, thread)
             spins = 0
         elif spins > SPINS_BEFORE_YIELDING:
             machine.yield_processor()
@@ -140,7 +144,10 @@ class Team:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._queues = WorkQueues(aligned((size, ROW_WIDTH), np.int64, zeroed=True))
+        lines = aligned((3 + size, LINE_PAIR), np.int64, zeroed=True)
+        self._queues = WorkQueues(
+            queues=lines[3:], step=lines[0], finished=lines[1], failed=lines[1, 1:], stopped=lines[2]
+        )
         self.dispatch = Kernel(_dispatch, self._queues)
         self._helpers: list[Started | None] = [None] * (size - 1)
 
@@ -148,7 +155,7 @@ class Team:
         """Start any missing helper. Call this before a kernel that uses `parallel`."""
         for index, helper in enumerate(self._helpers):
             if helper is None or not helper.is_alive():
-                self._queues.rows[index + 1, STOPPED] = 0
+                self._queues.stopped[0] = 0
                 serve = partial(Kernel(_serve, self._queues), index + 1)
                 self._helpers[index] = start_compiled(serve, index + 1)
                 if self._helpers[index] is None:
@@ -169,7 +176,8 @@ class Team:
         return _map_on_threads(function, items, min(self.size, len(items)))
 
     def stop(self) -> None:
-        self._queues.rows[:, STOPPED] = 1
+        """Make the helpers leave, and wait until they have."""
+        self._queues.stopped[0] = 1
         for helper in self._helpers:
             if helper is not None and helper.is_alive():
                 helper.join()

@@ -75,7 +75,7 @@ class BinCache(Generic[AnyBins]):
         return None if entry is None else entry[2]
 
     def get(self, request: BinRequest, form: object, make: Callable[[], AnyBins]) -> AnyBins:
-        """`form` is whatever else the bins depend on, such as what absent cells mean."""
+        """The bins for a request. `form` is all else that they depend on, such as what absent cells mean."""
         key, entry = (request.max_bin, request.categorical, form), self._entry
         if entry is None or entry[0] != key or not _same_weights(entry[1], request.weights):
             entry = self._entry = None  # freed before its successor is made

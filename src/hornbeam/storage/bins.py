@@ -24,6 +24,8 @@ from hornbeam.storage.values import store_for
 
 
 class _KeptBins(FeatureStore):
+    """What bins in memory and on disk share."""
+
     keeps_values = False
 
     def __init__(

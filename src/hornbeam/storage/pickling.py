@@ -29,7 +29,7 @@ VERSION_0_CLASSES = {
 
 
 def to_state(data: DMatrixData) -> dict[str, Any]:
-    """A table in pages refuses to be pickled. One on a GPU is copied to the host."""
+    """The state to pickle. A table in pages refuses, and one on a GPU is copied to the host."""
     state = {"version": PICKLE_VERSION, "schema": data.schema, "targets": data.targets}
     return state | {"feature_weights": data.feature_weights} | _state_of_features(data.features)
 
@@ -50,6 +50,7 @@ def _values(record: Record) -> tuple[Any, ...]:
 
 
 def from_state(state: dict[str, Any]) -> DMatrixData:
+    """The data that a state of this or an earlier version describes."""
     if state["version"] > PICKLE_VERSION:
         raise HornbeamError("This DMatrix was pickled by a later release of Hornbeam.")
     features = Values(state["table"]) if "table" in state else _bins_from_state(state)

@@ -79,4 +79,5 @@ class PagedValues(FeatureStore):
 
 
 def store_for(table: Table | PagedTable) -> Values | PagedValues:
+    """The store that keeps a table as it is."""
     return PagedValues(table) if isinstance(table, PagedTable) else Values(table)

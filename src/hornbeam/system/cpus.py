@@ -47,7 +47,7 @@ def available_threads() -> int:
 
 
 def thread_count(requested: int | None, useful: float = math.inf) -> int:
-    """Threads for a job that can keep `useful` of them busy.
+    """Threads for work that can keep `useful` of them busy.
 
     With no request, `OMP_NUM_THREADS` is obeyed too: joblib and job schedulers set it to share a machine.
     """

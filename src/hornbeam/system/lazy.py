@@ -16,4 +16,5 @@ class LazyModule(ModuleType):
 
 
 def import_on_first_use(name: str) -> ModuleType:
+    """The module of this name, imported when one of its attributes is first read."""
     return LazyModule(name)

@@ -12,6 +12,8 @@ NODE_BYTES = np.dtype((np.void, NODE.itemsize))  # NumPy copies plain bytes far 
 
 
 class RightLevelsArgs(Record):
+    """What `_list_right_levels` reads, and its output."""
+
     buffers: TreeBuffers
     features: Array
     values: Array  # of each level
@@ -97,6 +99,7 @@ class TreeExporter:
         self._list_right_levels = Kernel(_list_right_levels, args)
 
     def tree(self, buffer: int, output: int) -> Tree:
+        """The tree in one of the buffers."""
         buffers, size, categories = self._buffers, self._buffers.sizes[buffer], NO_CATEGORIES
         if self._has_categories:
             while (count := self._list_right_levels(buffer)) > len(self._out):

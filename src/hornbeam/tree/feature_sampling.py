@@ -16,6 +16,8 @@ FEATURE_MASK = 2**32 - 1
 
 
 class FeatureSamplingArgs(Record):
+    """The state of drawing features, and the marks that result."""
+
     nodes: Nodes
     feature_weights: Array
     is_weighted: int
@@ -67,6 +69,7 @@ def _keep_compatible(args: FeatureSamplingArgs, node: int, allowed: Array) -> No
 
 @compiled
 def _sample_features(args: FeatureSamplingArgs, key: int) -> None:
+    """Mark the features that each node of the batch may split on. At the root, mark the tree's too."""
     nodes, depth = args.nodes, -1
     for node in batch_of(nodes):
         if node and not nodes.table[node].may_split:
@@ -92,6 +95,7 @@ class FeatureSampling(NamedTuple):
 
 
 def feature_sampling(config: TreeConfig, nodes: Nodes) -> FeatureSampling:
+    """The step that applies `colsample_*` and `interaction_constraints`."""
     params, weights, columns = config.params, config.feature_weights, len(config.features)
     counts = [columns]
     for rate in (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode):

@@ -36,6 +36,8 @@ class TreeBuffers(Record):
 
 
 class FinishArgs(Record):
+    """What `finish` reads and writes."""
+
     params: SplitParams
     nodes: Nodes
     planes: Array  # the leaf planes of `PackedGradients`
@@ -84,6 +86,7 @@ def _write_split(args: FinishArgs, buffer: int, node: int) -> None:
 
 @compiled
 def _write_node(args: FinishArgs, buffer: int, node: int) -> None:
+    """Write a node's split, leaf weights and cover."""
     entry, totals, bounds = args.nodes.table[node], args.nodes.totals[node], args.nodes.bounds[node]
     entry.score = leaf_score(args.params, totals, bounds)
     _write_split(args, buffer, node)

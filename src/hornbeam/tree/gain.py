@@ -22,7 +22,7 @@ def min_split_gain(params: Params) -> float:
 
 @compiled
 def best_weight(grad: Any, hess: Any, reg_lambda: float, reg_alpha: float) -> Any:
-    """The weight w that minimises G·w + ½(H + λ)·w² + α·|w|."""
+    """The leaf weight w that minimises G·w + ½(H + λ)·w² + α·|w|."""
     shrunk = grad - clamp(grad, -reg_alpha, reg_alpha)
     return select(hess > 0, -shrunk / select(hess > 0, hess + reg_lambda, 1.0), 0.0)
 

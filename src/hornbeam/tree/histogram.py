@@ -130,6 +130,7 @@ def _add_even_rows(
     packed: Array,
     scratch: Array,
 ) -> int:
+    """Add rows whose codes lie `stride` apart, each by `add_row`. Returns the sum of their values."""
     total = 0
     for index in range(len(rows)):
         value = _value_of(codes, stride, rows, index, packed)
@@ -160,6 +161,7 @@ def _add_by_halves(columns: int, codes: Array, rows: Array, packed: Array, scrat
 
 @compiled
 def _add_lists(starts: Array, cells: Array, rows: Array, packed: Array, scratch: Array) -> int:
+    """Add rows that each have a list of cells. Returns the sum of their values."""
     total = 0
     for index in range(len(rows)):
         ahead = rows[min(index + ROWS_AHEAD, len(rows) - 1)]
@@ -184,6 +186,7 @@ def _add_lists(starts: Array, cells: Array, rows: Array, packed: Array, scratch:
 
 @compiled
 def _unfold_bundles(links: Array, scratch: Array) -> None:
+    """Move each bundle's sums to the cells of the two features that share it."""
     for link in range(len(links)):
         value = scratch[links[link, 0]]
         scratch[links[link, 1]] += value
@@ -217,25 +220,21 @@ def _restore_common(cells: Array, common_codes: Any, total: int) -> None:
     for cell in range(0, len(cells), BLOCK_LANES):
         left_out -= simd.load(cells, cell, BLOCK_LANES)
     for code in range(simd.smallest(common_codes), simd.largest(common_codes) + 1):
-        simd.store(
-            cells,
-            code * BLOCK_LANES,
-            simd.load(cells, code * BLOCK_LANES, BLOCK_LANES) + select(common_codes == code, left_out, 0),
-        )
+        restored = select(common_codes == code, left_out, 0)
+        simd.store(cells, code * BLOCK_LANES, simd.load(cells, code * BLOCK_LANES, BLOCK_LANES) + restored)
 
 
 @compiled
 def _flush_block(cells: Array, plane: Any, grads: Array, hessians: Array, adds: bool) -> None:
+    """Move a block of scratch cells into cumulative floats, and clear it."""
     running, grad_unit, hess_unit = simd.splat(0, BLOCK_LANES), plane.grad_unit, plane.hess_unit
     for cell in range(0, len(cells), BLOCK_LANES):
         running += simd.load(cells, cell, BLOCK_LANES)
         simd.store(cells, cell, simd.splat(0, BLOCK_LANES))
         grad, hess = unpack(running, grad_unit, hess_unit)
         if adds:
-            grad, hess = (
-                grad + simd.load(grads, cell, BLOCK_LANES),
-                hess + simd.load(hessians, cell, BLOCK_LANES),
-            )
+            grad += simd.load(grads, cell, BLOCK_LANES)
+            hess += simd.load(hessians, cell, BLOCK_LANES)
         simd.store(grads, cell, grad)
         simd.store(hessians, cell, hess)
 

@@ -52,6 +52,8 @@ def leaf_terms(terms: LeafTerms, plane: Any, scales: tuple[float, float], row: i
 
 
 class LeafArgs(Record):
+    """What both passes read and write on the host."""
+
     terms: LeafTerms
     nodes: Nodes
     leaf_of: Array
@@ -74,6 +76,7 @@ def _sum_plane(args: LeafArgs, plane: Any, first: int, end: int, sums: Array) ->
 
 @compiled
 def _sum_leaves(args: LeafArgs, shard: int, thread: int) -> None:
+    """Sum one shard's rows by leaf, in each plane."""
     if args.label_shard:
         invoke(args.label_shard, shard)
     first, end = share(len(args.leaf_of), shard, len(args.sums))
@@ -84,6 +87,7 @@ def _sum_leaves(args: LeafArgs, shard: int, thread: int) -> None:
 
 @compiled
 def _add_to_margins(args: LeafArgs, shard: int, thread: int) -> None:
+    """Add its leaf's increments to the margins of each of a shard's rows."""
     first, end = share(len(args.leaf_of), shard, len(args.sums))
     whole_end = end - (end - first) % BLOCK_LANES
     for offset in range(len(args.increments)):

@@ -45,6 +45,7 @@ def subset_count(weights: RowWeights) -> int:
 
 @compiled
 def rows_of(rows: NodeRows, node: int, shard: int, subset: int) -> Array:
+    """A node's rows in one subset of one shard."""
     span = rows.ranges[shard, subset, node]
     half = 0 if rows.is_in_place else rows.nodes.table[node].depth & 1
     listed: Array = rows.order[half][span.first : span.end]
@@ -68,6 +69,7 @@ class RootArgs(Record):
 
 @compiled
 def _init_root(args: RootArgs, shard: int, thread: int) -> None:
+    """List a shard's rows for the root: the sampled ones at the front, and the others at the back."""
     order, ranges = args.rows.order[0], args.rows.ranges[shard]
     first, end = share(len(order), shard, len(args.rows.ranges))
     front, back = first, end - 1
@@ -88,6 +90,8 @@ def root_kernel(rows: NodeRows, weights: RowWeights) -> Kernel:
 
 
 class PartitionArgs(Record):
+    """What `_partition` reads, and its scratch memory."""
+
     rows: NodeRows
     codes: BinCodes
     sides: Array  # (threads, most codes) scratch
@@ -151,6 +155,7 @@ def _toggle_marks(args: PartitionArgs, column: int, shard: int, goes_left: Array
 
 @compiled
 def _partition(args: PartitionArgs, shard: int, thread: int) -> None:
+    """Send a shard's rows from the parents of the batch to their children."""
     nodes, codes = args.rows.nodes, args.codes
     by_mark, goes_left = args.sides[thread][0:2], args.sides[thread][2:]
     for child in range(nodes.batch[0].first, nodes.batch[0].end, 2):

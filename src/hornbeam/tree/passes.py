@@ -52,6 +52,8 @@ class RowPasses(ABC):
 
 
 class ShardLoop(Record):
+    """A step, and the team that runs it on each shard."""
+
     team: Kernel
     step: Kernel
     shards: int
@@ -68,6 +70,8 @@ def on_each_shard(step: Kernel, team: Team) -> Kernel:
 
 
 class Reduction(Record):
+    """A step whose shards' tallies are reduced to `out`, by sum or by maximum."""
+
     team: Kernel
     step: Kernel
     tallies: Array  # (shards, TALLY_FIELDS)

@@ -64,6 +64,7 @@ def _draw_uniformly(args: SamplingArgs, shard: int, thread: int) -> None:
 
 @compiled
 def _measure_importance(args: SamplingArgs, shard: int, thread: int) -> None:
+    """Set each row's importance, √(g² + 0.1 h²) times its row weight, and tally the largest."""
     rows, importance = _rows_of(args, shard), args.drawn.float_weights
     importance[rows.start : rows.stop] = 0.0
     for output in range(args.state[0].output, args.state[0].output + args.width):
@@ -116,6 +117,8 @@ def _sample_rows(sampler: Sampler, output: int, key: int) -> None:
 
 
 class CertaintySearch(Record):
+    """The passes that find the importance from which a row is always kept."""
+
     state: Array
     tally: Array  # one TALLY, over all rows
     measure: Kernel

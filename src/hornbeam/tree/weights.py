@@ -28,13 +28,12 @@ class RowWeights(Record):
 
     @classmethod
     def of(cls, weights: Array | None, rows: int, communicator: Communicator = LOCAL) -> Self:
+        """The factors of the user's row weights: integers if all are small and whole, or else floats."""
         rows = int(communicator.allreduce_sum(rows))
         if weights is None:
             return cls.from_factors(None, None, rows, 1)
-        largest, used = (
-            communicator.allreduce(weights.max(initial=0), max),
-            int(communicator.allreduce_sum(np.count_nonzero(weights))),
-        )
+        largest = communicator.allreduce(weights.max(initial=0), max)
+        used = int(communicator.allreduce_sum(np.count_nonzero(weights)))
         if largest <= MAX_INT_WEIGHT:
             whole = weights.astype(np.uint16)
             total, fractions = communicator.allreduce_sum(
@@ -46,7 +45,7 @@ class RowWeights(Record):
 
     @classmethod
     def from_factors(cls, floats: Array | None, ints: Array | None, int_total: int, int_max: int) -> Self:
-        """None stands for a factor of 1 in every row."""
+        """Row weights from their factors. None stands for a factor of 1 in every row."""
         return cls(
             float_weights=np.empty(0) if floats is None else floats,
             int_weights=np.empty(0, np.uint16) if ints is None else ints,
@@ -60,7 +59,7 @@ class RowWeights(Record):
         return replace(self, float_weights=self.float_weights[rows], int_weights=self.int_weights[rows])
 
     def products(self) -> Array | float:
-        """Each row's whole weight."""
+        """Each row's weight: the product of its two factors."""
         return (self.float_weights if self.has_floats else 1.0) * (self.int_weights if self.has_ints else 1)
 
 

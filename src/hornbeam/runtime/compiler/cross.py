@@ -60,12 +60,12 @@ def _undefined_in_elf(code: bytes) -> Iterator[str]:
 def _undefined_in_mach_o(code: bytes) -> Iterator[str]:
     symbol_table, undefined_external = 2, 1  # LC_SYMTAB, and N_UNDF | N_EXT
     (commands,) = struct.unpack_from("<I", code, 16)
-    place = 32
+    offset = 32
     for _ in range(commands):
-        command, size = struct.unpack_from("<II", code, place)
+        command, size = struct.unpack_from("<II", code, offset)
         if command == symbol_table:
-            start, count, names = struct.unpack_from("<III", code, place + 8)
+            start, count, names = struct.unpack_from("<III", code, offset + 8)
             for name, kind in struct.iter_unpack("<IB11x", code[start : start + 16 * count]):
                 if kind == undefined_external:
                     yield _name_at(code, names + name).removeprefix("_")
-        place += size
+        offset += size

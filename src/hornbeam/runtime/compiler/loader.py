@@ -126,6 +126,7 @@ def _compile(compile_: Callable[[], bytes]) -> bytes:
 
 
 def _compile_and_store(compile_: Callable[[], bytes], path: Path) -> bytes:
+    """Compile a kernel and keep it, unless another process does so first."""
     with suppress(OSError):
         disk_cache.make(path.parent)
     if not disk_cache.is_safe(path.parent):  # another user may just have made it

@@ -156,6 +156,7 @@ def register_functions() -> None:
 
 
 def optimise(module: Any, target: Any, *, vectorise: bool = True) -> None:
+    """Run LLVM's passes on a module. Loops are unrolled only by hand, with `machine.unrolled`."""
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization, tuning.loop_unrolling = vectorise, False
     passes = llvm.create_pass_builder(target, tuning)

@@ -94,7 +94,7 @@ def lowest_bit(_: Any, value: Any) -> Any:
 
 @intrinsic
 def bit_length(_: Any, value: Any) -> Any:
-    """64 for a negative number."""
+    """`int.bit_length`, but 64 for a negative number."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.sub(WORD(64), builder.ctlz(*arguments, cgutils.false_bit))
@@ -103,28 +103,28 @@ def bit_length(_: Any, value: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def unrolled(typing: Any, step: Any, count: Any, limit: Any, context_tuple: Any) -> Any:
-    """`step(i, *context_tuple)` for each i below `count`, downwards, with no loop. `count <= limit`."""
-    step_signature = typing.resolve_function_type(step, (types.int64, *context_tuple), {})
+def unrolled(typing: Any, body: Any, count: Any, limit: Any, context_tuple: Any) -> Any:
+    """`body(i, *context_tuple)` for each i below `count`, downwards, with no loop. `count <= limit`."""
+    body_signature = typing.resolve_function_type(body, (types.int64, *context_tuple), {})
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         shared = cgutils.unpack_tuple(builder, arguments[3])
         if isinstance(count, types.IntegerLiteral):
             for index in reversed(range(count.literal_value)):
-                context.get_function(step, step_signature)(builder, [WORD(index), *shared])
+                context.get_function(body, body_signature)(builder, [WORD(index), *shared])
             return
         entries = [builder.append_basic_block() for _ in range(limit.literal_value + 1)]
         jump = builder.switch(arguments[1], entries[0])
-        for steps_left in range(1, len(entries)):
-            jump.add_case(WORD(steps_left), entries[steps_left])
-            builder.position_at_end(entries[steps_left])
-            context.get_function(step, step_signature)(builder, [WORD(steps_left - 1), *shared])
-            builder.branch(entries[steps_left - 1])
+        for calls_left in range(1, len(entries)):
+            jump.add_case(WORD(calls_left), entries[calls_left])
+            builder.position_at_end(entries[calls_left])
+            context.get_function(body, body_signature)(builder, [WORD(calls_left - 1), *shared])
+            builder.branch(entries[calls_left - 1])
         builder.position_at_end(entries[0])
 
     # Numba finds `emit` by the signature, so a constant count must be part of that.
     count_type = count if isinstance(count, types.IntegerLiteral) else types.int64
-    return types.void(step, count_type, limit, types.Tuple(step_signature.args[1:])), emit
+    return types.void(body, count_type, limit, types.Tuple(body_signature.args[1:])), emit
 
 
 def _call_kernel(builder: Any, address: Any, integers: Any) -> Any:
@@ -146,6 +146,8 @@ def attempt(_: Any, kernel: Any, first: Any, second: Any) -> Any:
 
 @infer_global(invoke)
 class Invoke(AbstractTemplate):
+    """The type of `invoke(kernel, *integers)`."""
+
     def generic(self, arguments: Any, _: Any) -> Any:
         return types.int64(*[types.int64] * len(arguments))
 

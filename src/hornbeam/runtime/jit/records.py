@@ -14,6 +14,8 @@ from hornbeam.runtime.record import FieldType, RecordType
 
 
 class RecordPointer(types.Type):
+    """Numba's type for a record. Records with other `FieldType`s have other types."""
+
     def __init__(self, record_type: RecordType) -> None:
         self.fields: dict[str, tuple[Any, int]] = {}  # name -> description, first slot
         slot = 0
@@ -34,6 +36,8 @@ register_model(RecordPointer)(models.OpaqueModel)
 
 @infer_getattr
 class FieldTypes(AttributeTemplate):
+    """The type of `record.field`."""
+
     key = RecordPointer
 
     def generic_resolve(self, record: RecordPointer, name: str) -> Any:
@@ -54,6 +58,7 @@ class FieldTypes(AttributeTemplate):
 
 @lower_getattr_generic(RecordPointer)
 def load_field(context: Any, builder: Any, record: RecordPointer, pointer: Any, name: str) -> Any:
+    """The code for `record.field`."""
     field: FieldType
     field, first_slot = record.fields[name]
     word = ir.IntType(64)

@@ -21,6 +21,8 @@ INT32 = ir.IntType(32)
 
 
 class Vector(types.Type):
+    """Numba's type for a vector."""
+
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"Vector({dtype}, {lanes})")
@@ -34,6 +36,7 @@ class VectorModel(models.PrimitiveModel):
 
 
 def call_llvm(builder: Any, name: str, result_type: Any, *arguments: Any) -> Any:
+    """Emit a call to a function that LLVM or `targeted.py` defines."""
     kind = ir.FunctionType(result_type, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
@@ -108,6 +111,8 @@ def _first_vector(argument_types: Any) -> Any:
 
 
 def _define_binary(function: Any, methods: tuple[str, ...] = ()) -> None:
+    """Give an operator, `minimum` or `maximum` its meaning for vectors."""
+
     @infer_global(function)
     class Typing(AbstractTemplate):
         def generic(self, arguments: Any, _: Any) -> Any:
@@ -170,6 +175,8 @@ def _invert(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 @infer_global(operator.getitem)
 class Lane(AbstractTemplate):
+    """The type of `vector[lane]`."""
+
     def generic(self, arguments: Any, _: Any) -> Any:
         vector = arguments[0]
         return Span(vector.dtype).item_type(vector, types.int64) if isinstance(vector, Vector) else None
@@ -184,6 +191,8 @@ def _lane(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 @infer_global(select)
 class Select(AbstractTemplate):
+    """The type of `select(condition, if_true, if_false)`."""
+
     def generic(self, arguments: Any, _: Any) -> Any:
         condition, *choices = arguments
         result = _first_vector(choices) or self.context.unify_types(*map(types.unliteral, choices))
@@ -221,21 +230,23 @@ def load(_: Any, span: Any, index: Any, lanes: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def gather(_: Any, span: Any, indices: Any, first: Any, step: Any, lanes: Any) -> Any:
-    """`span[indices[first::step][:lanes]]`, by plain loads, which often beat a gather instruction."""
+def gather(_: Any, span: Any, indices: Any, first: Any, stride: Any, lanes: Any) -> Any:
+    """`span[indices[first::stride][:lanes]]`, by plain loads, which often beat a gather instruction."""
     vector = Vector(span.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         result = ir.Constant(context.get_value_type(vector), ir.Undefined)
         for lane in range(vector.lanes):
-            place = builder.add(arguments[2], arguments[2].type(lane * step.literal_value), flags=["nsw"])
-            index = builder.load(pointer_to(context, builder, indices, arguments[1], [place]))
+            position = builder.add(
+                arguments[2], arguments[2].type(lane * stride.literal_value), flags=["nsw"]
+            )
+            index = builder.load(pointer_to(context, builder, indices, arguments[1], [position]))
             index = context.cast(builder, index, indices.dtype, types.int64)
             item = builder.load(pointer_to(context, builder, span, arguments[0], [index]))
             result = builder.insert_element(result, item, INT32(lane))
         return result
 
-    return vector(span, indices, types.int64, step, lanes), emit
+    return vector(span, indices, types.int64, stride, lanes), emit
 
 
 @intrinsic
@@ -273,10 +284,13 @@ def running_sums(_: Any, vector: Any) -> Any:
     """Each lane plus those before it. Floats are added in an order that suits only exact sums."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (value,), step, add = arguments, 1, context.get_function(operator.add, vector(vector, vector))
-        while step < vector.lanes:
-            places = [max(lane - step + vector.lanes, 0) for lane in range(vector.lanes)]
-            value, step = add(builder, [value, _shuffle(builder, value.type(None), value, places)]), 2 * step
+        (value,), stride, add = arguments, 1, context.get_function(operator.add, vector(vector, vector))
+        while stride < vector.lanes:
+            sources = [max(lane - stride + vector.lanes, 0) for lane in range(vector.lanes)]
+            value, stride = (
+                add(builder, [value, _shuffle(builder, value.type(None), value, sources)]),
+                2 * stride,
+            )
         return value
 
     return vector(vector), emit
@@ -444,6 +458,8 @@ def bits(_: Any, mask: Any) -> Any:
 
 
 def _reduction(combine: Any) -> Any:
+    """An intrinsic that combines all the lanes of a vector, by halves."""
+
     def reduce(_: Any, vector: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             (value,), lanes = arguments, vector.lanes

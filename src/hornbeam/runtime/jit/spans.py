@@ -20,6 +20,8 @@ WORD = ir.IntType(64)
 
 
 class Span(types.IterableType):
+    """Numba's type for a contiguous array."""
+
     def __init__(self, dtype: Any, ndim: int = 1) -> None:
         self.dtype, self.ndim = dtype, ndim
         super().__init__(f"Span({dtype}, {ndim})")
@@ -54,6 +56,7 @@ class SpanIteratorModel(models.StructModel):
 
 
 def make_span(builder: Any, data: Any, shape: list[Any]) -> Any:
+    """Emit a span from an address and a shape."""
     return cgutils.make_anonymous_struct(builder, [builder.bitcast(data, cgutils.voidptr_t), *shape])
 
 

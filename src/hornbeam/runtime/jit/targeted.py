@@ -25,11 +25,11 @@ def _adds_integers_in(target: Target, register: str) -> bool:
     if not target.is_x86:
         return False
     probe = llvm.parse_assembly("""
-        define void @probe(ptr %place, ptr %other) {
-            %first = load <16 x i32>, ptr %place
+        define void @probe(ptr %pointer, ptr %other) {
+            %first = load <16 x i32>, ptr %pointer
             %second = load <16 x i32>, ptr %other
             %sum = add <16 x i32> %first, %second
-            store <16 x i32> %sum, ptr %place
+            store <16 x i32> %sum, ptr %pointer
             ret void
         }""")
     lines = target.machine().emit_assembly(probe).splitlines()
@@ -54,28 +54,28 @@ def _compression(target: Target, lanes: int, bits: int) -> str:
     vector, mask = f"<{lanes} x {item}>", f"<{lanes} x i1>"
     if has_avx512(target) and bits >= 32 and lanes * bits in (256, 512):
         native = f"@llvm.experimental.vector.compress.v{lanes}{item}"
-        steps = [
+        lines = [
             f"%result = call {vector} {native}({vector} %vector, {mask} %mask, {vector} zeroinitializer)"
         ]
     else:
         # Each lane is written after those kept so far: itself if it is kept, and otherwise a zero.
-        steps = [
+        lines = [
             f"%buffer = alloca {vector}",
             f"store {vector} zeroinitializer, ptr %buffer",
             f"%items = select {mask} %mask, {vector} %vector, {vector} zeroinitializer",
             "%kept0 = add i64 0, 0",
         ]
         for lane in range(lanes):
-            steps += [
+            lines += [
                 f"%item{lane} = extractelement {vector} %items, i32 {lane}",
-                f"%place{lane} = getelementptr {item}, ptr %buffer, i64 %kept{lane}",
-                f"store {item} %item{lane}, ptr %place{lane}",
+                f"%pointer{lane} = getelementptr {item}, ptr %buffer, i64 %kept{lane}",
+                f"store {item} %item{lane}, ptr %pointer{lane}",
                 f"%keep{lane} = extractelement {mask} %mask, i32 {lane}",
-                f"%step{lane} = zext i1 %keep{lane} to i64",
-                f"%kept{lane + 1} = add i64 %kept{lane}, %step{lane}",
+                f"%increment{lane} = zext i1 %keep{lane} to i64",
+                f"%kept{lane + 1} = add i64 %kept{lane}, %increment{lane}",
             ]
-        steps.append(f"%result = load {vector}, ptr %buffer")
-    body = "\n".join(steps)
+        lines.append(f"%result = load {vector}, ptr %buffer")
+    body = "\n".join(lines)
     return f"""
         define {vector} @{compress_name(lanes, bits)}({vector} %vector, {mask} %mask) alwaysinline {{
             {body}
@@ -84,17 +84,18 @@ def _compression(target: Target, lanes: int, bits: int) -> str:
 
 
 def _permutation(target: Target) -> str:
+    """The body of `simd.permute` for eight lanes of 32 bits."""
     if has_avx2(target):
-        # LLVM has no portable form of this, and seldom finds the instruction from the steps below.
+        # LLVM has no portable form of this, and seldom finds the instruction from the lines below.
         return "%result8 = call <8 x i32> @llvm.x86.avx2.permd(<8 x i32> %vector, <8 x i32> %lanes)"
-    steps = ["%result0 = freeze <8 x i32> poison"]
+    lines = ["%result0 = freeze <8 x i32> poison"]
     for lane in range(8):
-        steps += [
+        lines += [
             f"%lane{lane} = extractelement <8 x i32> %lanes, i32 {lane}",
             f"%item{lane} = extractelement <8 x i32> %vector, i32 %lane{lane}",
             f"%result{lane + 1} = insertelement <8 x i32> %result{lane}, i32 %item{lane}, i32 {lane}",
         ]
-    return "\n".join(steps)
+    return "\n".join(lines)
 
 
 def definitions(target: Target, declared: list[str]) -> str:

@@ -37,6 +37,8 @@ from hornbeam.tree.splits.scoring import Candidates
 
 
 class DivideArgs(Record):
+    """A kernel that gives the batch's nodes their rows in one shard, and the team that runs it."""
+
     rows: NodeRows
     team: Kernel
     divide_shard: Kernel

@@ -80,6 +80,7 @@ class PageHistogramArgs(Record):
 
 @compiled
 def _add_page(args: PageHistogramArgs, group: int, thread: int) -> None:
+    """Add one page's rows to one group of each job's histogram."""
     nodes = args.batch.nodes
     for node in batch_of(nodes):
         if nodes.table[node].job != NONE and len(rows_of(args.page.rows, node, 0, SAMPLED)):
@@ -115,13 +116,8 @@ class _PagedSteps:
         self, bins: BinnedPages, state: TreeState, communicator: Communicator, callbacks: PythonCallbacks
     ) -> None:
         config, threads, layout = state.config, state.team.size, bins.layout
-        self._bins, self._nodes, self._team, self._communicator, self._callbacks = (
-            bins,
-            state.nodes,
-            state.team,
-            communicator,
-            callbacks,
-        )
+        self._bins, self._nodes, self._team = bins, state.nodes, state.team
+        self._communicator, self._callbacks = communicator, callbacks
         self._weights = state.quantized.weights
         self._ranges = np.empty((len(bins.extents), subset_count(self._weights), config.capacity), RANGE)
         self._order = aligned(config.rows, np.int32)
@@ -239,10 +235,8 @@ class HistInPages(RowBackend):
         return HostPasses(team, self.communicator, self.callbacks, stores_planes=False)
 
     def tree_steps(self, state: TreeState) -> TreeSteps:
-        steps, as_kernel = (
-            _PagedSteps(self._bins, state, self.communicator, self.callbacks),
-            self.callbacks.as_kernel,
-        )
+        steps = _PagedSteps(self._bins, state, self.communicator, self.callbacks)
+        as_kernel = self.callbacks.as_kernel
         find_splits, candidates = histogram_search(
             state,
             self.cuts,

@@ -51,17 +51,14 @@ class LevelScanArgs(Record):
 
 @compiled
 def _separate_levels(sums: Array, first: int, stride: int, codes: int, levels: Array) -> None:
+    """Turn a feature's cumulative sums into each level's own."""
     for channel in range(len(levels)):
         cumulative, out = sums[channel][first:], levels[channel]
         if stride == 1:
             simd.store(out, 0, simd.load(cumulative, 0, BLOCK_LANES))
             for code in range(BLOCK_LANES, codes, BLOCK_LANES):
-                simd.store(
-                    out,
-                    code,
-                    simd.load(cumulative, code, BLOCK_LANES)
-                    - simd.load(cumulative, code - BLOCK_LANES, BLOCK_LANES),
-                )
+                below = simd.load(cumulative, code - BLOCK_LANES, BLOCK_LANES)
+                simd.store(out, code, simd.load(cumulative, code, BLOCK_LANES) - below)
         else:
             out[0] = cumulative[0]
             for code in range(1, codes):
@@ -98,9 +95,8 @@ def _shrink(args: LevelScanArgs, totals: Array, feature: Any, levels: Array, out
 
 @compiled
 def _ordering_weight(params: SplitParams, grad: Any, hess: Any) -> Any:
-    return clamp(
-        best_weight(grad, hess, params.reg_lambda, params.reg_alpha), -params.max_weight, params.max_weight
-    )
+    weight = best_weight(grad, hess, params.reg_lambda, params.reg_alpha)
+    return clamp(weight, -params.max_weight, params.max_weight)
 
 
 @compiled
@@ -114,11 +110,8 @@ def _make_keys(
             grad = _level_sums(params, levels, channel, code)
             part = _ordering_weight(params, grad, _level_sums(params, levels, channel + 1, code))
             if params.width > 1:
-                node_grad, node_hess = (
-                    total_of(params, totals, channel),
-                    total_of(params, totals, channel + 1),
-                )
-                part *= _ordering_weight(params, node_grad, node_hess)
+                node_grad = total_of(params, totals, channel)
+                part *= _ordering_weight(params, node_grad, total_of(params, totals, channel + 1))
             weight += part
         bits = simd.convert(simd.reinterpret(simd.convert(weight, np.float32), np.int32), np.int64)
         ordered = bits ^ ((bits >> 31) & (2**31 - 1))
@@ -143,6 +136,7 @@ def _offer(args: LevelScanArgs, node: int, group: int, feature: int, sent_left: 
 
 @compiled
 def _try_single_levels(args: LevelScanArgs, node: int, group: int, column: int, thread: int) -> None:
+    """Try each level against all the others, with missing values on either side."""
     scan, levels, sent_left = args.scan, args.levels[thread], args.sent_left[thread]
     feature, totals = scan.features[column], scan.nodes.totals[node]
     for channel in range(len(levels)):
@@ -173,12 +167,10 @@ def _send_left(levels: Array, listed: Array, totals: Array, missing_left: int, o
 
 @compiled
 def _try_partitions(args: LevelScanArgs, node: int, group: int, column: int, thread: int) -> None:
+    """Try the first and the last few levels, in the order of their leaf weights, against the rest."""
     scan, levels, sent_left = args.scan, args.levels[thread], args.sent_left[thread]
-    feature, totals, position = (
-        scan.features[column],
-        scan.nodes.totals[node],
-        position_in_batch(scan.nodes, node),
-    )
+    feature, totals = scan.features[column], scan.nodes.totals[node]
+    position = position_in_batch(scan.nodes, node)
     keys, ends, count = args.keys[thread, 0], args.keys[thread, 1], min(args.max_listed, feature.bins - 1)
     judged = levels
     if args.shrinks:

@@ -38,7 +38,6 @@ class ExactArgs(Record):
     packed: PackedGradients
     features: Array
     least_values: Array
-    edges: Array
     sorted_entries: Array
     starts: Array
     tree_features: Array  # a mark for each feature that the tree may use
@@ -87,10 +86,8 @@ def _divide_entries(args: ExactArgs, node: int, ranges: Array, leaving: Array) -
     first, end = ranges[args.nodes.table[node].parent].first, ranges[args.nodes.table[node].parent].end
     own, kept, left = args.entries[0:end], first, 0
     for index in range(first, end, BLOCK_LANES):
-        entries, inside = (
-            simd.load(args.entries, index, BLOCK_LANES),
-            simd.lane_numbers(BLOCK_LANES) < end - index,
-        )
+        entries = simd.load(args.entries, index, BLOCK_LANES)
+        inside = simd.lane_numbers(BLOCK_LANES) < end - index
         stays = inside & (simd.convert(_of_rows(args, args.stays, index), np.int64) > 0)
         simd.store_inside(own, kept, simd.compress(entries, stays))
         simd.store(leaving, left, simd.compress(entries, ~stays))
@@ -170,6 +167,7 @@ def _sum_by_value(
 
 @compiled
 def _record(args: ExactArgs, best: Any, codes: Array, position: int, last: int) -> None:
+    """Complete the best candidate: the threshold after the node's distinct value at `position`."""
     feature = args.features[best.feature]
     values = args.least_values[feature.first_edge : feature.first_edge + feature.bins]
     best.listed = 0
@@ -216,11 +214,9 @@ def _scan(args: ExactArgs, node: int, group: int, column: int, span: tuple[int, 
 
 @compiled
 def _scan_features(args: ExactArgs, node: int, group: int, thread: int) -> None:
-    first, end, column = (
-        args.ranges[group, node].first,
-        args.ranges[group, node].end,
-        args.group_starts[group],
-    )
+    """Scan each of a group's features of which the node has entries."""
+    first, end = args.ranges[group, node].first, args.ranges[group, node].end
+    column = args.group_starts[group]
     while first < end:
         later = args.first_codes[column : args.group_starts[group + 1]]
         column += count_up_to(later, args.entries[first] >> 32) - 1
@@ -244,6 +240,8 @@ def _search_group(args: ExactArgs, group: int, thread: int) -> None:
 
 
 class ExactSearch(Record):
+    """The two parallel stages of `_find_splits`."""
+
     args: ExactArgs
     team: Kernel
     note_sides: Kernel
@@ -271,7 +269,6 @@ def exact_search(state: TreeState, columns: PresortedColumns, rows: NodeRows) ->
         packed=state.quantized.out,
         features=columns.cuts.features,
         least_values=columns.cuts.least_values,
-        edges=columns.cuts.edges,
         sorted_entries=columns.entries,
         starts=columns.starts,
         tree_features=np.ones(features, np.uint8) if tree_features is None else tree_features,

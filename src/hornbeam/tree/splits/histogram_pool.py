@@ -78,7 +78,7 @@ def make_schedule(
     shards: int = 1,
     min_shared_rows: int = NEVER,
 ) -> HistogramSchedule:
-    """`rows_per_cell` is how many rows cost as much to sum as a pass over a histogram does."""
+    """An empty schedule. `rows_per_cell` rows cost as much to sum as a pass over a histogram does."""
     return HistogramSchedule(
         nodes=nodes,
         state=np.zeros(1, SCHEDULE_STATE),
@@ -141,6 +141,7 @@ def _is_worth_keeping(schedule: HistogramSchedule, node: int) -> bool:
 
 @compiled
 def _add_job(schedule: HistogramSchedule, summed: int, sibling: int, parent_slot: int) -> None:
+    """List a job, with a slot for its histogram if that is kept, and for each shard's if it is shared."""
     state, entry, shards = schedule.state[0], schedule.nodes.table[summed], len(schedule.shard_slots[0])
     job = schedule.jobs[state.jobs]
     job.summed, job.sibling, job.parent_slot, job.shared = summed, sibling, parent_slot, NONE

@@ -35,6 +35,8 @@ MIN_SHARED_ROWS = 1024
 
 
 class SearchArgs(Record):
+    """What the tasks of a search read, and the kernels that they call."""
+
     schedule: HistogramSchedule
     groups: Array
     first_group: Array  # one item: that of the first task
@@ -63,9 +65,8 @@ def _combine(pool: HistogramPool, group: Any, out: int, first: int, second: int,
         one = pool.sums[first, channel][origin_of(pool, first, group) :]
         other = pool.sums[second, channel][origin_of(pool, second, group) :]
         for cell in range(0, group.cells, BLOCK_LANES):
-            simd.store(
-                result, cell, simd.load(one, cell, BLOCK_LANES) + sign * simd.load(other, cell, BLOCK_LANES)
-            )
+            term = sign * simd.load(other, cell, BLOCK_LANES)
+            simd.store(result, cell, simd.load(one, cell, BLOCK_LANES) + term)
 
 
 @compiled
@@ -84,6 +85,7 @@ def _slot_for(args: SearchArgs, node: int, scratch_slot: int) -> int:
 
 @compiled
 def _search_group(args: SearchArgs, task: int, thread: int) -> None:
+    """For one job and one group: sum the histogram, subtract it from the parent's, and scan both."""
     number, job_number = divmod(task, args.schedule.state[0].jobs)
     number += args.first_group[0]
     job, group = args.schedule.jobs[job_number], args.groups[number]
@@ -102,6 +104,8 @@ def _search_group(args: SearchArgs, task: int, thread: int) -> None:
 
 
 class HistogramSearch(Record):
+    """The stages of `_find_splits`."""
+
     args: SearchArgs
     team: Kernel
     choose_columns: Kernel | None
@@ -112,6 +116,7 @@ class HistogramSearch(Record):
 
 @compiled
 def _find_splits(search: HistogramSearch) -> None:
+    """Schedule the batch's jobs, sum the large ones shard by shard, and then search group by group."""
     args, state = search.args, search.args.schedule.state[0]
     if search.choose_columns and args.schedule.nodes.batch[0].first == 0:
         invoke(search.choose_columns)
