@@ -227,9 +227,9 @@ def test_feature_weights_set_the_chances():
     assert shares == pytest.approx([0, 1 / 8, 2 / 8, 5 / 8], abs=0.025)
 
 
-@pytest.mark.parametrize("page_rows", [500, approx.PAGE_ROWS])
-def test_approx_proposes_thresholds_where_the_hessians_are(page_rows, monkeypatch):
-    monkeypatch.setattr(approx, "PAGE_ROWS", page_rows)
+@pytest.mark.parametrize("block_rows", [500, approx.BLOCK_ROWS])
+def test_approx_proposes_thresholds_where_the_hessians_are(block_rows, monkeypatch):
+    monkeypatch.setattr(approx, "BLOCK_ROWS", block_rows)
     X = np.random.default_rng(0).random((8_000, 1))
     hess = np.where(X[:, 0] > 0.9, 1, 1e-6)
     params = {"tree_method": "approx", "max_bin": 8, "reg_lambda": 0, "min_child_weight": 0}

@@ -19,10 +19,8 @@ from hornbeam.runtime.elementary import from_bits, to_bits
 TERM_LANES, BLOCK = 8, 1024
 DIGIT_BITS = 32
 POSITIONS = 64  # a digit in position p counts units of 2 ** (32 p − 1074)
-TOP, UNBOUNDED = (
-    POSITIONS,
-    POSITIONS + 1,
-)  # the highest position in use; a float, for terms beyond every position
+TOP = POSITIONS  # holds the highest position in use
+UNBOUNDED = POSITIONS + 1  # holds a float: the sum of any terms beyond every position
 TALLY_WIDTH = POSITIONS + 8
 MAX_COPIES, COPIED_BLOCK = 2**12, 2**14  # a block's digits, times their copies, stay within 63 bits
 

@@ -1,12 +1,12 @@
 """New bins for each tree, at quantiles of the hessians.
 
-Each page of rows is sketched apart, while its hessians are in the cache; the sketches are then merged and
-pruned. By the bounds in binning/sketch.py, the proposals are within 2.25 / max_bin of any rank.
+Cells are sorted once, and given *value codes*: one for each distinct value. Each block of rows is sketched
+apart, while its hessians are in the cache; the sketches are then merged and pruned. By the bounds in
+binning/sketch.py, every quantile is then within 2.25 / max_bin of a cut.
 """
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -24,15 +24,17 @@ from hornbeam.runtime.communicator import LOCAL, Communicator
 from hornbeam.runtime.team import Team
 from hornbeam.tree.weights import RowWeights
 
-PAGE_ROWS = 2**17
-PAGE_DETAIL = 8  # entries in a page's sketch for each bin
+BLOCK_ROWS = 2**17
+BLOCK_DETAIL = 8  # entries in a block's sketch for each bin
 MIN_MASS = 2.0**-100
 
 
-class Proposal(Record):
+class ProposalArgs(Record):
+    """The presorted columns, and the bins that a proposal rewrites."""
+
     columns: Array  # those with more values than bins
-    ranks: BinCodes
-    rank_edges: Array
+    value_codes: BinCodes
+    value_edges: Array
     entries: Array
     starts: Array
     masses: Array  # each row's hessian as an integer, and then their sum
@@ -40,77 +42,79 @@ class Proposal(Record):
     edges: Array
     layout: HistogramLayout
     # Scratch, for each thread:
-    sketches: Array  # (4, room): values and weights below, of the column and of a page
-    code_of: Array  # for each rank
+    sketches: Array  # (4, room): values and weights below, of the column and of a block
+    code_of: Array  # for each value code
 
 
 @compiled
-def _sketch_page(
-    job: Proposal, entries: Array, has_missing: int, values: Array, below: Array
+def _sketch_block(
+    args: ProposalArgs, entries: Array, has_missing: int, values: Array, below: Array
 ) -> tuple[int, int]:
-    """List every distinct rank that has weight. Returns their count, and the weight with missing cells."""
-    count, total, missing, last = 0, 0, 0, has_missing - 1
+    """List every value code that has weight. Returns their count, and the weight with missing cells."""
+    count = total = missing = 0
+    last = has_missing - 1
     for entry in entries:
-        mass, rank = job.masses[entry & ROW_MASK], entry >> 32
-        values[count], below[count] = rank, total - missing
-        count += (rank != last) & (mass > 0)
-        last = rank if mass else last
-        total, missing = total + mass, missing + mass * (rank < has_missing)
+        mass, value = args.masses[entry & ROW_MASK], entry >> 32
+        values[count], below[count] = value, total - missing
+        count += (value != last) & (mass > 0)
+        last = value if mass else last
+        total, missing = total + mass, missing + mass * (value < has_missing)
     below[count] = total - missing
     return count, total
 
 
 @compiled
-def _sketch_column(job: Proposal, column: int, sketches: Array) -> int:
-    values, below, page_values, page_below = sketches[0], sketches[1], sketches[2], sketches[3]
-    ranked, bins, starts = job.ranks.features[column], job.codes.features[column].bins, job.starts[column]
-    count, below[0], common_mass = 0, 0, job.masses[job.ranks.rows]
-    for page in range(len(starts)):
-        if page + 1 < len(starts):
-            size, mass = _sketch_page(
-                job, job.entries[starts[page] : starts[page + 1]], ranked.has_missing, page_values, page_below
-            )
-            size, common_mass = (
-                sketch.prune(page_values, page_below, size, PAGE_DETAIL * bins),
-                common_mass - mass,
-            )
+def _sketch_column(args: ProposalArgs, column: int, sketches: Array) -> int:
+    """Put the first value code of each of a column's new bins in `sketches[0]`, and return how many."""
+    values, below, block_values, block_below = sketches[0], sketches[1], sketches[2], sketches[3]
+    exact, bins = args.value_codes.features[column], args.codes.features[column].bins
+    starts, common_mass = args.starts[column], args.masses[args.value_codes.rows]
+    count = below[0] = 0
+    for block in range(len(starts)):
+        if block + 1 < len(starts):
+            entries = args.entries[starts[block] : starts[block + 1]]
+            size, mass = _sketch_block(args, entries, exact.has_missing, block_values, block_below)
+            size = sketch.prune(block_values, block_below, size, BLOCK_DETAIL * bins)
+            common_mass -= mass
         else:  # the cells that have no entries
-            size = int(common_mass > 0 and ranked.common_code >= ranked.has_missing)
-            page_values[0], page_below[0], page_below[1] = ranked.common_code, 0, common_mass
-        count = sketch.merge(values, below, count, page_values, page_below, size)
+            size = int(common_mass > 0 and exact.common_code >= exact.has_missing)
+            block_values[0], block_below[0], block_below[1] = exact.common_code, 0, common_mass
+        count = sketch.merge(values, below, count, block_values, block_below, size)
     return sketch.prune(values, below, count, bins)
 
 
 @compiled
-def _translate(ranks: Any, code_of: Array, out: Any) -> None:
-    for index in range(len(ranks)):
-        out[index] = code_of[ranks[index]]
+def _translate(value_codes: Array, code_of: Array, out: Array) -> None:
+    for index in range(len(value_codes)):
+        out[index] = code_of[value_codes[index]]
 
 
 @compiled
-def _propose(job: Proposal, task: int, thread: int) -> None:
-    column, codes, code_of = job.columns[task], job.codes, job.code_of[thread]
-    feature, ranked, firsts = codes.features[column], job.ranks.features[column], job.sketches[thread, 0]
-    count, has_missing = max(_sketch_column(job, column, job.sketches[thread]), 1), feature.has_missing
+def _propose(args: ProposalArgs, task: int, thread: int) -> None:
+    """Choose one column's cuts, and rewrite its codes."""
+    column, codes, value_codes = args.columns[task], args.codes, args.value_codes
+    feature, exact = codes.features[column], value_codes.features[column]
+    code_of, firsts, has_missing = args.code_of[thread], args.sketches[thread, 0], feature.has_missing
+    count = max(_sketch_column(args, column, args.sketches[thread]), 1)
     code_of[0], firsts[0] = 0, has_missing
     for index in range(feature.bins):  # bins that are not needed stay empty, at the top
-        end = firsts[index + 1] if index + 1 < count else ranked.bins + has_missing
+        end = firsts[index + 1] if index + 1 < count else exact.bins + has_missing
         code_of[firsts[index] if index < count else end : end] = index + has_missing
-        job.edges[feature.first_edge + index + 1] = job.rank_edges[ranked.first_edge + end - has_missing]
-    feature.common_code = code_of[ranked.common_code]
-    group = job.layout.groups[job.layout.group_of[column]]
+        args.edges[feature.first_edge + index + 1] = args.value_edges[exact.first_edge + end - has_missing]
+    feature.common_code = code_of[exact.common_code]
+    group = args.layout.groups[args.layout.group_of[column]]
     for lane in range(group.first_block * BLOCK_LANES, group.end_block * BLOCK_LANES):
-        if job.layout.lane_features[lane] == column:
-            job.layout.lane_common_codes[lane] = feature.common_code
+        if args.layout.lane_features[lane] == column:
+            args.layout.lane_common_codes[lane] = feature.common_code
     if codes.forms[column] == ENTRIES:
         first, end = codes.entry_starts[column], codes.entry_starts[column + 1]
-        _translate(job.ranks.entry_codes[first:end], code_of, codes.entry_codes[first:end])
-    elif codes.forms[column] == BYTES:
-        _translate(
-            job.ranks.wide[job.ranks.positions[column]], code_of, codes.bytes_[codes.positions[column]]
-        )
+        _translate(value_codes.entry_codes[first:end], code_of, codes.entry_codes[first:end])
+        return
+    source = value_codes.wide[value_codes.positions[column]]
+    if codes.forms[column] == BYTES:
+        _translate(source, code_of, codes.bytes_[codes.positions[column]])
     else:
-        _translate(job.ranks.wide[job.ranks.positions[column]], code_of, codes.wide[codes.positions[column]])
+        _translate(source, code_of, codes.wide[codes.positions[column]])
 
 
 def _row_masses(hessians: Array, weights: Array | None, communicator: Communicator = LOCAL) -> Array | None:
@@ -125,7 +129,7 @@ def _row_masses(hessians: Array, weights: Array | None, communicator: Communicat
 
 
 class ApproxBins:
-    """`bins` that `propose` rewrites in place. They depend on one tree's hessians, never on earlier ones."""
+    """`bins` in memory, which `propose` rewrites. They depend on one tree's hessians, not on earlier ones."""
 
     def __init__(
         self, table: Table, categorical: list[int], weights: Array | None, max_bin: int, team: Team
@@ -140,26 +144,26 @@ class ApproxBins:
         self._columns = np.flatnonzero((features["merges_values"] == 1) & (features["bins"] > 1))
         if len(self._columns) == 0:
             return
-        ranks = presort_columns(table, weights, PAGE_ROWS, team)
+        presorted = presort_columns(table, weights, BLOCK_ROWS, team)
         if len(bins.by_row.list_starts):  # a cell that is in the common bin now may not be for the next tree
-            cells = np.concatenate([bins.by_row.listed_cells, np.empty(len(ranks.entries), np.int32)])
+            cells = np.concatenate([bins.by_row.listed_cells, np.empty(len(presorted.entries), np.int32)])
             self.bins = replace(bins, by_row=replace(bins.by_row, listed_cells=cells))
         self._masses = np.empty(table.rows + 1, np.int64)
-        room = min(table.rows, max(PAGE_ROWS, ranks.starts.shape[1] * PAGE_DETAIL * max_bin)) + 3
-        job = Proposal(
-            self._columns,
-            ranks.codes,
-            ranks.cuts.edges,
-            ranks.entries,
-            ranks.starts,
-            self._masses,
-            bins.by_column,
-            bins.cuts.edges,
-            bins.layout,
-            np.empty((team.size, 4, room), np.int64),
-            np.empty((team.size, table.rows + 1), np.uint16),
+        room = min(table.rows, max(BLOCK_ROWS, presorted.starts.shape[1] * BLOCK_DETAIL * max_bin)) + 3
+        args = ProposalArgs(
+            columns=self._columns,
+            value_codes=presorted.codes,
+            value_edges=presorted.cuts.edges,
+            entries=presorted.entries,
+            starts=presorted.starts,
+            masses=self._masses,
+            codes=bins.by_column,
+            edges=bins.cuts.edges,
+            layout=bins.layout,
+            sketches=np.empty((team.size, 4, room), np.int64),
+            code_of=np.empty((team.size, table.rows + 1), np.uint16),
         )
-        self._propose = Kernel(_propose, job)
+        self._propose = Kernel(_propose, args)
         self._rearrange = rearranger(bins.by_column, bins.layout, self.bins.by_row, team)
 
     def propose(self, hessians: Array) -> None:
@@ -221,6 +225,7 @@ class ApproxPagedBins:
         self._is_even = True  # whether the bins are those of equal hessians
 
     def propose(self, hessians: Array) -> None:
+        """Rebin by one tree's hessians, of shape (width, rows)."""
         if not self._has_choices:
             return
         masses = _row_masses(hessians, self._weights, self._communicator)

@@ -237,10 +237,8 @@ def gather(_: Any, span: Any, indices: Any, first: Any, stride: Any, lanes: Any)
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         result = ir.Constant(context.get_value_type(vector), ir.Undefined)
         for lane in range(vector.lanes):
-            position = builder.add(
-                arguments[2], arguments[2].type(lane * stride.literal_value), flags=["nsw"]
-            )
-            index = builder.load(pointer_to(context, builder, indices, arguments[1], [position]))
+            offset = builder.add(arguments[2], arguments[2].type(lane * stride.literal_value), flags=["nsw"])
+            index = builder.load(pointer_to(context, builder, indices, arguments[1], [offset]))
             index = context.cast(builder, index, indices.dtype, types.int64)
             item = builder.load(pointer_to(context, builder, span, arguments[0], [index]))
             result = builder.insert_element(result, item, INT32(lane))
@@ -287,10 +285,8 @@ def running_sums(_: Any, vector: Any) -> Any:
         (value,), stride, add = arguments, 1, context.get_function(operator.add, vector(vector, vector))
         while stride < vector.lanes:
             sources = [max(lane - stride + vector.lanes, 0) for lane in range(vector.lanes)]
-            value, stride = (
-                add(builder, [value, _shuffle(builder, value.type(None), value, sources)]),
-                2 * stride,
-            )
+            value = add(builder, [value, _shuffle(builder, value.type(None), value, sources)])
+            stride *= 2
         return value
 
     return vector(vector), emit
