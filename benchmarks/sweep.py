@@ -91,7 +91,7 @@ def draw(seed, number):
     job = replace(job, rounds=int(np.clip(CELL_ROUNDS / work, FEWEST_ROUNDS, 100)))
     shown = [job.params["objective"], *(f"{name}={value}"[:26] for name, value in growth.items())]
     shown += [params["eval_metric"]] if "eval_metric" in params else []
-    return f"{number}: {use}; {rows:,} x {columns:,} {form}; {', '.join(shown)}", use, job
+    return f"{number} | {use} | {rows:,} x {columns:,} {form} | {', '.join(shown)}", use, job
 
 
 def _calls(use, job, folder):
@@ -159,9 +159,10 @@ def main():
         lines.append((*ratios, line + f"| {own.megabytes:.0f} | {base.megabytes:.0f} |"))
         print(lines[-1][2], file=sys.stderr, flush=True)
     print(
-        "| Workload | Seconds | x XGBoost | x fastest peer | Loss against XGBoost's | MB added | XGBoost's |"
+        "| Number | Use | Table | Settings | Seconds | x XGBoost | x fastest peer | Loss against XGBoost's "
+        "| MB added | XGBoost's |\n| ---: | --- | --- | --- | ---: | ---: | --- | ---: | ---: | ---: |"
     )
-    print("| --- | ---: | ---: | --- | ---: | ---: | ---: |", *(line for *_, line in sorted(lines)), sep="\n")
+    print(*(line for *_, line in sorted(lines)), sep="\n")
     over_peers, over_xgboost, _ = zip(*lines, strict=True)
     print(
         f"\nOf {len(lines)}, {np.count_nonzero(np.less(over_peers, 1))} are slower than a peer and "

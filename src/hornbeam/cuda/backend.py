@@ -27,9 +27,8 @@ class HistOnDevice(RowBackend):
         return self._bins.cuts
 
     def row_passes(self, config: TreeConfig, team: Team) -> RowPasses:
-        return DevicePasses(
-            config.rows, self._mirrors.copy(), self.callbacks
-        )  # a copy, to be freed with the steps
+        mirrors = self._mirrors.copy()  # to be freed with the steps
+        return DevicePasses(config.rows, mirrors, self.callbacks)
 
     def tree_steps(self, state: TreeState) -> TreeSteps:
         assert isinstance(state.passes, DevicePasses)
