@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -15,6 +16,8 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ["HORNBEAM_CACHE_DIR"] = os.path.abspath(
     os.environ.get("HORNBEAM_CACHE_DIR") or Path(__file__).parents[1] / ".kernel_cache"
 )
+# A shell's background job inherits SIGINT as ignored, and the tests of Ctrl-C would wait in vain.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class AbsentXGBoost(ModuleType):

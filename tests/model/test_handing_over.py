@@ -373,3 +373,16 @@ def test_the_dump_of_a_boolean_with_blanks_leads_each_row_to_its_leaf(labels):
     says_yes = [False, True] if pd.isna(root.Split) else [root.Split > 0, root.Split > 1]
     ways = [root.Yes if yes else root.No for yes in says_yes] + [root.Missing]
     assert ways == [f"0-{leaf:.0f}" for leaf in booster.predict(data, pred_leaf=True).ravel()[:3]]
+
+
+@pytest.mark.parametrize("label", [0.0, 1.0, 3.0, 40.0, -1e4])
+def test_expectiles_that_start_at_one_value_are_compatible(X, label):
+    params = {
+        "objective": "reg:expectileerror",
+        "expectile_alpha": [0.1, 0.5, 0.9],
+        "xgboost_compatible": True,
+    }
+    booster = hornbeam.train(params, hornbeam.DMatrix(X, np.full(len(X), label)), 2)
+    np.testing.assert_allclose(
+        booster.to_xgboost().inplace_predict(X), booster.inplace_predict(X), rtol=1e-6, atol=1e-6
+    )

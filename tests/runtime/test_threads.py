@@ -148,7 +148,7 @@ def test_a_map_raises_the_error_of_the_earliest_item():
 
 
 @pytest.mark.usefixtures("spare_threads")
-def test_a_relay_carries_results_errors_and_interrupts():
+def test_python_steps_carry_results_errors_and_interrupts():
     callbacks = PythonCallbacks()
 
     def run(step):

@@ -9,7 +9,7 @@ import numpy as np
 from hornbeam.errors import HornbeamError
 from hornbeam.model.files.limits import MAX_FEATURES
 from hornbeam.model.files.section import Section, damaged
-from hornbeam.model.links import EPSILON, LOG, LOGIT
+from hornbeam.model.links import EPSILON, EXPECTILES, LOG, LOGIT
 from hornbeam.model.model import Model
 from hornbeam.model.objective_facts import FACTS, RANKING_SECTION, facts_of, link_of
 from hornbeam.params import Params, read_params
@@ -81,9 +81,13 @@ def intercept_in_xgboost(scores: Array, params: Params) -> Array:
 
 def float32_intercept(intercept: Array, params: Params) -> Array:
     """The intercept that XGBoost reads from the nearest float32 `base_score`."""
-    scores = base_score(intercept, params)
-    if link_of(params) is LOG:  # a score that rounds to 0 has no logarithm
+    link, scores = link_of(params), base_score(intercept, params)
+    if link is LOG:  # a score that rounds to 0 has no logarithm
         scores = np.maximum(scores, np.finfo(np.float32).tiny)
+    if link is EXPECTILES:  # closer ones are moved apart when they are read, and would then round again
+        for output in range(1, len(scores)):
+            least = np.float32(np.float64(scores[output - 1]) + 2 * EPSILON)
+            scores[output] = max(scores[output], np.nextafter(least, np.float32(FLOAT32_MAX)))
     return intercept_in_xgboost(scores, params)
 
 
