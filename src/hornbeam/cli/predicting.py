@@ -11,7 +11,8 @@ from hornbeam.cli.output import Columns
 from hornbeam.cli.tasks import task_of
 from hornbeam.core import Booster, DMatrix
 from hornbeam.core.booster import model_of
-from hornbeam.core.booster.predicting import finish, probabilities_of
+from hornbeam.core.booster.predicting import finish
+from hornbeam.model.classification import class_labels, class_probabilities, predicted_labels
 from hornbeam.model.inspection.feature_map import features_of
 from hornbeam.model.model import Model
 from hornbeam.runtime import Array
@@ -22,8 +23,8 @@ MAX_CONTRIBUTIONS = 2**22  # at once
 def load_booster(path: Path, nthread: int | None = None) -> Booster:
     """As an estimator would predict with it: only up to the best round, if it stopped early."""
     booster = Booster({"nthread": nthread}, model_file=path)
-    best = booster.attr("best_iteration")
-    return booster if best is None else booster[: min(int(best) + 1, booster.num_boosted_rounds())]
+    rounds = model_of(booster).rounds_to_best
+    return booster if rounds is None else booster[: min(rounds, booster.num_boosted_rounds())]
 
 
 def classes_of(model: Model) -> Array | None:
@@ -32,25 +33,24 @@ def classes_of(model: Model) -> Array | None:
         return None
     if model.outputs > 1 and model.params.num_class < 2:
         return None
-    return np.arange(max(model.outputs, 2)) if model.classes is None else model.classes
+    return class_labels(model)
 
 
 def predictions(booster: Booster, batch: Batch, ids: Sequence[str]) -> Columns:
-    margins, classes = margins_of(booster, batch.features), classes_of(model_of(booster))
+    """The columns `ids`, and then each row's values, or its label and each label's probability."""
+    model = model_of(booster)
+    margins = margins_of(booster, batch.features)
     columns: Columns = list(zip(ids, batch.carried, strict=True))
-    if classes is None:
-        values = finish(model_of(booster).params, margins, False, True)
+    if (classes := classes_of(model)) is None:
+        values = finish(model.params, margins, output_margin=False, strict_shape=True)
         names = (
-            ["prediction"] if values.shape[1] == 1 else [f"prediction_{at}" for at in range(values.shape[1])]
+            [f"prediction_{at}" for at in range(values.shape[1])] if values.shape[1] > 1 else ["prediction"]
         )
-        return columns + list(zip(names, values.T, strict=True))
-    chances = probabilities_of(model_of(booster).params, margins)
-    if chances.shape[1] == 1:
-        chances = np.hstack((1 - chances, chances))
-    columns.append(("prediction", classes.take(chances.argmax(axis=1), mode="clip")))
-    return columns + [
-        (f"probability_{spelt(label)}", chances[:, at]) for at, label in enumerate(classes.tolist())
-    ]
+    else:
+        columns.append(("prediction", predicted_labels(model, margins)))
+        values = class_probabilities(model, margins)
+        names = [f"probability_{spelt(label)}" for label in classes.tolist()]
+    return columns + list(zip(names, values.T, strict=False))
 
 
 def contributions(booster: Booster, batch: Batch, ids: Sequence[str]) -> Iterator[Columns]:

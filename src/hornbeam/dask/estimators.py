@@ -20,8 +20,8 @@ from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array, sums
 from hornbeam.sklearn import XGBClassifier, XGBModel, XGBRanker, XGBRegressor, XGBRFClassifier, XGBRFRegressor
 from hornbeam.sklearn.inputs import Rows
-from hornbeam.sklearn.labels import class_sums, class_weights, classes_of, codes_of, read_labels
 from hornbeam.sklearn.settings import with_full_signature
+from hornbeam.training.class_labels import class_sums, class_weights, classes_of, codes_of, read_labels
 
 
 class _OnCluster(XGBModel):

@@ -43,6 +43,12 @@ class Model:
         shift = self.objective_state.get(SHIFT)
         return shift if shift is not None and shift.shape == self.intercept.shape else None
 
+    @property
+    def rounds_to_best(self) -> int | None:
+        """The number of rounds up to the best one of early stopping, if there was any."""
+        best = self.attributes.get("best_iteration")
+        return None if best is None else int(best) + 1
+
     def copy(self) -> "Model":
         """A model that can be changed without changing this one."""
         return self._with(self.forest.copy(), self.attributes.copy())

@@ -15,9 +15,10 @@ from hornbeam.objectives.base import GUARDED_FROM
 from hornbeam.params import for_columns
 from hornbeam.reporting.subject import Subject
 from hornbeam.runtime import Array
-from hornbeam.runtime.draws import stream, substream, uniform
+from hornbeam.runtime.draws import uniform
 from hornbeam.runtime.team import Team
-from hornbeam.tree.row_sampling import ROW_DRAWS
+from hornbeam.tree.grow import forest_key, tree_key
+from hornbeam.tree.row_sampling import rows_key
 
 
 class Replay:
@@ -106,8 +107,7 @@ def _drawn_rows(model: Model, round: int, position: int, rows: int) -> Array:
         return np.ones(rows, bool)
     output = trees[position].output
     parallel = sum(tree.output == output for tree in trees[model.forest.round_starts[round] : position])
-    key = np.array([stream(params.seed, "trees")])
-    for index in (round * params.num_parallel_tree + parallel, output, ROW_DRAWS):
-        key = substream(key, np.array([index]))
-    drawn: Array = uniform(key, np.arange(rows)) < params.subsample
+    number = round * params.num_parallel_tree + parallel
+    key = tree_key(np.array([forest_key(params.seed)]), np.array([number]), np.array([output]))
+    drawn: Array = uniform(rows_key(key), np.arange(rows)) < params.subsample
     return drawn

@@ -16,12 +16,14 @@ from hornbeam.data.table import Dense, Table
 from hornbeam.data.take import take_table, take_targets
 from hornbeam.data.targets import Targets, read_targets
 from hornbeam.errors import HornbeamError
+from hornbeam.model.classification import class_labels
 from hornbeam.model.inspection.feature_map import features_of
 from hornbeam.model.model import Model
 from hornbeam.model.objective_facts import facts_of
 from hornbeam.runtime import Array
 from hornbeam.storage.unseen_levels import warn_of_unseen_levels
 from hornbeam.system.once import once
+from hornbeam.training.class_labels import class_weights, codes_of, read_labels
 
 
 @dataclass(frozen=True)
@@ -68,10 +70,7 @@ class Subject:
         targets = self.targets
         if self.class_weight is None or targets.labels is None:
             return targets
-        from hornbeam.sklearn.labels import class_weights
-
-        classes = self.model.classes
-        classes = np.arange(max(self.model.outputs, 2)) if classes is None else classes
+        classes = class_labels(self.model)
         factors = class_weights(self.class_weight, classes, targets.labels[0].astype(int), targets.weights)
         return replace(targets, weights=factors if targets.weights is None else factors * targets.weights)
 
@@ -97,7 +96,6 @@ def read_subject(given: Any, X: Any, **fields: Any) -> Subject:
     given = pinned(given)
     booster = booster_of(given)
     model, estimator = model_of(booster), None if given is booster else given
-    stopped = None if estimator is None else estimator._rounds(None)
     if isinstance(X, DMatrix):
         if any(value is not None for value in fields.values()):
             raise HornbeamError("A DMatrix brings its own labels, weights, margins and queries.")
@@ -108,7 +106,8 @@ def read_subject(given: Any, X: Any, **fields: Any) -> Subject:
         table, targets = _read(model, estimator, X, fields)
     if not table.rows:
         raise HornbeamError("A report needs data with some rows.")
-    rounds = model.forest.rounds if stopped is None else stopped[1]
+    stopped = None if estimator is None else model.rounds_to_best
+    rounds = model.forest.rounds if stopped is None else stopped
     return Subject(model, rounds, table, targets, getattr(estimator, "class_weight", None))
 
 
@@ -121,8 +120,6 @@ def _read(model: Model, estimator: Any, X: Any, fields: dict[str, Any]) -> tuple
             raise HornbeamError("The queries were given twice: as qid, and as a column named qid.")
         fields = fields if qid is None else fields | {"qid": qid}
     if model.classes is not None and fields["label"] is not None:
-        from hornbeam.sklearn.labels import codes_of, read_labels
-
         fields = fields | {"label": codes_of(read_labels(fields["label"]), model.classes)}
     types = None if hasattr(X, "columns") else getattr(estimator, "feature_types", None)
     table = read_like(X, model.schema, missing=getattr(estimator, "missing", None), feature_types=types)

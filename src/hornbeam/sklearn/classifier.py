@@ -3,15 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from hornbeam.core import Booster
 from hornbeam.core.booster import model_of
-from hornbeam.core.booster.predicting import probabilities_of
 from hornbeam.data.targets import read_targets
 from hornbeam.errors import HornbeamError, warn
+from hornbeam.model.classification import class_labels, class_probabilities, predicted_labels
 from hornbeam.model.files.classifiers import classifier_obstacle
 from hornbeam.model.model import Model
 from hornbeam.model.objective_facts import facts_of
@@ -19,8 +18,14 @@ from hornbeam.params import read_params
 from hornbeam.runtime import Array
 from hornbeam.sklearn.estimator import XGBModel
 from hornbeam.sklearn.inputs import Rows
-from hornbeam.sklearn.labels import class_weights, classes_of, codes_of, read_labels, warn_of_doubtful_classes
 from hornbeam.sklearn.settings import with_full_signature
+from hornbeam.training.class_labels import (
+    class_weights,
+    classes_of,
+    codes_of,
+    read_labels,
+    warn_of_doubtful_classes,
+)
 
 
 @with_full_signature
@@ -59,7 +64,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         """The classes of `rows` rows, each of whose labels is among `labels`. Fits `params` to them."""
         if start is None:
             classes = classes_of(labels)
-            warn_of_doubtful_classes(classes, rows)
+            warn_of_doubtful_classes(classes, rows, "use XGBRegressor")
         else:
             classes = _continued_classes(start, labels)
         if len(classes) == 1:
@@ -85,17 +90,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
     def _predictions(self, model: Model, margins: Array, output_margin: bool) -> Array:
         if output_margin:
             return super()._predictions(model, margins, True)
-        params = model.params
-        if params.num_class > 1:
-            codes: Array = margins.argmax(axis=1)
-        else:
-            above = (
-                margins > 0
-                if facts_of(params.objective).task == "binary"
-                else probabilities_of(params, margins) > 0.5
-            )
-            codes = above[:, 0] if above.shape[1] == 1 else above
-        return _classes_of_model(model).take(codes, mode="clip")  # a lone class has only the code 0
+        return predicted_labels(model, margins)
 
     def predict_proba(
         self,
@@ -106,14 +101,11 @@ class XGBClassifier(ClassifierMixin, XGBModel):
     ) -> Array:
         """A column for each of `classes_`, or with several labels a row, for each label."""
         model, margins = self._margins(X, validate_features, base_margin, iteration_range)
-        chances = probabilities_of(model.params, margins)
-        if len(_classes_of_model(model)) == 1:
-            return np.ones((len(chances), 1), np.float32)
-        return np.concatenate((1 - chances, chances), axis=1) if chances.shape[1] == 1 else chances
+        return class_probabilities(model, margins)
 
     @property
     def classes_(self) -> Array:
-        return _classes_of_model(model_of(self.get_booster()))
+        return class_labels(model_of(self.get_booster()))
 
     @property
     def n_classes_(self) -> int:
@@ -131,13 +123,9 @@ def _check_compatible(classes: Array, params: dict[str, Any]) -> None:
         raise HornbeamError(f"xgboost_compatible=True cannot be met: {obstacle}")
 
 
-def _classes_of_model(model: Model) -> Array:
-    return np.arange(max(model.params.num_class, 2)) if model.classes is None else model.classes
-
-
 def _continued_classes(start: Booster, labels: Array) -> Array:
     """The earlier model's classes, which may be more than these rows show."""
-    classes, found = _classes_of_model(model_of(start)), classes_of(labels)
+    classes, found = class_labels(model_of(start)), classes_of(labels)
     if model_of(start).classes is None and len(found) == len(classes):
         return found
     if not set(found.tolist()) <= set(classes.tolist()):

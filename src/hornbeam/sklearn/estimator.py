@@ -22,7 +22,7 @@ from hornbeam.core.xgboost_interop import real_xgboost, without_marker, xgboost_
 from hornbeam.data.readers.floats import read_marker
 from hornbeam.data.readers.unseen_levels import collecting_unseen
 from hornbeam.errors import HornbeamError
-from hornbeam.model.files.classifiers import KIND_ATTRIBUTE, classifier_obstacle
+from hornbeam.model.files.classifiers import KIND_ATTRIBUTE, classifier_obstacle, kind_attribute
 from hornbeam.model.model import Model
 from hornbeam.params import read_params
 from hornbeam.runtime import Array
@@ -357,17 +357,17 @@ class _Stamp(TrainingCallback):
         self._kind, self._classes = kind, classes
 
     def before_training(self, model: Booster) -> Booster:
-        model.set_attr(**{KIND_ATTRIBUTE: self._kind and json.dumps({"_estimator_type": self._kind})})
+        model.set_attr(**{KIND_ATTRIBUTE: self._kind and kind_attribute(self._kind)})
         model_of(model).classes = self._classes
         return model
 
 
 def _up_to_the_best(model: Model, iteration_range: Any) -> Any:
     """The range of rounds, which unless it has an end stops at the best round of early stopping."""
-    best = model.attributes.get("best_iteration")
-    if best is None or (iteration_range is not None and iteration_range[1] != 0):
+    end = model.rounds_to_best
+    if end is None or (iteration_range is not None and iteration_range[1] != 0):
         return iteration_range
-    return 0 if iteration_range is None else iteration_range[0], int(best) + 1
+    return 0 if iteration_range is None else iteration_range[0], end
 
 
 def _kind_of(booster: Booster) -> str | None:

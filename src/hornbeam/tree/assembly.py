@@ -3,14 +3,13 @@
 import numpy as np
 
 from hornbeam.runtime import Kernel
-from hornbeam.runtime.draws import stream
 from hornbeam.runtime.team import Team
 from hornbeam.tree.backends.base import RowBackend, TreeState
 from hornbeam.tree.config import TreeConfig
 from hornbeam.tree.feature_sampling import feature_sampling
 from hornbeam.tree.finish import FinishArgs, TreeBuffers, finish
 from hornbeam.tree.gain import min_split_gain
-from hornbeam.tree.grow import GrowArgs, grow
+from hornbeam.tree.grow import GrowArgs, forest_key, grow
 from hornbeam.tree.nodes import Nodes
 from hornbeam.tree.quantize import quantize_step
 from hornbeam.tree.queue import QUEUE_ENTRY
@@ -58,7 +57,7 @@ def build_grow_kernel(
         nodes=nodes,
         candidates=steps.candidates,
         queue=np.empty(config.capacity, QUEUE_ENTRY),
-        key=stream(params.seed, "trees"),
+        key=forest_key(params.seed),
         min_gain=config.min_gain,
         gamma=0.0 if prunes else gamma,
         max_depth=config.max_depth,

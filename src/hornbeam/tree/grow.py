@@ -4,10 +4,12 @@ Splits are *accepted* one at a time, best first or oldest first, which numbers t
 threads work, they are *tried* many at a time and ahead of their turn; one that is never accepted is undone.
 """
 
+from typing import Any
+
 import numpy as np
 
 from hornbeam.runtime import Array, Kernel, Record, compiled, invoke, select
-from hornbeam.runtime.draws import substream
+from hornbeam.runtime.draws import stream, substream
 from hornbeam.tree.nodes import DONE, NEEDS_NODES, NONE, Nodes, position_in_batch
 from hornbeam.tree.queue import pop, push
 from hornbeam.tree.splits.scoring import Candidates, SplitParams, child_weights, leaf_score, total_of
@@ -38,11 +40,15 @@ class GrowArgs(Record):
     finish: Kernel  # finish.py
 
 
+def forest_key(seed: int) -> int:
+    """The key from which every tree's random draws come."""
+    return stream(seed, "trees")
+
+
 @compiled
-def tree_key(key: int, number: int, output: int) -> int:
-    """The key of one tree's random draws, from that of all trees."""
-    own: int = substream(substream(key, number), output)
-    return own
+def tree_key(key: Any, number: Any, output: Any) -> Any:
+    """The key of one tree's random draws, from the `forest_key`. Outside kernels, pass int64 arrays."""
+    return substream(substream(key, number), output)
 
 
 @compiled

@@ -1,6 +1,7 @@
 """Which rows a tree learns from: `subsample`, uniformly or by the size of their gradients."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,12 @@ class SamplingArgs(Record):
     tallies: Array  # TALLY, for each shard
     row_ids: Array
     has_ids: Const  # else rows are numbered from 0
+
+
+@compiled
+def rows_key(tree_key: Any) -> Any:
+    """The key of a tree's draws of rows. Uniform sampling keeps a row whose draw is below the rate."""
+    return substream(tree_key, ROW_DRAWS)
 
 
 @compiled
@@ -110,7 +117,7 @@ class Sampler(Record):
 
 @compiled
 def _sample_rows(sampler: Sampler, output: int, key: int) -> None:
-    sampler.state[0].key, sampler.state[0].output = substream(key, ROW_DRAWS), output
+    sampler.state[0].key, sampler.state[0].output = rows_key(key), output
     if sampler.find_certain:
         invoke(sampler.find_certain)
     invoke(sampler.draw)

@@ -23,7 +23,6 @@ from hornbeam.data.table import Table
 from hornbeam.data.targets import read_base_margin
 from hornbeam.errors import HornbeamError
 from hornbeam.inference.predictor import Predictor, Rounds
-from hornbeam.model.links import IDENTITY, LOGIT, SOFTMAX
 from hornbeam.model.model import Model
 from hornbeam.model.objective_facts import facts_of
 from hornbeam.params import Params
@@ -180,14 +179,6 @@ def finish(
     if values.shape[1] == 1 and not strict_shape:
         values = values[:, 0]
     return values.astype(dtype or facts.prediction_type, copy=False)
-
-
-def probabilities_of(params: Params, margins: Array) -> Array:
-    """`(rows, outputs)` probabilities, also where the objective predicts a class or a margin."""
-    facts = facts_of(params.objective)
-    link = SOFTMAX if params.num_class > 1 else LOGIT if facts.predicts_log_odds else facts.link
-    chances = link.predictions(margins)
-    return (chances.clip(0, 1) if link is IDENTITY else chances).astype(np.float32)
 
 
 def _shape_leaves(model: Model, leaves: Array, rounds: Rounds, strict_shape: bool) -> Array:

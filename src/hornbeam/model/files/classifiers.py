@@ -14,10 +14,15 @@ from hornbeam.params import Params
 from hornbeam.runtime import Array
 
 KIND_ATTRIBUTE = "scikit_learn"
-CLASSIFIER = json.dumps({"_estimator_type": "classifier"})
-GUARDED = json.dumps(
-    {"_estimator_type": "a Hornbeam classifier that XGBClassifier would misread. Use xgboost.Booster"}
-)
+
+
+def kind_attribute(kind: str) -> str:
+    """The value of KIND_ATTRIBUTE for a "classifier", "regressor" or "ranker"."""
+    return json.dumps({"_estimator_type": kind})
+
+
+CLASSIFIER = kind_attribute("classifier")
+GUARDED = kind_attribute("a Hornbeam classifier that XGBClassifier would misread. Use xgboost.Booster")
 
 
 def classifier_obstacle(classes: Array | None, params: Params) -> Obstacle | None:

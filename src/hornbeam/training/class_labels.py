@@ -55,6 +55,7 @@ def _refuse_any(wrong: Array, labels: Array, rule: str) -> None:
 
 
 def classes_of(labels: Array) -> Array:
+    """The distinct labels, sorted."""
     if labels.ndim == 2:
         return np.array([0, 1], labels.dtype)
     if labels.dtype == object:
@@ -65,19 +66,19 @@ def classes_of(labels: Array) -> Array:
     return counted if classes.dtype.kind in "iuf" and (classes == counted).all() else classes
 
 
-def warn_of_doubtful_classes(classes: Array, rows: int) -> None:
+def warn_of_doubtful_classes(classes: Array, rows: int, remedy: str) -> None:
     """Warn if the labels of `rows` rows look like a quantity, or are text with blanks or stray spaces."""
     labels = classes.tolist()
     is_text = bool(labels) and isinstance(labels[0], str)
     if are_nearly_all_different(len(labels), rows):
         warn(
             f"The labels are nearly all different: {len(labels):,} classes in {rows:,} rows. "
-            "If they are a quantity, use XGBRegressor."
+            f"If they are a quantity, {remedy}."
         )
     elif is_text and len(labels) > FEW_LEVELS and are_fractions(labels):
         warn(
             f"The labels are numbers stored as text, and make {len(labels):,} classes. "
-            "If they are a quantity, use XGBRegressor."
+            f"If they are a quantity, {remedy}."
         )
     elif is_text:
         by_stripped: dict[str, str] = {}
@@ -91,18 +92,22 @@ def warn_of_doubtful_classes(classes: Array, rows: int) -> None:
                 warn(f"The labels {twin!r} and {label!r} differ only in spacing, but are two classes.")
 
 
-def codes_of(labels: Array, classes: Array) -> Array:
-    """Each label's position in `classes`."""
+def find_codes(labels: Array, classes: Array) -> Array:
+    """Each label's position in `classes`, or -1 if it is not among them."""
     kinds = {labels.dtype.kind, classes.dtype.kind}
     if kinds <= set("biuf") or kinds in ({"U"}, {"S"}):
         codes = np.searchsorted(classes, labels).clip(max=len(classes) - 1)
-        unknown = classes[codes] != labels
-    else:
-        code_of = {label: code for code, label in enumerate(classes.tolist())}
-        found = map(code_of.get, labels.ravel().tolist(), repeat(-1))
-        codes = np.fromiter(found, np.intp, labels.size).reshape(labels.shape)
-        unknown = codes < 0
-    _refuse_any(unknown, labels, f"The model's classes are {np.array2string(classes, threshold=20)}")
+        codes[classes[codes] != labels] = -1
+        return codes
+    code_of = {label: code for code, label in enumerate(classes.tolist())}
+    found = map(code_of.get, labels.ravel().tolist(), repeat(-1))
+    return np.fromiter(found, np.intp, labels.size).reshape(labels.shape)
+
+
+def codes_of(labels: Array, classes: Array) -> Array:
+    """Each label's position in `classes`. Any other label is an error."""
+    codes = find_codes(labels, classes)
+    _refuse_any(codes < 0, labels, f"The model's classes are {np.array2string(classes, threshold=20)}")
     return codes.astype(np.min_scalar_type(len(classes)))
 
 
