@@ -428,7 +428,7 @@ def test_an_unfinished_model_goes_beside_the_earlier_one(table, monkeypatch, err
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
 def test_a_prediction_that_stops_leaves_the_earlier_output(table, monkeypatch, error):
-    from hornbeam.cli.commands import model as model_commands
+    from hornbeam.cli.commands import saved_model as model_commands
 
     assert run(f"{TRAIN} --rounds 2") == 0
     Path("out.csv").write_text("earlier")

@@ -14,7 +14,7 @@ import pytest
 import zstandard
 from numpy.testing import assert_array_equal
 
-from hornbeam.cli.commands.options import Features, Reading, Roles
+from hornbeam.cli.commands.options import FeatureOptions, ReadOptions, Roles
 from hornbeam.cli.examples import Examples
 from hornbeam.cli.readers.database import connect
 from hornbeam.cli.readers.source import SAMPLE_ROWS
@@ -40,11 +40,13 @@ LATE = 2 * SAMPLE_ROWS
 
 
 def read(path, content=None, categorical=(), **options):
-    reading = Reading(nthread=1, **options)
+    reading = ReadOptions(nthread=1, **options)
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode(reading.encoding))
     with tempfile.TemporaryDirectory() as scratch:
-        data = read_training_data(path, Roles("churn"), Features((), categorical), reading, Path(scratch))
+        data = read_training_data(
+            path, Roles("churn"), FeatureOptions((), categorical), reading, Path(scratch)
+        )
         samples = data_of(Examples(data.spool, {}).in_memory())
     return samples.features.table(), samples.schema
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import scipy.special
 from sklearn.base import clone
 from sklearn.datasets import make_friedman1
 from sklearn.metrics import log_loss, mean_squared_error
@@ -79,6 +80,24 @@ def test_held_out_predictions_are_honest(X, y, rng):
     fit = train_automatically({}, xgb.DMatrix(X, noise))
     assert mean_squared_error(noise, fit.held_out_predictions) > 0.95 * noise.var()
     assert fit.booster.inplace_predict(X).std() < 0.4
+
+
+@pytest.mark.parametrize("objective", ["multi:softprob", "multi:softmax"])
+def test_held_out_margins_are_those_behind_the_predictions(objective, X, classes):
+    fit = train_automatically({"objective": objective, "num_class": 3}, xgb.DMatrix(X, classes))
+    margins = fit.held_out_margins
+    assert (margins.shape, margins.dtype) == ((len(X), 3), np.float64)
+    expected = (
+        scipy.special.softmax(margins, axis=1) if objective.endswith("prob") else margins.argmax(axis=1)
+    )
+    np.testing.assert_allclose(fit.held_out_predictions, expected, rtol=1e-6)
+
+
+def test_a_fit_that_was_pickled_without_margins_opens(X, y):
+    fit = train_automatically({}, xgb.DMatrix(X[:20], y[:20]))
+    del vars(fit)["held_out_margins"]
+    loaded = pickle.loads(pickle.dumps(fit))
+    assert loaded.held_out_margins is None and loaded.settings == fit.settings
 
 
 def test_xgboost_loads_the_model(X, classes, rng):

@@ -4,16 +4,15 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import click
 import duckdb
 
 import hornbeam
-from hornbeam.cli.commands.model import evaluate, explain, inspect, predict
+from hornbeam.cli.commands.saved_model import evaluate, explain, inspect, predict
 from hornbeam.cli.commands.train import cv, train
 from hornbeam.cli.commands.warmup import warmup
-from hornbeam.cli.readers.database import summary
+from hornbeam.cli.readers.database import cause_of
 from hornbeam.errors import HornbeamError, warning_once
 
 INTERRUPTED = 130
@@ -51,12 +50,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except (HornbeamError, OSError) as error:
             return _fail(str(error), 1)
         except duckdb.Error as error:
-            return _fail(summary(error), 1)
+            return _fail(cause_of(error), 1)
         except MemoryError:
             return _fail("There is not enough memory. A lower --memory keeps more of the data on disk.", 1)
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     print(f"Warning: {message}", file=sys.stderr)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from hornbeam.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix
 from hornbeam.core.booster import learner_of
@@ -27,10 +28,12 @@ from hornbeam.storage.data import DMatrixData
 COPIES_IN_TRAINING = 5  # the batches, their join, the table, its bins and its held-out part
 
 
-class Batch(NamedTuple):
+class FileBatch(NamedTuple):
+    """Some rows of a file, with the columns sorted by their use."""
+
     features: Any  # columns by name, or a CSR matrix
     fields: dict[str, Column]  # label, weight and qid
-    carried: list[Any]  # Arrow arrays that go to the output as they are
+    carried: list[pa.Array]  # these go to the output as they are
 
 
 class Spool:
@@ -38,7 +41,8 @@ class Spool:
 
     def __init__(self, memory: int, scratch: Path) -> None:
         self.file: str | None = None
-        self.scratch, self.rows, self.width = scratch, 0, 0
+        self.scratch = scratch
+        self.rows = self.width = 0
         self._held: list[Any] = []
         self._room = memory // COPIES_IN_TRAINING
 
@@ -46,10 +50,11 @@ class Spool:
         self._held.append(features)
         self.rows += rows_of(features)
         if isinstance(features, dict):
-            self._room -= sum(8 * len(column.values) for column in features.values())
+            self._room -= 8 * rows_of(features) * len(features)
+            self.width = len(features)
         else:
             self._room -= 16 * features.nnz
-        self.width = max(self.width, len(features) if isinstance(features, dict) else features.shape[1])
+            self.width = max(self.width, features.shape[1])
         if self._room < 0:
             self.file = self.file or os.path.join(tempfile.mkdtemp(dir=self.scratch), "batches")
             with open(self.file, "ab") as file:
@@ -70,6 +75,8 @@ class Spool:
 
 @dataclass(frozen=True)
 class Examples:
+    """Some or all of a spool's rows, with their labels, row weights and queries."""
+
     spool: Spool
     fields: dict[str, Any]  # DMatrix's arguments, for the rows that are kept
     kept: Array | None = None  # a mask over the spool's rows
@@ -89,28 +96,30 @@ class Examples:
             kept[self.kept] = chosen
         return replace(self, fields={name: values[chosen] for name, values in self.fields.items()}, kept=kept)
 
-    def sample(self, most: int = 100_000) -> "Examples":
-        """About `most` rows, the same each time. Queries stay whole."""
-        if len(self) <= most:
+    def sample(self, max_rows: int = 100_000) -> "Examples":
+        """About `max_rows` rows, the same each time. Queries stay whole."""
+        if len(self) <= max_rows:
             return self
         groups = self.targets.query_of_row() if "qid" in self.fields else np.arange(len(self))
         draws = np.random.RandomState(0).random(groups.max() + 1)
-        return self.where(draws[groups] <= max(most / len(self), draws.min()))
+        return self.where(draws[groups] <= max(max_rows / len(self), draws.min()))
 
     def margins(self, booster: Booster) -> Array:
         return np.concatenate([margins_of(booster, features) for features in self.features()])
 
     def matrix(self, params: Mapping[str, Any]) -> DMatrix:
-        """To train on, with these parameters."""
+        """A DMatrix to train on with these parameters: in pages, if the spool is on disk."""
         if self.spool.file is None:
             return self.in_memory()
         binning: Any = {name: params.get(name) for name in ("max_bin", "sparse_absent", "nthread")}
-        return ExtMemQuantileDMatrix(_Passes(self), **binning)
+        return ExtMemQuantileDMatrix(_ExampleIter(self), **binning)
 
     def to_score(self) -> DMatrix:
-        return self.in_memory() if self.spool.file is None else DMatrix(_Passes(self))
+        """A DMatrix to evaluate on."""
+        return self.in_memory() if self.spool.file is None else DMatrix(_ExampleIter(self))
 
     def in_memory(self) -> DMatrix:
+        """A DMatrix in memory, wherever the spool is."""
         batches = list(self.features())
         if isinstance(batches[0], dict):
             return dmatrix_from(DMatrixData.of(Dataset(*_as_table(batches), self.targets)))
@@ -119,6 +128,7 @@ class Examples:
         return DMatrix(vstack(batches), **self.fields)
 
     def features(self) -> Iterator[Any]:
+        """The features of the rows that are kept, a batch at a time."""
         end = 0
         for features in self.spool:
             first, end = end, end + rows_of(features)
@@ -131,14 +141,17 @@ class Examples:
                     yield features[rows]
 
 
-class _Passes(DataIter):
+class _ExampleIter(DataIter):
+    """Examples that are too many for memory, as an iterator."""
+
     def __init__(self, examples: Examples) -> None:
         super().__init__(examples.spool.scratch)
         self._examples = examples
         self.reset()
 
     def reset(self) -> None:
-        self._batches, self._done = self._examples.features(), 0
+        self._batches = self._examples.features()
+        self._done = 0
 
     def next(self, input_data: Callable[..., None]) -> bool:
         if (features := next(self._batches, None)) is None:
@@ -149,7 +162,7 @@ class _Passes(DataIter):
         return True
 
 
-def gather(batches: Iterable[Batch], take: Callable[[Any], None], path: Path) -> dict[str, Column]:
+def drain(batches: Iterable[FileBatch], take: Callable[[Any], None], path: Path) -> dict[str, Column]:
     """Hand each batch's features to `take`, and join the fields."""
     fields = []
     for batch in batches:
@@ -163,6 +176,7 @@ def gather(batches: Iterable[Batch], take: Callable[[Any], None], path: Path) ->
 
 
 def join(columns: Sequence[Column]) -> Column:
+    """The parts of one column, end to end. Categorical parts may each have their own levels."""
     if columns[0].kind != "c":
         return Column(columns[0].kind, np.concatenate([column.values for column in columns]))
     codes, levels = factorise([level for column in columns for level in column.levels])
@@ -191,5 +205,5 @@ def rows_of(features: Any) -> int:
 
 
 def margins_of(booster: Booster, features: Any) -> Array:
-    """`(rows, outputs)`, in float64."""
+    """The `(rows, outputs)` float64 margins of a batch's features."""
     return predict_margins(learner_of(booster).predictor, features, None, np.nan, True, None)

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from hornbeam.cli.examples import Batch, margins_of, rows_of
+from hornbeam.cli.examples import FileBatch, margins_of
 from hornbeam.cli.output import Columns
 from hornbeam.cli.tasks import task_of
 from hornbeam.core import Booster, DMatrix
@@ -21,7 +20,7 @@ MAX_CONTRIBUTIONS = 2**22  # at once
 
 
 def load_booster(path: Path, nthread: int | None = None) -> Booster:
-    """As an estimator would predict with it: only up to the best round, if it stopped early."""
+    """A saved model as an estimator would predict with it: up to the best round, if it stopped early."""
     booster = Booster({"nthread": nthread}, model_file=path)
     rounds = model_of(booster).rounds_to_best
     return booster if rounds is None else booster[: min(rounds, booster.num_boosted_rounds())]
@@ -36,7 +35,7 @@ def classes_of(model: Model) -> Array | None:
     return class_labels(model)
 
 
-def predictions(booster: Booster, batch: Batch, ids: Sequence[str]) -> Columns:
+def predictions(booster: Booster, batch: FileBatch, ids: Sequence[str]) -> Columns:
     """The columns `ids`, and then each row's values, or its label and each label's probability."""
     model = model_of(booster)
     margins = margins_of(booster, batch.features)
@@ -53,15 +52,16 @@ def predictions(booster: Booster, batch: Batch, ids: Sequence[str]) -> Columns:
     return columns + list(zip(names, values.T, strict=False))
 
 
-def contributions(booster: Booster, batch: Batch, ids: Sequence[str]) -> Iterator[Columns]:
+def contributions(booster: Booster, batch: FileBatch, ids: Sequence[str]) -> Iterator[Columns]:
     """SHAP values, which with the `base` sum to the margin. Each of several outputs has its own row."""
-    model, classes = model_of(booster), classes_of(model_of(booster))
+    model = model_of(booster)
+    classes = classes_of(model)
     names = [f"contribution_{name}" for name in feature_names(model)] + ["base"]
     outputs = np.arange(model.outputs) if classes is None else classes
-    data, count = DMatrix(batch.features), rows_of(batch.features)
-    step = max(MAX_CONTRIBUTIONS // (len(names) * model.outputs), 1)
-    for first in range(0, count, step):
-        rows = np.arange(first, min(first + step, count))
+    data = DMatrix(batch.features)
+    stride = max(MAX_CONTRIBUTIONS // (len(names) * model.outputs), 1)
+    for first in range(0, data.num_row(), stride):
+        rows = np.arange(first, min(first + stride, data.num_row()))
         values = booster.predict(data.slice(rows), pred_contribs=True).reshape(-1, len(names))
         columns: Columns = [
             (name, array.take(rows.repeat(model.outputs)))
@@ -76,5 +76,6 @@ def feature_names(model: Model) -> list[str]:
     return list(map(features_of(model.schema).name, range(model.schema.columns)))
 
 
-def spelt(label: Any) -> str:
+def spelt(label: object) -> str:
+    """A class label as a file would spell it."""
     return str(label).lower() if isinstance(label, bool) else str(label)

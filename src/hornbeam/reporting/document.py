@@ -8,17 +8,54 @@ from string import Template
 import orjson
 
 from hornbeam.model.files import warn_if_misnamed, write_atomically
-from hornbeam.model.inspection.feature_map import PathLike
 from hornbeam.reporting.effects import Effect
 from hornbeam.reporting.scores import Curve, Score
 from hornbeam.reporting.splits import Split
+from hornbeam.typing import PathLike
 
 SCRIPTS = ("drawing.js", "gain.js", "explorer.js", "summaries.js", "main.js")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Report:
-    """Summaries of a model on some data. A notebook shows its page."""
+    """Summaries of a model on some data, as `hornbeam.report` makes them. A notebook shows their page.
+
+    Attributes
+    ----------
+    title : str
+        The page's heading.
+    objective : str
+        The model's objective.
+    rounds, features, outputs : int
+        The model's size. `rounds` counts those that predict.
+    rows, sampled_rows : int
+        The rows of the data, and of the sample behind `scores`, `curves` and `effects`.
+    min_rows : int
+        The fewest rows behind any mark.
+    scores : dict of str to Score
+        By metric. It is empty if the data has no labels.
+    curves : list of Curve
+        Each metric round by round: on this data, and on the evaluation sets of training.
+    importance : dict of str to list of (str, float)
+        For each kind of importance, the top features and their values, largest first.
+    effects : list of (str, list of Effect)
+        For each output, its name and its strongest features.
+    splits : list of Split
+        The splits that the explorer shows.
+
+    Examples
+    --------
+    >>> import json
+    >>> import numpy as np
+    >>> import hornbeam as xgb
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> data = xgb.DMatrix(X, 2 * X[:, 1])
+    >>> report = xgb.report(xgb.train({}, data, 5), data)
+    >>> report.importance["total_gain"][0][0]
+    'f1'
+    >>> json.loads(report.to_json())["rounds"]
+    5
+    """
 
     title: str
     objective: str
@@ -31,15 +68,27 @@ class Report:
     scores: dict[str, Score]
     curves: list[Curve]
     importance: dict[str, list[tuple[str, float]]]
-    effects: list[tuple[str, list[Effect]]]  # for each output
+    effects: list[tuple[str, list[Effect]]]
     splits: list[Split]
 
     def to_json(self) -> str:
-        """All that the page knows. A number that is not finite is null."""
+        """Give all that the page knows, as JSON.
+
+        Returns
+        -------
+        str
+            An object with a key for each attribute. A number that is not finite is null.
+        """
         return orjson.dumps(self, option=orjson.OPT_SERIALIZE_NUMPY).decode()
 
     def to_html(self) -> str:
-        """One page, which loads nothing else."""
+        """Give the page.
+
+        Returns
+        -------
+        str
+            A whole HTML document, which holds its own data, styles and scripts.
+        """
         return Template(_asset("page.html")).substitute(
             title=html.escape(self.title),
             style=_asset("page.css"),
@@ -48,6 +97,13 @@ class Report:
         )
 
     def save(self, path: PathLike) -> None:
+        """Write the page to a file, whole or not at all.
+
+        Parameters
+        ----------
+        path : str or path
+            Where to write. Its name should end in ``.html``.
+        """
         write_atomically(path, self.to_html().encode())
         warn_if_misnamed(path, "plain HTML", (".html", ".htm"))
 

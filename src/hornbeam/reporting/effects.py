@@ -13,17 +13,29 @@ from hornbeam.inference.predictor import Predictor
 from hornbeam.model.inspection import importance
 from hornbeam.model.node_arrays import NodeArrays, batches
 from hornbeam.reporting.pooling import levels_text, pool_starts, value_texts
+from hornbeam.reporting.replay import codes_going_right
 from hornbeam.reporting.subject import Subject
 from hornbeam.runtime import Array
 
 MAX_OUTPUTS = 20
 MAX_DOTS, MAX_RANGES, MAX_LEVELS = 100, 24, 12
-CELLS_AT_ONCE, CELLS_KEPT, MIN_ROWS = 2**22, 2**25, 200
+CELLS_AT_ONCE, CELLS_KEPT = 2**22, 2**25  # of SHAP values
+MIN_SAMPLE_ROWS = 200
 
 
 @dataclass(frozen=True)
 class Group:
-    """The SHAP values of some rows."""
+    """The SHAP values of one feature, over rows that are alike in it.
+
+    Attributes
+    ----------
+    label : str
+        The rows' mean value of the feature, or their level.
+    rows : int
+        How many they are.
+    mean, deviation : float
+        The mean and standard deviation of their SHAP values.
+    """
 
     label: str
     rows: int
@@ -37,47 +49,78 @@ class Group:
 
 @dataclass(frozen=True)
 class Effect:
+    """What one feature does to one output's margin.
+
+    Attributes
+    ----------
+    feature : str
+        The feature's name.
+    categorical : bool
+        Whether its values are levels.
+    strength : float
+        The mean absolute SHAP value.
+    dots : list of (float, float or None)
+        For each group of rows with similar SHAP values: their mean, and where the rows lie among the
+        feature's values, from 0 to 1. The second is None for rows that lack the feature.
+    groups : list of Group
+        The SHAP values by range of values, or by level.
+    missing : Group or None
+        Those of the rows that lack the feature, if they are enough to show.
+    splits : int
+        The number of splits on the feature.
+    missing_goes_with : str
+        What missing values most often follow: ``"low values"``, ``"high values"`` or a level. It is empty if
+        the data has no level to show.
+    missing_share : float
+        The share of those splits, by cover, at which they do.
+    """
+
     feature: str
     categorical: bool
-    strength: float  # the mean absolute SHAP value
-    dots: list[tuple[float, float | None]]  # of rows alike in SHAP value: its mean, and their mean rank
-    groups: list[Group]  # by value or level
+    strength: float
+    dots: list[tuple[float, float | None]]
+    groups: list[Group]
     missing: Group | None
     splits: int
-    missing_goes_with: str  # "low values", "high values" or a level; empty if the data has no level
-    missing_share: float  # of those splits, by cover
+    missing_goes_with: str
+    missing_share: float
 
 
-def top_importances(subject: Subject, most: int) -> dict[str, list[tuple[str, float]]]:
+def top_importances(subject: Subject, max_features: int) -> dict[str, list[tuple[str, float]]]:
+    """For each kind of importance, the top features and their values."""
     return {
-        kind: heapq.nlargest(most, importance.scores(subject.predicting, kind).items(), lambda pair: pair[1])
+        kind: heapq.nlargest(
+            max_features, importance.scores(subject.predicting, kind).items(), lambda pair: pair[1]
+        )
         for kind in ("total_gain", "gain", "weight", "total_cover", "cover")
     }
 
 
-def explain_outputs(subject: Subject, most_features: int, least: int) -> list[tuple[str, list[Effect]]]:
+def explain_outputs(subject: Subject, max_features: int, min_rows: int) -> list[tuple[str, list[Effect]]]:
     """The name of each output, and its strongest features."""
-    trees, shown = subject.predicting.forest.trees, min(subject.model.outputs, MAX_OUTPUTS)
+    trees = subject.predicting.forest.trees
+    shown = min(subject.model.outputs, MAX_OUTPUTS)
     used = np.unique(importance.splits_of([tree for tree in trees if tree.output < shown])["feature"])
-    if not len(used) or subject.table.rows < least:
+    if not len(used) or subject.table.rows < min_rows:
         return []
-    subject = subject.sample(max(CELLS_KEPT // (len(used) * shown), MIN_ROWS, least))
+    subject = subject.sample(max(CELLS_KEPT // (len(used) * shown), MIN_SAMPLE_ROWS, min_rows))
     explained = []
     for output, values in enumerate(_contributions(subject, shown, used)):
         strengths = np.abs(values).mean(axis=0, dtype=np.float64)
         own = list(batches([tree for tree in trees if 0 <= output - tree.output < tree.values.shape[1]]))
         effects = [
-            _effect(subject, int(used[place]), values[:, place].astype(np.float64), own, least)
-            for place in np.argsort(-strengths, kind="stable")[:most_features]
-            if strengths[place]
+            _effect(subject, int(used[index]), values[:, index].astype(np.float64), own, min_rows)
+            for index in np.argsort(-strengths, kind="stable")[:max_features]
+            if strengths[index]
         ]
         explained.append((subject.output_name(output), effects))
     return explained
 
 
 def _contributions(subject: Subject, outputs: int, features: Array) -> Array:
-    """`(outputs, rows, features)`, found in batches, since a wide table's whole answer would be huge."""
-    table, predictor = subject.table, Predictor(subject.predicting)
+    """SHAP values as `(outputs, rows, features)`, found in batches: a wide table's whole answer is huge."""
+    table = subject.table
+    predictor = Predictor(subject.predicting)
     count = math.ceil(table.rows * subject.model.outputs * table.columns / CELLS_AT_ONCE)
     parts = [
         shap.contributions(predictor, take_table(table, rows), threads=subject.threads)[:, :outputs, features]
@@ -86,49 +129,52 @@ def _contributions(subject: Subject, outputs: int, features: Array) -> Array:
     return np.concatenate(parts).swapaxes(0, 1)
 
 
-def _effect(subject: Subject, feature: int, values: Array, trees: list[NodeArrays], least: int) -> Effect:
-    schema, column = subject.model.schema, subject.column(feature)
-    present, categorical = ~np.isnan(column), feature in schema.categorical
+def _effect(subject: Subject, feature: int, values: Array, trees: list[NodeArrays], min_rows: int) -> Effect:
+    """The effect of a feature whose SHAP values are `values`, in the trees of one output."""
+    schema = subject.model.schema
+    column = subject.column(feature)
+    present = ~np.isnan(column)
+    categorical = feature in schema.categorical
     known, unknown = values[present], values[~present]
     distinct, codes, counts = np.unique(column[present], return_inverse=True, return_counts=True)
-    ranks = counts.cumsum() - counts / 2
-    ranks = (ranks - ranks[0]) / (ranks[-1] - ranks[0]) if len(ranks) > 1 else np.full(len(ranks), 0.5)
+    middles = counts.cumsum() - counts / 2
+    quantiles = (middles - middles[0]) / np.ptp(middles) if len(middles) > 1 else np.full(len(middles), 0.5)
     if categorical:
-        common = [
-            level for level in np.argsort(-counts, kind="stable")[:MAX_LEVELS] if counts[level] >= least
-        ]
-        names = [levels_text(schema, feature, [distinct[level]], counts[[level]], least) for level in common]
-        groups = _by_level(dict(zip(common, names, strict=True)), codes, known, least)
+        common = [at for at in np.argsort(-counts, kind="stable")[:MAX_LEVELS] if counts[at] >= min_rows]
+        names = [levels_text(schema, feature, [distinct[at]], counts[[at]], min_rows) for at in common]
+        groups = _by_level(dict(zip(common, names, strict=True)), codes, known, min_rows)
         companions = dict(zip(names, distinct[common].tolist(), strict=True))
     else:
-        groups = _by_value(schema, feature, distinct, codes, known, least) if len(known) >= least else []
+        groups = _by_value(schema, feature, distinct, codes, known, min_rows)
         companions = {"low values": -math.inf, "high values": math.inf}
-    size = max(least, math.ceil(len(values) / MAX_DOTS))
+    size = max(min_rows, math.ceil(len(values) / MAX_DOTS))
+    splits, goes_with, share = _way_of_missing(trees, feature, companions)
     return Effect(
-        subject.feature_name(feature),
-        categorical,
-        float(np.abs(values).mean()),
-        _dots(known, ranks[codes], size, least) + _dots(unknown, None, size, least),
-        groups,
-        Group.of("missing", unknown) if len(unknown) >= least else None,
-        *_way_of_missing(trees, feature, companions),
+        feature=subject.feature_name(feature),
+        categorical=categorical,
+        strength=float(np.abs(values).mean()),
+        dots=_dots(known, quantiles[codes], size, min_rows) + _dots(unknown, None, size, min_rows),
+        groups=groups,
+        missing=Group.of("missing", unknown) if len(unknown) >= min_rows else None,
+        splits=splits,
+        missing_goes_with=goes_with,
+        missing_share=share,
     )
 
 
 def _way_of_missing(
     trees: list[NodeArrays], feature: int, companions: dict[str, float]
 ) -> tuple[int, str, float]:
-    """The number of splits, the value that missing ones most often go with, and how often."""
+    """The number of splits, the value that missing ones max_features often go with, and how often."""
     values = np.array(list(companions.values()))
     covers, together = [], []
     for batch in trees:
         splits = batch.splits[batch.nodes["feature"][batch.splits] == feature]
         entries = batch.nodes[splits]
         right = values >= entries["threshold"][:, None].clip(min=np.finfo(float).min)
-        for place in np.flatnonzero(entries["category_count"]):
-            tree, entry = batch.trees[int(batch.tree_of(splits[place]))], entries[place]
-            listed = tree.categories[entry["first_category"] :][: entry["category_count"]]
-            right[place] = (values[:, None] == listed).any(axis=1)
+        for index in np.flatnonzero(entries["category_count"]):
+            tree = batch.trees[int(batch.tree_of(splits[index]))]
+            right[index] = np.isin(values, codes_going_right(tree, entries[index]))
         covers.append(entries["cover"])
         together.append(right != entries["default_left"][:, None])
     cover = np.concatenate(covers, dtype=np.float64)
@@ -138,22 +184,27 @@ def _way_of_missing(
     return len(cover), list(companions)[shares.argmax()], float(shares.max())
 
 
-def _dots(values: Array, ranks: Array | None, size: int, least: int) -> list[tuple[float, float | None]]:
-    if len(values) < least:
+def _dots(
+    values: Array, quantiles: Array | None, size: int, min_rows: int
+) -> list[tuple[float, float | None]]:
+    """`Effect.dots` for groups of about `size` rows."""
+    if len(values) < min_rows:
         return []
     return [
-        (float(values[rows].mean()), None if ranks is None else float(ranks[rows].mean()))
+        (float(values[rows].mean()), None if quantiles is None else float(quantiles[rows].mean()))
         for rows in np.array_split(np.argsort(values, kind="stable"), max(len(values) // size, 1))
     ]
 
 
 def _by_value(
-    schema: Schema, feature: int, distinct: Array, codes: Array, values: Array, least: int
+    schema: Schema, feature: int, distinct: Array, codes: Array, values: Array, min_rows: int
 ) -> list[Group]:
+    """Groups of neighbouring values. `codes` are the rows' positions in `distinct`."""
+    if len(values) < min_rows:
+        return []
     counts = np.bincount(codes)
-    starts = pool_starts(
-        counts, least if len(distinct) <= MAX_RANGES else max(least, len(codes) // MAX_RANGES)
-    )
+    size = min_rows if len(distinct) <= MAX_RANGES else max(min_rows, len(codes) // MAX_RANGES)
+    starts = pool_starts(counts, size)
     with np.errstate(invalid="ignore", over="ignore"):  # values may be infinite
         means = np.add.reduceat(distinct * counts, starts) / np.add.reduceat(counts, starts)
     group_of = starts.searchsorted(codes, "right") - 1
@@ -161,8 +212,9 @@ def _by_value(
     return [Group.of(label, values[group_of == index]) for index, label in enumerate(labels)]
 
 
-def _by_level(names: dict[int, str], codes: Array, values: Array, least: int) -> list[Group]:
+def _by_level(names: dict[int, str], codes: Array, values: Array, min_rows: int) -> list[Group]:
+    """A group for each named level, by ascending effect, and one for the rest."""
     groups = [Group.of(name, values[codes == level]) for level, name in names.items()]
     groups.sort(key=lambda group: group.mean)
     others = values[~np.isin(codes, list(names))]
-    return [*groups, Group.of("other levels", others)] if len(others) >= least else groups
+    return [*groups, Group.of("other levels", others)] if len(others) >= min_rows else groups

@@ -11,19 +11,20 @@ from hornbeam.runtime import Array
 LONGEST_TIME = 2.5e11  # seconds, which reach the year 9892
 
 
-def pool_starts(counts: Array, least: int) -> Array:
-    """Where runs of neighbours start, each run having `least` rows unless all together have fewer."""
-    starts, held = [], least
+def pool_starts(counts: Array, min_rows: int) -> Array:
+    """Where runs of neighbours start, each run having `min_rows` rows unless all together have fewer."""
+    starts = []
+    held = min_rows
     for position, count in enumerate(counts.tolist()):
-        if count and held >= least:
+        if count and held >= min_rows:
             starts.append(position)
             held = 0
         held += count
-    return np.array(starts[:-1] if held < least and len(starts) > 1 else starts, np.intp)
+    return np.array(starts[:-1] if held < min_rows and len(starts) > 1 else starts, np.intp)
 
 
 def value_texts(schema: Schema, feature: int, values: Array) -> list[str]:
-    """Values as briefly as tells them apart."""
+    """A feature's values as the briefest texts that tell them apart."""
     distinct = len(np.unique(values))
     for texts in _spellings(schema.meaning(feature), values):
         if len(set(texts)) == distinct:
@@ -32,26 +33,27 @@ def value_texts(schema: Schema, feature: int, values: Array) -> list[str]:
 
 
 def _spellings(meaning: str, values: Array) -> Iterator[list[str]]:
-    """From coarse to exact."""
+    """Ways to write the values, from coarse to exact."""
     if meaning in TIMES and (np.abs(values) < LONGEST_TIME).all():
         if meaning == "datetime":
             moments = (values * 1000).round().astype("datetime64[ms]")
             for unit in ("D", "m", "s", "ms"):
                 yield [str(moment).replace("T", " ") for moment in moments.astype(f"datetime64[{unit}]")]
         else:
-            for places in (0, 6):
-                yield [str(timedelta(seconds=round(value, places))) for value in values.tolist()]
+            for decimals in (0, 6):
+                yield [str(timedelta(seconds=round(value, decimals))) for value in values.tolist()]
     for digits in range(3, 18):
         # Digits before the point are kept, so that a whole number is never shown as another.
         kept = [max(digits, len(f"{abs(value):.0f}") if abs(value) < 1e15 else 0) for value in values]
         yield [f"{value:.{each}g}" for value, each in zip(values.tolist(), kept, strict=True)]
 
 
-def levels_text(schema: Schema, feature: int, codes: Sequence[float], counts: Array, least: int) -> str:
-    """A group of levels, by its commonest. One that is too rare to be shown alone is not named."""
+def levels_text(schema: Schema, feature: int, codes: Sequence[float], counts: Array, min_rows: int) -> str:
+    """The name of a group of levels, after its commonest. One too rare to be shown alone is not named."""
     commonest = int(counts.argmax())
-    if counts[commonest] < least:
+    if counts[commonest] < min_rows:
         return "rare levels"
-    code, levels = codes[commonest], schema.levels.get(feature, ())
+    code = codes[commonest]
+    levels = schema.levels.get(feature, ())
     name = str(levels[int(code)]) if 0 <= code < len(levels) else f"{code:.0f}"
     return name if len(codes) == 1 else f"{name} +{len(codes) - 1}"

@@ -25,8 +25,11 @@ class Replay:
     """One tree's rows: their weighted gradients and hessians, `(width, rows)`, and the leaves they reach."""
 
     def __init__(self, subject: Subject, position: int) -> None:
-        model, targets = subject.model, subject.training_targets()
-        self.subject, self.position, self.tree = subject, position, model.forest.trees[position]
+        model = subject.model
+        targets = subject.training_targets()
+        self.subject = subject
+        self.position = position
+        self.tree = model.forest.trees[position]
         self.params = for_columns(model.params, model.schema)
         round = int(np.searchsorted(model.forest.round_starts, position, "right")) - 1
         gradients = Gradients.empty(model.outputs, targets.rows)
@@ -49,6 +52,7 @@ class Replay:
         self._counted = weights > 0
 
     def rows_in(self, node: int) -> Array:
+        """The rows that reach a node and that the tree learned from."""
         return np.flatnonzero(np.isin(self._leaves, list(paths_below(self.tree, node))) & self._counted)
 
     def sign(self, node: int) -> int:
@@ -58,12 +62,14 @@ class Replay:
 
     def bounds(self, node: int) -> tuple[Array, Array]:
         """What `max_delta_step`, and monotone splits above the node, leave for its children's weights."""
-        tree, parents = self.tree, paths_below(self.tree, 0)
+        tree = self.tree
+        parents = paths_below(tree, 0)
         upper = np.full(tree.values.shape[1], self.params.max_delta_step or math.inf)
         lower = -upper
         while node:
             parent = parents[node]
-            left, sign = tree.nodes["left"][parent], self.sign(parent)
+            left = tree.nodes["left"][parent]
+            sign = self.sign(parent)
             middle = tree.weights[left : left + 2].mean(axis=0, dtype=np.float64)
             if sign * (tree.weights[left + 1] - tree.weights[left]).sum() < 0:
                 sign = -sign  # a split of present from missing was mirrored after it was grown
@@ -77,7 +83,9 @@ class Replay:
 
 def paths_below(tree: Tree, top: int) -> dict[int, int]:
     """`top` and every node under it, each with its parent."""
-    lefts, parents, waiting = tree.nodes["left"].tolist(), {top: top}, [top]
+    lefts = tree.nodes["left"].tolist()
+    parents = {top: top}
+    waiting = [top]
     while waiting:
         node = waiting.pop()
         if left := lefts[node]:
@@ -86,15 +94,20 @@ def paths_below(tree: Tree, top: int) -> dict[int, int]:
     return parents
 
 
+def codes_going_right(tree: Tree, entry: np.void) -> Array:
+    """The codes that a categorical split lists, given its entry in `tree.nodes`."""
+    return tree.categories[entry["first_category"] :][: entry["category_count"]]
+
+
 def _before(model: Model, round: int) -> Model:
     """The model whose margins a round learned from. Later dropout has rescaled its trees since."""
-    params, forest = model.params, Forest()
-    if not dropout.has_dropout(params):
+    if not dropout.has_dropout(model.params):
         return model.take(range(round))
+    forest = Forest()
     for earlier in range(round):
         trees = model.forest.take([earlier]).trees
         if dropped := dropout.dropped_trees(replace(model, forest=forest)):
-            forest = dropout.with_round(forest, trees, dropped, params)
+            forest = dropout.with_round(forest, trees, dropped, model.params)
         else:
             forest.add_round(trees)
     return dropout.as_next_round_sees(replace(model, forest=forest))

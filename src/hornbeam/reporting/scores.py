@@ -17,11 +17,23 @@ from hornbeam.reporting.subject import Subject
 from hornbeam.runtime import Array
 from hornbeam.runtime.team import Team
 
-MAX_STEPS = 120
+MAX_POINTS = 120
 
 
 @dataclass(frozen=True)
 class Score:
+    """One metric on the report's data.
+
+    Attributes
+    ----------
+    value : float
+        The model's score.
+    without_trees : float
+        The score of the intercept or base margins alone.
+    maximised : bool
+        Whether more is better.
+    """
+
     value: float
     without_trees: float
     maximised: bool
@@ -29,36 +41,47 @@ class Score:
 
 @dataclass(frozen=True)
 class Curve:
+    """A learning curve: one metric on one set, as rounds are added.
+
+    Attributes
+    ----------
+    metric : str
+        The metric's name.
+    data : str
+        An evaluation set's name, or ``"this data"``.
+    rounds : array of int
+        The number of rounds at each point. A long curve keeps about 120 points.
+    values : array
+        The score at each point.
+    """
+
     metric: str
-    data: str  # an evaluation set's name, or "this data"
-    rounds: Array  # how many had been added
+    data: str
+    rounds: Array
     values: Array
 
 
 def measure(subject: Subject, history: History) -> tuple[dict[str, Score], list[Curve]]:
+    """The scores by metric, and the curves: first those measured here, then those of `history`."""
     measured = _measured(subject) if subject.is_labelled else []
-    scores = {
-        curve.metric: Score(
-            float(curve.values[curve.rounds.searchsorted(subject.rounds)]),
-            float(curve.values[0]),
-            is_maximised(curve.metric),
-        )
-        for curve in measured
-    }
+    scores = {}
+    for curve in measured:
+        value = float(curve.values[curve.rounds.searchsorted(subject.rounds)])
+        scores[curve.metric] = Score(value, float(curve.values[0]), is_maximised(curve.metric))
     return scores, measured + _recorded(history, subject.model.forest.rounds)
 
 
 def _measured(subject: Subject) -> list[Curve]:
-    model, targets, forest = subject.model, subject.targets, subject.model.forest
-    rounds = np.union1d(_steps(forest.rounds), [subject.rounds])
+    """A curve for each metric, from no trees to all of them."""
+    model, targets = subject.model, subject.targets
+    forest = model.forest
+    rounds = np.union1d(_curve_rounds(forest.rounds), [subject.rounds])
     margins = Predictor(model).starting_margins(targets.rows, targets.base_margin)
     with Team(1) as team:
         names = metric_names(model.params, targets.labels)
         metrics = [make_metric(name, model.params, targets, model.outputs, team) for name in names]
-        measures, adder = (
-            [metric.bind(margins) for metric in metrics],
-            TreeAdder(subject.table, margins, team),
-        )
+        measures = [metric.bind(margins) for metric in metrics]
+        adder = TreeAdder(subject.table, margins, team)
         values = []
         for first, end in pairwise([0, *(forest.round_starts[each] for each in rounds)]):
             adder.add(forest.trees[first:end], forest.scales[first:end])
@@ -79,20 +102,21 @@ def metric_names(params: Params, labels: Array | None) -> list[str]:
 
 
 def _recorded(history: History, rounds: int) -> list[Curve]:
+    """The curves that training recorded, for a model of so many rounds."""
     if not isinstance(history, Mapping) or not all(isinstance(each, Mapping) for each in history.values()):
         raise HornbeamError("evals_result must be the dict that `train` filled.")
     curves = []
     for data, metrics in history.items():
         for metric, scores in metrics.items():
             if len(scores):
-                kept = _steps(len(scores) - 1)
+                kept = _curve_rounds(len(scores) - 1)
                 earlier = max(rounds - len(scores), 0)  # continued training records only its own rounds
                 curves.append(Curve(metric, data, earlier + kept + 1, np.array(scores, float)[kept]))
     return curves
 
 
-def _steps(last: int) -> Array:
-    """From 0 to `last`, and closest at the start, where scores change fastest."""
-    if last <= MAX_STEPS:
+def _curve_rounds(last: int) -> Array:
+    """The rounds from 0 to `last` that a curve shows: densest at the start, where scores change fastest."""
+    if last <= MAX_POINTS:
         return np.arange(last + 1)
-    return np.unique((np.linspace(0, 1, MAX_STEPS) ** 2 * last).round().astype(int))
+    return np.unique((np.linspace(0, 1, MAX_POINTS) ** 2 * last).round().astype(int))

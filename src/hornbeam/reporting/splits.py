@@ -14,35 +14,77 @@ from hornbeam.errors import HornbeamError
 from hornbeam.model.forest import Tree
 from hornbeam.model.inspection.feature_map import as_shown
 from hornbeam.reporting.pooling import levels_text, pool_starts, value_texts
-from hornbeam.reporting.replay import Replay, paths_below
+from hornbeam.reporting.replay import Replay, codes_going_right, paths_below
 from hornbeam.reporting.subject import Subject
 from hornbeam.runtime import Array
 from hornbeam.runtime.elementary import clamp
 from hornbeam.runtime.team import Team
 from hornbeam.tree import gain
 
-USUAL_NODES, NODES_TRIED, MAX_CANDIDATES = 3, 12, 1024
+USUAL_NODES, NODES_TRIED = 3, 12  # by default, so many are shown out of so many
+MAX_CANDIDATES = 1024
 
 
 @dataclass(frozen=True)
 class Rules:
-    """The parameters that decide a split."""
+    """The parameters that decide a split.
+
+    Attributes
+    ----------
+    reg_lambda, reg_alpha : float
+        The L2 and L1 penalties on leaf weights.
+    leaf_penalty : float
+        The penalty γ on each leaf, which is half of ``gamma``.
+    min_child_weight : float
+        The least sum of hessians in a child.
+    min_child_samples : int
+        The fewest rows in a child.
+    sign : int
+        The feature's monotone constraint: -1, 0 or 1.
+    lower, upper : array of shape (width,)
+        The bounds on a child's leaf weight, for each output of a leaf.
+    """
 
     reg_lambda: float
     reg_alpha: float
-    leaf_penalty: float  # γ, which is half of `gamma`
+    leaf_penalty: float
     min_child_weight: float
     min_child_samples: int
-    sign: int  # the feature's monotone constraint
-    lower: Array  # (width,) bounds on a child's weight
+    sign: int
+    lower: Array
     upper: Array
 
 
 @dataclass(frozen=True)
 class Split:
-    """A node's rows in ordered groups. Candidate k sends the first k groups left.
+    """One node's rows, in ordered groups. Candidate k sends the first k groups left.
 
     The last entry of `rows`, `grad` and `hess` is for missing values, and is not one of the groups.
+
+    Attributes
+    ----------
+    tree, node : int
+        The split, numbered as in dumps.
+    output : str
+        The class or output that the tree adds to. It is empty if the tree adds to all.
+    feature : str
+        The name of the feature that is split.
+    categorical : bool
+        Whether the groups are sets of levels, not ranges of values.
+    labels : list of str
+        The threshold between each group and the next, or the levels of each group.
+    rows : array of shape (groups + 1,)
+        The number of rows in each group.
+    grad, hess : array of shape (groups + 1, width)
+        Their summed gradients and hessians, for each output of a leaf.
+    chosen : int
+        The candidate that the model uses.
+    missing_left : bool
+        Whether the model sends missing values left.
+    stored_gain : float
+        The gain as dumps show it: twice the formula's, before γ.
+    rules : Rules
+        The parameters under which the split was chosen.
     """
 
     tree: int
@@ -50,18 +92,42 @@ class Split:
     output: str
     feature: str
     categorical: bool
-    labels: list[str]  # the threshold between each group and the next, or the levels of each group
-    rows: Array  # (groups + 1,)
-    grad: Array  # (groups + 1, width)
+    labels: list[str]
+    rows: Array
+    grad: Array
     hess: Array
-    chosen: int  # the model's candidate
+    chosen: int
     missing_left: bool
-    stored_gain: float  # as in dumps: twice the formula's gain, before γ
+    stored_gain: float
     rules: Rules
 
     def gains(self, reg_lambda: float | None = None, missing_left: bool | None = None) -> Array:
-        """Each candidate's gain in the units of `stored_gain`. NaN where the rules forbid the split."""
-        rules, width = self.rules, self.grad.shape[1]
+        """Work out the gain of each candidate, in the units of `stored_gain`.
+
+        Parameters
+        ----------
+        reg_lambda : float, optional
+            An L2 penalty to try in place of the model's.
+        missing_left : bool, optional
+            Where to send missing values. By default, where the model does.
+
+        Returns
+        -------
+        array of shape (groups + 1,)
+            The gains, with NaN where the rules forbid the split.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import hornbeam as xgb
+        >>> X = np.arange(40.0).reshape(-1, 1)
+        >>> data = xgb.DMatrix(X, X[:, 0] >= 20)
+        >>> split = xgb.report(xgb.train({}, data, 1), data).splits[0]
+        >>> print(np.nanargmax(split.gains()) == split.chosen)
+        True
+        """
+        rules = self.rules
+        width = self.grad.shape[1]
         penalties = rules.reg_lambda if reg_lambda is None else reg_lambda, rules.reg_alpha
         bounds: tuple[Any, Any] = rules.lower, rules.upper
         missing_left = self.missing_left if missing_left is None else missing_left
@@ -87,32 +153,34 @@ def _sides(sums: Array, missing_left: bool) -> Array:
     return np.stack([left, right, left + right])
 
 
-def explore_splits(subject: Subject, nodes: Iterable[tuple[int, int]] | None, least: int) -> list[Split]:
+def explore_splits(subject: Subject, nodes: Iterable[tuple[int, int]] | None, min_rows: int) -> list[Split]:
+    """The splits at some `(tree, node)` pairs, or by default a few of the first tree's."""
     trees = subject.model.forest.trees
     if nodes is None:
-        usual = _explore_each(subject, _usual_nodes(trees) if subject.is_labelled else [], least)
-        return list(islice((split for split in usual if _is_pooled(split, least)), USUAL_NODES))
+        usual = _explore_each(subject, _usual_nodes(trees) if subject.is_labelled else [], min_rows)
+        return list(islice((split for split in usual if _is_pooled(split, min_rows)), USUAL_NODES))
     chosen = _checked_nodes(trees, nodes)
     if chosen and not subject.is_labelled:
         raise HornbeamError("Exploring splits needs labels.")
-    splits = list(_explore_each(subject, chosen, least))
+    splits = list(_explore_each(subject, chosen, min_rows))
     for split in splits:
-        if not _is_pooled(split, least):
+        if not _is_pooled(split, min_rows):
             raise HornbeamError(
-                f"Node {split.node} of tree {split.tree} has fewer than min_rows={least} of these rows on "
+                f"Node {split.node} of tree {split.tree} has fewer than min_rows={min_rows} of these rows on "
                 "one side. Choose another node, or lower min_rows."
             )
     return splits
 
 
-def _is_pooled(split: Split, least: int) -> bool:
-    return bool(split.rows.any() and split.rows[split.rows > 0].min() >= least)
+def _is_pooled(split: Split, min_rows: int) -> bool:
+    """Whether every group that has rows has enough to be shown."""
+    return bool(split.rows.any() and split.rows[split.rows > 0].min() >= min_rows)
 
 
-def _explore_each(subject: Subject, nodes: list[tuple[int, int]], least: int) -> Iterator[Split]:
+def _explore_each(subject: Subject, nodes: list[tuple[int, int]], min_rows: int) -> Iterator[Split]:
     for position, pairs in groupby(nodes, operator.itemgetter(0)):
         replay = Replay(subject, position)
-        yield from (_explore(replay, node, least) for _, node in pairs)
+        yield from (_explore(replay, node, min_rows) for _, node in pairs)
 
 
 def _usual_nodes(trees: list[Tree]) -> list[tuple[int, int]]:
@@ -138,32 +206,35 @@ def _checked_nodes(trees: list[Tree], nodes: Iterable[tuple[int, int]]) -> list[
     return pairs
 
 
-def _explore(replay: Replay, node: int, least: int) -> Split:
-    subject, entry = replay.subject, replay.tree.nodes[node]
+def _explore(replay: Replay, node: int, min_rows: int) -> Split:
+    """A node's split, with neighbouring candidates pooled but never across the model's own."""
+    subject = replay.subject
+    schema = subject.model.schema
+    entry = replay.tree.nodes[node]
     feature, categorical = int(entry["feature"]), bool(entry["category_count"])
-    column, rows = subject.column(feature), replay.rows_in(node)
+    column = subject.column(feature)
+    rows = replay.rows_in(node)
     values, grad, hess = column[rows], replay.grad[:, rows], replay.hess[:, rows]
     if categorical:
         keys, bins, chosen = _order_levels(replay, node, values, grad, hess)
     else:
         keys = np.union1d(_cuts(replay, column), [-np.inf, entry["threshold"]])
-        bins, chosen = keys.searchsorted(values, "right") - 1, int(keys.searchsorted(entry["threshold"]))
+        bins = keys.searchsorted(values, "right") - 1
+        chosen = int(keys.searchsorted(entry["threshold"]))
     missing = np.isnan(values)
     counts = np.bincount(bins[~missing], minlength=len(keys))
-    size = max(least, len(rows) // MAX_CANDIDATES if len(keys) > MAX_CANDIDATES else 1)
+    size = max(min_rows, len(rows) // MAX_CANDIDATES if len(keys) > MAX_CANDIDATES else 1)
     before, after = pool_starts(counts[:chosen], size), chosen + pool_starts(counts[chosen:], size)
     starts = np.concatenate([before, after])
     groups = np.where(missing, len(starts), starts.searchsorted(bins, "right") - 1)
-    if missing.sum() < least and len(before if entry["default_left"] else after):
+    if missing.sum() < min_rows and len(before if entry["default_left"] else after):
         groups[missing] = 0 if entry["default_left"] else len(starts) - 1  # too few to be shown apart
     if categorical:
         spans = map(slice, starts, [*starts[1:], None])
-        labels = [
-            levels_text(subject.model.schema, feature, keys[at].tolist(), counts[at], least) for at in spans
-        ]
+        labels = [levels_text(schema, feature, keys[at].tolist(), counts[at], min_rows) for at in spans]
     else:
         thresholds = keys[np.where(np.arange(len(starts)) == len(before), chosen, starts)[1:]]
-        labels = value_texts(subject.model.schema, feature, as_shown(thresholds))
+        labels = value_texts(schema, feature, as_shown(thresholds))
     return Split(
         tree=replay.position,
         node=node,
@@ -183,19 +254,21 @@ def _explore(replay: Replay, node: int, least: int) -> Split:
 
 def _rules(replay: Replay, node: int) -> Rules:
     params = replay.params
+    lower, upper = replay.bounds(node)
     return Rules(
-        params.reg_lambda,
-        params.reg_alpha,
-        params.gamma / 2 if params.leaf_penalty is None else params.leaf_penalty,
-        params.min_child_weight,
-        params.min_child_samples,
-        replay.sign(node),
-        *replay.bounds(node),
+        reg_lambda=params.reg_lambda,
+        reg_alpha=params.reg_alpha,
+        leaf_penalty=params.gamma / 2 if params.leaf_penalty is None else params.leaf_penalty,
+        min_child_weight=params.min_child_weight,
+        min_child_samples=params.min_child_samples,
+        sign=replay.sign(node),
+        lower=lower,
+        upper=upper,
     )
 
 
 def _cuts(replay: Replay, column: Array) -> Array:
-    """The thresholds that the trainer tries, as far as the page has room for them."""
+    """The thresholds that training tries, as far as the page has room for them."""
     params = replay.params
     most = MAX_CANDIDATES if params.tree_method == "exact" else min(params.max_bin, MAX_CANDIDATES)
     with Team(1) as team:
@@ -205,17 +278,19 @@ def _cuts(replay: Replay, column: Array) -> Array:
 def _order_levels(
     replay: Replay, node: int, values: Array, grad: Array, hess: Array
 ) -> tuple[Array, Array, int]:
-    """The levels by weight, the model's left ones first; each row's place; and how many levels go left."""
-    tree, entry, params = replay.tree, replay.tree.nodes[node], replay.params
+    """The levels by leaf weight, the model's left ones first; each row's position; and how many go left."""
+    tree, params = replay.tree, replay.params
+    entry = tree.nodes[node]
     codes, levels = np.unique(np.floor(values), return_inverse=True)  # any NaN comes last
     sums = _sums(levels, grad, len(codes)), _sums(levels, hess, len(codes))
     weights = gain.best_weight(*sums, params.reg_lambda, params.reg_alpha)
     rightwards = tree.weights[entry["left"] + 1] - tree.weights[entry["left"]]
-    goes_right = np.isin(codes, tree.categories[entry["first_category"] :][: entry["category_count"]])
+    goes_right = np.isin(codes, codes_going_right(tree, entry))
     order = np.lexsort((weights @ rightwards, goes_right, np.isnan(codes)))
     present = order[: np.count_nonzero(~np.isnan(codes))]
     return codes[present], order.argsort()[levels], int(np.count_nonzero(~goes_right[present]))
 
 
 def _sums(groups: Array, values: Array, count: int) -> Array:
+    """The `(count, width)` sums by group of `(width, rows)` values."""
     return np.column_stack([np.bincount(groups, each, count).astype(float) for each in values])

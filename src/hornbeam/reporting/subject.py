@@ -28,6 +28,8 @@ from hornbeam.training.class_labels import class_weights, codes_of, read_labels
 
 @dataclass(frozen=True)
 class Subject:
+    """A model, and a table in its columns and codes with its targets."""
+
     model: Model
     rounds: int  # those that predict; an estimator that stopped early holds more
     table: Table
@@ -36,6 +38,7 @@ class Subject:
 
     @once
     def predicting(self) -> Model:
+        """The model with only the rounds that predict."""
         return self.model.take(range(self.rounds))
 
     @property
@@ -58,6 +61,7 @@ class Subject:
         return f"output {output}" if model.outputs > 1 else ""
 
     def column(self, feature: int) -> Array:
+        """One feature's value in every row."""
         table = self.table
         if isinstance(table, Dense):
             return np.ascontiguousarray(table.matrix[:, feature])
@@ -67,6 +71,7 @@ class Subject:
         return values
 
     def training_targets(self) -> Targets:
+        """The targets as training saw them, with `class_weight` in the row weights."""
         targets = self.targets
         if self.class_weight is None or targets.labels is None:
             return targets
@@ -74,44 +79,49 @@ class Subject:
         factors = class_weights(self.class_weight, classes, targets.labels[0].astype(int), targets.weights)
         return replace(targets, weights=factors if targets.weights is None else factors * targets.weights)
 
-    def sample(self, most: int) -> "Subject":
-        """At most `most` rows, the same ones each time. Queries stay whole if one fits."""
-        targets, rng = self.targets, np.random.default_rng(0)
-        if targets.rows <= most:
+    def sample(self, max_rows: int) -> "Subject":
+        """At max_rows `max_rows` rows, the same ones each time. Queries stay whole if one fits."""
+        targets = self.targets
+        rng = np.random.default_rng(0)
+        if targets.rows <= max_rows:
             return self
         starts, query_rows = targets.query_starts, targets.query_rows
         if starts is None or query_rows is None:
-            rows = np.sort(rng.choice(targets.rows, most, replace=False))
+            rows = np.sort(rng.choice(targets.rows, max_rows, replace=False))
         else:
             queries = rng.permutation(len(starts) - 1)
-            fitting = np.diff(starts)[queries].cumsum().searchsorted(most, "right")
+            fitting = np.diff(starts)[queries].cumsum().searchsorted(max_rows, "right")
             whole = [query_rows[starts[query] : starts[query + 1]] for query in queries[: max(fitting, 1)]]
-            rows = np.concatenate(whole)[:most]
+            rows = np.concatenate(whole)[:max_rows]
         return replace(self, table=take_table(self.table, rows), targets=take_targets(targets, rows))
 
 
 def read_subject(given: Any, X: Any, **fields: Any) -> Subject:
-    """`fields` are the arguments of `read_targets`."""
+    """The subject of a Booster or an estimator, and its data. `fields` are for `read_targets`."""
     booster_of(given)  # refuses anything else
     given = pinned(given)
     booster = booster_of(given)
-    model, estimator = model_of(booster), None if given is booster else given
+    model = model_of(booster)
+    estimator = None if given is booster else given
     if isinstance(X, DMatrix):
         if any(value is not None for value in fields.values()):
             raise HornbeamError("A DMatrix brings its own labels, weights, margins and queries.")
-        samples = data_of(X)
-        warn_of_unseen_levels(samples, model.schema)
-        table, targets = in_memory(samples.truest().table_for(model)), samples.targets
+        data = data_of(X)
+        warn_of_unseen_levels(data, model.schema)
+        table = in_memory(data.truest().table_for(model))
+        targets = data.targets
     else:
         table, targets = _read(model, estimator, X, fields)
     if not table.rows:
         raise HornbeamError("A report needs data with some rows.")
     stopped = None if estimator is None else model.rounds_to_best
     rounds = model.forest.rounds if stopped is None else stopped
-    return Subject(model, rounds, table, targets, getattr(estimator, "class_weight", None))
+    class_weight = getattr(estimator, "class_weight", None)
+    return Subject(model=model, rounds=rounds, table=table, targets=targets, class_weight=class_weight)
 
 
 def _read(model: Model, estimator: Any, X: Any, fields: dict[str, Any]) -> tuple[Table, Targets]:
+    """An array or a frame and its fields, read as the estimator would read them, if there is one."""
     if getattr(estimator, "_kind", None) == "ranker":
         from hornbeam.sklearn.ranker import _split_qid
 

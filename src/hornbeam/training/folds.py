@@ -1,4 +1,4 @@
-"""Dividing rows among folds."""
+"""The folds of `cv`, which are XGBoost's for the same arguments. holdout.py has Hornbeam's own."""
 
 from typing import Any
 
@@ -34,13 +34,12 @@ def fold_rows(
         return _even_folds(targets.rows, "rows", nfold, shuffle, seed)
     assert targets.query_rows is not None
     rows_of = np.split(targets.query_rows, targets.query_starts[1:-1])
-    return [
-        (
-            np.concatenate([rows_of[query] for query in train]),
-            np.concatenate([rows_of[query] for query in test]),
-        )
-        for train, test in _even_folds(len(rows_of), "queries", nfold, shuffle, seed)
-    ]
+
+    def joined(queries: Array) -> Array:
+        return np.concatenate([rows_of[query] for query in queries])
+
+    by_query = _even_folds(len(rows_of), "queries", nfold, shuffle, seed)
+    return [(joined(train), joined(test)) for train, test in by_query]
 
 
 def _given_folds(folds: list[Any]) -> list[tuple[Array, Array]]:

@@ -19,13 +19,14 @@ from hornbeam.params.kinds import Names
 from hornbeam.system.memory import available_memory
 
 MAX_BATCH_CELLS = 2**21
-BYTES_A_BATCH_CELL = 64  # its text, its number, and their copies
+BYTES_PER_BATCH_CELL = 64  # its text, its number, and their copies
 OTHER_NAMES = FIELD_OF | {"rounds": "n_estimators", "json": "as_json"}
 UNSHARED = {"model", "validation", "holdout", "folds"}  # of `train` or `cv` alone; one file serves both
 PATH = click.Path(path_type=Path, readable=False)
 
 
 def _size(text: str) -> int:
+    """The bytes in a size such as 500MB."""
     if not (match := re.fullmatch(r"(\d+\.?\d*) ?([KMGT])I?B?", text.upper())):
         raise ValueError(f"{text!r} is not a size such as 500MB or 4GB.")
     return int(float(match[1]) * 1024 ** " KMGT".index(match[2]))
@@ -98,13 +99,15 @@ class Roles:
     query: str | None = _option("The query within which each row is ranked.", "COLUMN")
 
     def by_field(self) -> dict[str, str]:
-        """Those that are given, under the names of DMatrix's arguments."""
+        """The columns that are given, under the names of DMatrix's arguments."""
         columns = {"label": self.target, "weight": self.weight, "qid": self.query}
         return {name: column for name, column in columns.items() if column is not None}
 
 
 @dataclass(frozen=True)
-class Features:
+class FeatureOptions:
+    """The columns to leave out, and those to read as categories."""
+
     ignore: tuple[str, ...] = _option("Leave it out. May repeat.", "COLUMN", default=(), multiple=True)
     categorical: tuple[str, ...] = _option(
         "Read as categories. May repeat.", "COLUMN", default=(), multiple=True
@@ -112,7 +115,9 @@ class Features:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
+    """How to read a file, and the memory and threads to use."""
+
     decimal: str | None = _option("The decimal mark.", type=Choice([".", ","]))
     date_order: str | None = _option("The order within dates.", type=Choice(["dmy", "mdy", "ymd"]))
     separator: str | None = _option("What separates the fields.", "TEXT", type=_separator)
@@ -127,11 +132,13 @@ class Reading:
 
     @property
     def batch_cells(self) -> int:
-        return min(self.memory_bytes // BYTES_A_BATCH_CELL, MAX_BATCH_CELLS)
+        return min(self.memory_bytes // BYTES_PER_BATCH_CELL, MAX_BATCH_CELLS)
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingOptions:
+    """The task, and how long to train."""
+
     task: str | None = _option(
         "Inferred by default.", type=Choice(["classification", "regression", "ranking"])
     )
@@ -147,7 +154,7 @@ class Training:
 
 
 def _parameter(name: str) -> Any:
-    """Its value stays text, for the declaration to read."""
+    """The option of a training parameter. Its value stays text, for the declaration to read."""
     _, kind, doc, alias, _ = DECLARATIONS[name]
     repeats = {"multiple": True, "default": ()} if isinstance(kind, Names) else {}
     return _option(doc.replace("`", ""), "VALUE", *filter(None, [alias]), **repeats)
@@ -177,5 +184,5 @@ def groups(**classes: Any) -> Callable[[Callable[..., None]], Callable[..., None
 
 
 def scratch_folder() -> Path:
-    """It lasts as long as the command."""
+    """A new temporary folder, which lasts as long as the command."""
     return Path(click.get_current_context().with_resource(TemporaryDirectory(prefix="hornbeam-")))

@@ -20,9 +20,11 @@ from hornbeam.training.automatic import train_automatically
 
 FLOAT_TYPES = (np.float32, np.float64)
 FORMS = ("dense", "categories", "sparse")
-COLUMNS, LEVELS = 12, 10
+COLUMNS = 12
+LEVELS = 10
 # Some kernels serve only large jobs or several threads. These sizes reach them.
-SMALL, MEDIUM, LARGE, THREADS = 300, 2000, 40_000, 2
+SMALL, MEDIUM, LARGE = 300, 2000, 40_000
+THREADS = 2
 
 Choices: TypeAlias = tuple[dict[str, Any], ...]
 TASKS: Choices = (
@@ -52,6 +54,7 @@ def features(form: str, dtype: type, rows: int) -> Any:
 
 
 def matrix(form: str, dtype: type, rows: int, classes: int = 2, **more: Any) -> DMatrix:
+    """Made-up features, with labels that can be learned from them."""
     X = features(form, dtype, rows)
     signal = X[:, :2] @ np.ones(2) + np.random.default_rng(1).normal(size=rows)
     types = ["c" if column == 1 else "q" for column in range(COLUMNS)] if form == "categories" else None
@@ -74,9 +77,8 @@ def warm_training() -> None:
         for sampling, penalties, growth in product(SAMPLING, PENALTIES, GROWTH):
             fit({**task, **sampling, **penalties, **growth}, data, 2, data)
     for task, form, rows in product(TASKS, FORMS, (SMALL, LARGE)):
-        train_automatically(
-            {"nthread": THREADS, **task}, matrix(form, np.float64, rows, task.get("num_class", 2))
-        )
+        data = matrix(form, np.float64, rows, task.get("num_class", 2))
+        train_automatically({"nthread": THREADS, **task}, data)
 
 
 def served_models() -> Iterator[tuple[Booster, Any]]:
@@ -119,8 +121,8 @@ def warmup(stages: tuple[str, ...]) -> None:
 
     The stages are training, prediction and explanation; by default, all three.
     """
-    for stage in set(stages) - STAGES.keys():
-        raise HornbeamError(f"There is no stage {stage!r}. The stages are {', '.join(STAGES)}.")
+    if unknown := [stage for stage in stages if stage not in STAGES]:
+        raise HornbeamError(f"There is no stage {unknown[0]!r}. The stages are {', '.join(STAGES)}.")
     folder = cache_folder()
     if folder is None:
         raise HornbeamError("This user has no home folder to keep machine code in. Set HORNBEAM_CACHE_DIR.")

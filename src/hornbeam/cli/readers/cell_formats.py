@@ -24,6 +24,7 @@ VALUE = re.compile(
 
 
 def _number(decimal: str, grouping: str) -> str:
+    """SQL for a number with this decimal mark, whose thousands may be parted by `grouping` or spaces."""
     grouped = rf"[+−-]?(\d+|[1-9]\d{{0,2}}([{grouping}''’\pZ]\d{{3}})+)(\{decimal}\d*)?([eE][+-]?\d+)?"
     digits = rf"translate(regexp_replace(cell, '[{grouping}''’\pZ]', '', 'g'), ',−', '.-')"
     return f"""coalesce(
@@ -32,6 +33,7 @@ def _number(decimal: str, grouping: str) -> str:
 
 
 def _date(*days: str) -> str:
+    """SQL for a date with the year first, a named month or one of these formats, and any time of day."""
     formats = [day + clock for day, clock in product((*days, *NAMED_MONTHS), CLOCKS)]
     slashed = r"regexp_replace(trim(cell), '^(\d+)[.-](\w+)[.-](\d+)', '\1/\2/\3')"
     return rf"""epoch_us(CASE

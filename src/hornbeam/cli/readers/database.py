@@ -6,6 +6,7 @@ import duckdb
 
 
 def connect(scratch: Path, threads: int | None = None) -> duckdb.DuckDBPyConnection:
+    """A database in memory, which spills to `scratch` and reads times as UTC."""
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
@@ -24,11 +25,11 @@ def connect(scratch: Path, threads: int | None = None) -> duckdb.DuckDBPyConnect
 
 
 def literal(text: str) -> str:
-    """Text as SQL. A streamed query cannot take parameters."""
+    """Text as an SQL literal, since a streamed query cannot take parameters."""
     return "'" + text.replace("'", "''") + "'"
 
 
-def summary(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     """A reader's message without its advice, which names options that the command does not have."""
     text = " ".join(str(error).partition("Possible ")[0].partition("\n\n")[0].split())
     return text.split("Error: ", 1)[-1][:400] or type(error).__name__

@@ -18,19 +18,23 @@ import duckdb
 import pyarrow as pa
 import zstandard
 
-from hornbeam.cli.readers.database import summary
+from hornbeam.cli.readers.database import cause_of
 from hornbeam.errors import HornbeamError
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".zst": zstandard.open, ".bz2": bz2.open, ".xz": lzma.open}
+WORKBOOKS = (".xlsx", ".xls", ".ods")
 DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 SPLITTING_ADVICE = "Check that its quotes are closed and its lines all end alike, or give --separator."
 
 
 class Part(NamedTuple):
+    """One file of the data."""
+
     path: Path
     partition: dict[str, str]  # the columns that folders such as year=2024 stand for
 
     def open(self, encoding: str | None = None) -> IO[Any]:
+        """The file, decompressed: as text in an encoding, or else as bytes."""
         suffix = self.path.suffix.lower()
         if suffix == ".zst":  # only Arrow's reader notices that such a file is cut short
             file = io.BufferedReader(pa.input_stream(self.path, compression="zstd"))
@@ -44,7 +48,7 @@ def find_parts(path: Path, scratch: Path) -> list[Part]:
     if not path.is_dir():
         if not path.is_file():
             raise HornbeamError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        if path.suffix.lower() in WORKBOOKS:
             raise HornbeamError(f"{path} is a workbook. Save its sheet as CSV.")
         if path.suffix.lower() != ".zip":
             return [Part(path, {})]
@@ -55,9 +59,9 @@ def find_parts(path: Path, scratch: Path) -> list[Part]:
         folder = path
     parts = []
     for file in sorted(folder.rglob("*"), key=_by_number):
-        steps = file.relative_to(folder).parts
-        if file.is_file() and file.stat().st_size and not any(step[0] in "._" for step in steps):
-            pairs = (map(unquote, step.split("=", 1)) for step in steps[:-1] if "=" in step)
+        names = file.relative_to(folder).parts
+        if file.is_file() and file.stat().st_size and not any(name[0] in "._" for name in names):
+            pairs = (map(unquote, name.split("=", 1)) for name in names[:-1] if "=" in name)
             parts.append(Part(file, {name: value for name, value in pairs}))
     if not parts:
         raise HornbeamError(f"{path} holds no files.")
@@ -70,7 +74,7 @@ def naming_faults(path: Path) -> Iterator[None]:
     try:
         yield
     except (UnicodeError, duckdb.Error, pa.ArrowException, *DAMAGE) as error:
-        cause = summary(error)
+        cause = cause_of(error)
         if "interrupt" in cause.lower():
             raise KeyboardInterrupt from None
         if isinstance(error, UnicodeError):
@@ -83,5 +87,6 @@ def naming_faults(path: Path) -> Iterator[None]:
         raise HornbeamError(f"{path} cannot be read: {cause}") from error
 
 
-def _by_number(path: Path) -> list[Any]:
+def _by_number(path: Path) -> list[int | str]:
+    """A sort key in which runs of digits compare as numbers."""
     return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split("([0-9]+)", str(path)))]

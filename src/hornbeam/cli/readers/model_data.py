@@ -5,18 +5,20 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 import numpy as np
 
-from hornbeam.cli.commands.options import Reading, Roles
-from hornbeam.cli.examples import Batch
+from hornbeam.cli.commands.options import ReadOptions, Roles
+from hornbeam.cli.examples import Examples, FileBatch, Spool, drain
 from hornbeam.cli.readers.cell_formats import GAPS_AMONG_VALUES, NUMBER
 from hornbeam.cli.readers.files import find_parts
 from hornbeam.cli.readers.libsvm import is_libsvm, libsvm_batches
 from hornbeam.cli.readers.source import folded
-from hornbeam.cli.readers.tables import Table
+from hornbeam.cli.readers.table_files import TableFiles
 from hornbeam.cli.readers.training_data import FIELD_KINDS, refuse_names_for_libsvm, tidied
+from hornbeam.cli.tasks import as_numbers
 from hornbeam.data.readers.columns import Column, categorical
 from hornbeam.data.readers.unseen_levels import (
     UnseenByColumn,
@@ -31,24 +33,32 @@ from hornbeam.runtime import Array
 from hornbeam.system.once import once
 
 
+@dataclass
 class MatchedData:
-    def __init__(self, path: Path, schema: Schema, reading: Reading, scratch: Path) -> None:
-        self.path, self._schema, self._reading = path, schema, reading
-        self._parts = find_parts(path, scratch)
-        self.table = (
-            None if is_libsvm(self._parts[0]) else Table(self._parts, schema.names or (), reading, scratch)
-        )
+    """A file or folder whose columns are read as the features of a model with `schema`."""
+
+    path: Path
+    schema: Schema
+    reading: ReadOptions
+    scratch: Path
+
+    def __post_init__(self) -> None:
+        self._parts = find_parts(self.path, self.scratch)
+        self.table: TableFiles | None = None  # None for LIBSVM
+        if not is_libsvm(self._parts[0]):
+            self.table = TableFiles(self._parts, self.schema.names or (), self.reading, self.scratch)
 
     def has_column(self, name: str | None) -> bool:
         return bool(name and self.table and folded(name) in map(folded, self.table.names))
 
     def batches(
         self, roles: Roles, classes: Array | None = None, carried: Sequence[str] = ()
-    ) -> Iterator[Batch]:
-        batches: Iterator[Batch]
+    ) -> Iterator[FileBatch]:
+        """At least one batch. Labels are read as the kind of `classes`, and `carried` columns untouched."""
+        batches: Iterator[FileBatch]
         if self.table is None:
             refuse_names_for_libsvm(self.path, [*roles.by_field().values(), *carried])
-            batches = map(self._as_wide_as_the_model, libsvm_batches(self._parts, self._reading))
+            batches = map(self._as_wide_as_the_model, libsvm_batches(self._parts, self.reading))
         else:
             fields = {field: self.table.name_of(name) for field, name in roles.by_field().items()}
             batches = self._table_batches(self.table, fields, classes, carried)
@@ -56,8 +66,14 @@ class MatchedData:
             raise HornbeamError(f"{self.path} has no rows.")
         return chain([first], batches)
 
-    def _as_wide_as_the_model(self, batch: Batch) -> Batch:
-        schema = self._schema
+    def examples(self, roles: Roles, classes: Array | None) -> Examples:
+        """All the rows, in memory if they fit."""
+        spool = Spool(self.reading.memory_bytes, self.scratch)
+        fields = drain(self.batches(roles, classes), spool.append, self.path)
+        return Examples(spool, as_numbers(fields, classes))
+
+    def _as_wide_as_the_model(self, batch: FileBatch) -> FileBatch:
+        schema = self.schema
         if schema.levels or schema.times:
             raise HornbeamError(
                 f"The model needs categories or dates, which the LIBSVM file {self.path} lacks."
@@ -68,9 +84,9 @@ class MatchedData:
         return batch
 
     def _table_batches(
-        self, table: Table, fields: Mapping[str, str], classes: Array | None, carried: Sequence[str]
-    ) -> Iterator[Batch]:
-        schema = self._schema
+        self, table: TableFiles, fields: Mapping[str, str], classes: Array | None, carried: Sequence[str]
+    ) -> Iterator[FileBatch]:
+        schema = self.schema
         sources = _feature_columns(table, schema, {*fields.values(), *map(table.name_of, carried)})
         wanted = {source: _kind(schema, index) for index, source in enumerate(sources)}
         known = {sources[index]: _Levels(codes) for index, codes in schema.codes.items()}
@@ -90,10 +106,8 @@ class MatchedData:
                 source = sources[index]
                 columns[source], found = _without_unseen(columns[source], codes, schema, index)
                 unseen = add_unseen(unseen, found)
-            features = {
-                name: columns[source] for name, source in zip(schema.names or sources, sources, strict=True)
-            }
-            yield Batch(features, {field: columns[name] for field, name in fields.items()}, arrays)
+            features = dict(zip(schema.names or sources, (columns[each] for each in sources), strict=True))
+            yield FileBatch(features, {field: columns[name] for field, name in fields.items()}, arrays)
         report_unseen(unseen)
 
 
@@ -111,6 +125,8 @@ def _without_unseen(
 
 @dataclass
 class _Levels:
+    """The levels that a model knows for one column."""
+
     known: Collection[Any]
 
     @once
@@ -119,7 +135,7 @@ class _Levels:
         return {folded(str(level)): level for level in self.known if alike[folded(str(level))] == 1}
 
     def matched(self, column: Column) -> Column:
-        """A level that differs from just one known level in case or spacing is that level."""
+        """The column as categories, in which a slip of case or spacing is mended if it fits one level."""
         if column.kind == "c":
             return column._replace(levels=list(map(self._match, column.levels)))
         distinct, positions = np.unique(column.values, return_inverse=True)
@@ -132,7 +148,8 @@ class _Levels:
         return tidy if tidy in self.known else self._by_folded.get(folded(level), tidy)
 
 
-def _feature_columns(table: Table, schema: Schema, others: Collection[str]) -> list[str]:
+def _feature_columns(table: TableFiles, schema: Schema, others: Collection[str]) -> list[str]:
+    """The file's column for each of the model's features. `others` have some other use."""
     if schema.names is None:
         names = [name for name in table.names if name not in others]
         if table.first.separator and _are_values(names):
@@ -146,11 +163,10 @@ def _feature_columns(table: Table, schema: Schema, others: Collection[str]) -> l
             )
         return names
     names = list(map(table.name_of, schema.names))
-    for name, count in Counter(names).most_common(1):
-        if count > 1:
-            raise HornbeamError(
-                f"Column {name!r} matches two features whose names differ only in case or spacing."
-            )
+    if len(set(names)) < len(names):
+        raise HornbeamError(
+            f"Column {mode(names)!r} matches two features whose names differ only in case or spacing."
+        )
     return names
 
 
@@ -161,6 +177,7 @@ def _are_values(names: list[str]) -> bool:
 
 
 def _kind(schema: Schema, index: int) -> str:
+    """The kind of value that a feature was in training."""
     meaning = schema.meaning(index)
     if meaning == "levels" and _is_text(schema.levels[index]):
         return "text"

@@ -17,7 +17,7 @@ from pathlib import Path
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from hornbeam.cli.commands.options import Reading
+from hornbeam.cli.commands.options import ReadOptions
 from hornbeam.cli.readers.cell_formats import GAPS_AMONG_VALUES
 from hornbeam.cli.readers.database import literal
 from hornbeam.cli.readers.files import SPLITTING_ADVICE, Part, naming_faults
@@ -46,6 +46,8 @@ KINDS = {  # by a pattern for DuckDB's type
 
 @dataclass(frozen=True)
 class Source:
+    """One file, opened: how to query it, and the names and kinds of its columns."""
+
     path: Path
     scan: str  # what a query reads from
     names: dict[int, str]  # by position, for the columns that have one
@@ -78,6 +80,7 @@ class Source:
 
 
 def folded(text: str) -> str:
+    """Text in a form that ignores case and spacing."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
@@ -87,9 +90,9 @@ def is_parquet(part: Part) -> bool:
 
 
 def open_source(
-    connection: DuckDBPyConnection, part: Part, expected: Collection[str], reading: Reading, scratch: Path
+    connection: DuckDBPyConnection, part: Part, expected: Collection[str], reading: ReadOptions, scratch: Path
 ) -> Source:
-    """The header of a text file is the line, near the top, that holds most of the `expected` names."""
+    """Open one file. A text file's header is the line near the top with most of the `expected` names."""
     with naming_faults(part.path):
         if is_parquet(part):
             source = _open_parquet(connection, part.path)
@@ -102,11 +105,12 @@ def open_source(
 
 
 def refuse_rejected_lines(connection: DuckDBPyConnection, source: Source) -> None:
-    """To be called after a scan, which passes over the lines that do not fit."""
+    """Refuse the first line that did not fit in the last scan, which passed over it."""
     query = (
         "SELECT line, error_message FROM reject_errors WHERE trim(csv_line, ?) != '' ORDER BY line LIMIT 1"
     )
-    for line, fault in connection.execute(query, [BLANKS]).fetchall() if source.separator else ():
+    if source.separator and (rejected := connection.execute(query, [BLANKS]).fetchall()):
+        [(line, fault)] = rejected
         advice = " If the file is not UTF-8, give --encoding." if "unicode" in fault.lower() else ""
         raise HornbeamError(
             f"Line {line} of {source.path} does not fit the table. {fault.strip(' .')}.{advice}"
@@ -116,7 +120,8 @@ def refuse_rejected_lines(connection: DuckDBPyConnection, source: Source) -> Non
 def _open_parquet(connection: DuckDBPyConnection, path: Path) -> Source:
     from pyarrow.parquet import read_schema
 
-    schema, selected = read_schema(path), []
+    schema = read_schema(path)
+    selected = []
     for at, kind in enumerate(schema.types):
         cell = f"#{at + 1}"
         if pa.types.is_duration(kind):  # DuckDB sees only its ticks
@@ -125,14 +130,15 @@ def _open_parquet(connection: DuckDBPyConnection, path: Path) -> Source:
     scan = f"(SELECT {', '.join(selected)} FROM read_parquet({_location(path)}, hive_partitioning = false))"
     names = {at: name for at, name in enumerate(schema.names) if not name.startswith("__index_level_")}
     types = list(map(str, connection.sql(f"FROM {scan}").types))
-    return Source(path, scan, names, types, list(map(_kind, types)))
+    return Source(path=path, scan=scan, names=names, types=types, kinds=list(map(_kind, types)))
 
 
 def _open_text(
-    connection: DuckDBPyConnection, part: Part, expected: Collection[str], reading: Reading, scratch: Path
+    connection: DuckDBPyConnection, part: Part, expected: Collection[str], reading: ReadOptions, scratch: Path
 ) -> Source:
     with part.open(reading.encoding) as file:
-        top, line_ends = list(islice(file, TOP_LINES)), getattr(file, "newlines", None)
+        top = list(islice(file, TOP_LINES))
+        line_ends = getattr(file, "newlines", None)
         while part.path.suffix.lower() == ".zst" and file.read(2**20):  # DuckDB would accept one cut short
             pass
     if not any(line.strip(BLANKS + "\ufeff") for line in top):
@@ -140,9 +146,11 @@ def _open_text(
     skip = reading.skip
     if skip is None and (skip := _header_line(top, expected)):
         warn(f"Took line {skip + 1} of {part.path} as the header, and skipped what is above it.")
-    path, compression = part.path, COMPRESSIONS.get(part.path.suffix.lower(), "none")
+    path = part.path
+    compression = COMPRESSIONS.get(part.path.suffix.lower(), "none")
     if reading.encoding != "utf-8" or compression is None or isinstance(line_ends, tuple):
-        path, compression = _plain_copy(part, reading.encoding, scratch), "none"
+        path = _plain_copy(part, reading.encoding, scratch)
+        compression = "none"
     options = f"{_location(path)}, compression = '{compression}', skip = {skip}, {DIALECT}"
     given = f", delim = {literal(reading.separator)}" if reading.separator else ""
     sniff = f"SELECT Delimiter, Columns FROM sniff_csv({options}, {SNIFFING}{given})"
@@ -154,7 +162,8 @@ def _open_text(
     names = {position: name.strip() for position, name in enumerate(header[0]) if name and name.strip()}
     kinds = [None if column["type"] == "VARCHAR" else _kind(column["type"]) for column in sniffed]
     scan = f"read_csv({options}, header = true, store_rejects = true)"
-    return Source(part.path, scan, names, ["VARCHAR"] * len(kinds), kinds, separator)
+    types = ["VARCHAR"] * len(kinds)
+    return Source(path=part.path, scan=scan, names=names, types=types, kinds=kinds, separator=separator)
 
 
 def _plain_copy(part: Part, encoding: str, scratch: Path) -> Path:
@@ -190,6 +199,7 @@ def _header_line(top: list[str], expected: Collection[str]) -> int:
 
 
 def _with_constant(source: Source, name: str, value: str) -> Source:
+    """The source with a further column of one value, which a folder's name gave."""
     position = len(source.types)
     cell = "NULL::VARCHAR" if value == "__HIVE_DEFAULT_PARTITION__" else literal(value)
     return replace(
@@ -206,5 +216,5 @@ def _kind(duckdb_type: str) -> str:
 
 
 def _location(path: Path) -> str:
-    """DuckDB takes a path as a pattern, and one with a scheme as a URL."""
+    """A path as SQL. It is escaped and absolute, or DuckDB would take it for a pattern or a URL."""
     return literal(glob.escape(str(path.absolute())))

@@ -2,22 +2,22 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hornbeam.cli.commands.options import Features, Reading, Roles
-from hornbeam.cli.examples import Batch, Spool, gather
+from hornbeam.cli.commands.options import FeatureOptions, ReadOptions, Roles
+from hornbeam.cli.examples import FileBatch, Spool, drain
 from hornbeam.cli.readers.cell_formats import GAPS, are_mostly_values
 from hornbeam.cli.readers.files import find_parts
 from hornbeam.cli.readers.libsvm import is_libsvm, libsvm_batches
 from hornbeam.cli.readers.source import folded
-from hornbeam.cli.readers.tables import NOUNS, Plan, Table
-from hornbeam.cli.readers.type_inference import FEW_LEVELS, AmbiguousColumn
+from hornbeam.cli.readers.table_files import NOUNS, ReadPlan, TableFiles
+from hornbeam.cli.readers.type_inference import AmbiguousColumn
 from hornbeam.data.readers.columns import Column
-from hornbeam.data.readers.text_columns import BLANKS, Remedies, check_text
+from hornbeam.data.readers.text_columns import BLANKS, FEW_LEVELS, Remedies, check_text
 from hornbeam.errors import HornbeamError, warn
 
 FIELD_KINDS = {"weight": "number", "qid": "text"}
@@ -30,6 +30,8 @@ REMEDIES = Remedies(
 
 
 class TrainingData(NamedTuple):
+    """All that was read from the training file."""
+
     spool: Spool
     fields: dict[str, Column]
     columns: list[dict[str, Any]]  # each feature's name, type and any number of levels; none for LIBSVM
@@ -37,15 +39,16 @@ class TrainingData(NamedTuple):
 
 
 def read_training_data(
-    path: Path, roles: Roles, features: Features, reading: Reading, scratch: Path
+    path: Path, roles: Roles, features: FeatureOptions, reading: ReadOptions, scratch: Path
 ) -> TrainingData:
+    """Read a file or folder. If later rows belie the kind of a column, it is read again."""
     parts = find_parts(path, scratch)
     named = [*roles.by_field().values(), *features.ignore, *features.categorical]
     if is_libsvm(parts[0]):
         refuse_names_for_libsvm(path, named)
         spool = Spool(reading.memory_bytes, scratch)
-        return TrainingData(spool, gather(libsvm_batches(parts, reading), spool.append, path), [])
-    table = Table(parts, named, reading, scratch)
+        return TrainingData(spool, drain(libsvm_batches(parts, reading), spool.append, path), [])
+    table = TableFiles(parts, named, reading, scratch)
     if roles.target is None:
         raise HornbeamError(
             f"Give the column to predict as --target. The last in {path} is {table.names[-1]!r}."
@@ -53,18 +56,17 @@ def read_training_data(
     fields = {field: table.name_of(name) for field, name in roles.by_field().items()}
     wanted = _wanted(table, fields, features)
     while True:
-        plan, spool = table.plan(wanted), Spool(reading.memory_bytes, scratch)
+        plan = table.plan(wanted)
+        spool = Spool(reading.memory_bytes, scratch)
         levels: dict[str, set[str]] = {name: set() for name, kind in plan.kinds.items() if kind == "text"}
         text_rows: Counter[str] = Counter()
         try:
-            found = gather(_batches(table, plan, fields, levels, text_rows), spool.append, path)
-            if table.reconsider(_values_among(table, plan, levels)):
-                continue
+            found = drain(_batches(table, plan, fields, levels, text_rows), spool.append, path)
+            if not table.reconsider(_values_among(table, plan, levels)):
+                break
         except AmbiguousColumn as doubt:
-            if table.reconsider(doubt.columns):
-                continue
-            raise
-        break
+            if not table.reconsider(doubt.columns):
+                raise
     declared = table.categorical_names() if levels else set()
     for name in levels:
         if name in plan.inferred and name not in declared:
@@ -78,9 +80,9 @@ def read_training_data(
     return TrainingData(spool, found, columns, padded)
 
 
-def refuse_names_for_libsvm(path: Path, named: Collection[str]) -> None:
-    for name in named:
-        raise HornbeamError(f"{path} is a LIBSVM file, which has no column names such as {name!r}.")
+def refuse_names_for_libsvm(path: Path, named: Sequence[str]) -> None:
+    if named:
+        raise HornbeamError(f"{path} is a LIBSVM file, which has no column names such as {named[0]!r}.")
 
 
 def tidied(level: str) -> str | None:
@@ -89,7 +91,8 @@ def tidied(level: str) -> str | None:
     return None if level.lower() in GAPS else level
 
 
-def _wanted(table: Table, fields: Mapping[str, str], features: Features) -> dict[str, str | None]:
+def _wanted(table: TableFiles, fields: Mapping[str, str], features: FeatureOptions) -> dict[str, str | None]:
+    """The kind to read each column as, or None where its cells must tell."""
     ignored, as_text = (set(map(table.name_of, names)) for names in (features.ignore, features.categorical))
     for name, count in Counter([*fields.values(), *ignored]).items():
         if count > 1:
@@ -104,9 +107,13 @@ def _wanted(table: Table, fields: Mapping[str, str], features: Features) -> dict
 
 
 def _batches(
-    table: Table, plan: Plan, fields: Mapping[str, str], levels: dict[str, set[str]], text_rows: Counter[str]
-) -> Iterator[Batch]:
-    """Each text column's levels, and its number of rows with text, are added to `levels` and `text_rows`."""
+    table: TableFiles,
+    plan: ReadPlan,
+    fields: Mapping[str, str],
+    levels: dict[str, set[str]],
+    text_rows: Counter[str],
+) -> Iterator[FileBatch]:
+    """The table's batches. They add each text column's levels to `levels`, and its rows to `text_rows`."""
     for columns, _ in table.batches(plan):
         for name, seen in levels.items():
             found = columns[name].levels
@@ -116,10 +123,10 @@ def _batches(
             seen.update(level for level in found if level is not None)
             has_text = np.array([level is not None and level not in BLANKS for level in found], bool)
             text_rows[name] += int(np.count_nonzero(has_text[columns[name].values]))
-        yield Batch(columns, {field: columns.pop(name) for field, name in fields.items()}, [])
+        yield FileBatch(columns, {field: columns.pop(name) for field, name in fields.items()}, [])
 
 
-def _values_among(table: Table, plan: Plan, levels: Mapping[str, set[str]]) -> list[str]:
+def _values_among(table: TableFiles, plan: ReadPlan, levels: Mapping[str, set[str]]) -> list[str]:
     """The columns of a text file that began as text, and went on as many numbers or dates."""
     inferred = levels.keys() & plan.inferred if table.first.separator else ()
     return [name for name in inferred if len(levels[name]) > FEW_LEVELS and are_mostly_values(levels[name])]

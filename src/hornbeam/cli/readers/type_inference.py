@@ -9,9 +9,9 @@ from itertools import combinations
 from duckdb import DuckDBPyConnection
 
 from hornbeam.cli.readers.cell_formats import SPELLINGS, are_mostly_values
+from hornbeam.data.readers.text_columns import FEW_LEVELS
 from hornbeam.errors import HornbeamError
 
-FEW_LEVELS = 20
 INFERRED = ("boolean", "number", "datetime", "time")
 OPTIONS = {"number": "--decimal", "datetime": "--date-order"}
 
@@ -25,7 +25,7 @@ class AmbiguousColumn(HornbeamError):
 
 
 def kinds_of_text(connection: DuckDBPyConnection, rows: int) -> dict[str, str]:
-    """Many numbers or dates keep their kind despite stray text, so that reading refuses the text."""
+    """Each column's kind. Many numbers or dates keep theirs despite stray text, which reading refuses."""
     # DuckDB would read a code such as 2024_1 as a number.
     readable = ", ".join(
         f"count(coalesce({', '.join(SPELLINGS[kind].values())})) FILTER (NOT contains(cell, '_'))"
@@ -34,7 +34,8 @@ def kinds_of_text(connection: DuckDBPyConnection, rows: int) -> dict[str, str]:
     query = f"SELECT name, count(*), min_by(cell, hash(cell), 1000), {readable} FROM cells GROUP BY name"
     kinds = {}
     for name, distinct, examples, *counts in connection.execute(query).fetchall():
-        most, many = max(counts), distinct > min(FEW_LEVELS, rows // 2)
+        most = max(counts)
+        many = distinct > min(FEW_LEVELS, rows // 2)
         if most == distinct or (many and 2 * most > distinct):
             kinds[name] = INFERRED[counts.index(most)]
         else:
@@ -45,8 +46,12 @@ def kinds_of_text(connection: DuckDBPyConnection, rows: int) -> dict[str, str]:
 def convention(
     connection: DuckDBPyConnection, kind: str, columns: list[str], plain_first: bool
 ) -> str | None:
-    """The one that reads most cells of these columns. Two that read as many must read the same values."""
-    spellings, cells = SPELLINGS[kind], "FROM cells WHERE list_contains(?, name)"
+    """The decimal mark or order of dates that reads most cells of these columns.
+
+    Two that read as many must read the same values.
+    """
+    spellings = SPELLINGS[kind]
+    cells = "FROM cells WHERE list_contains(?, name)"
     readable = ", ".join(f"count({sql})" for sql in spellings.values())
     [counts] = connection.execute(f"SELECT {readable} {cells}", [columns]).fetchall()
     best = [name for name, count in zip(spellings, counts, strict=True) if count == max(counts)]
@@ -54,7 +59,8 @@ def convention(
         return None
     for one, other in combinations(filter(None, best), 2):
         query = f"SELECT name, cell {cells} AND {spellings[one]} != {spellings[other]} ORDER BY ALL LIMIT 1"
-        for name, cell in connection.execute(query, [columns]).fetchall():
+        if ambiguous := connection.execute(query, [columns]).fetchall():
+            [(name, cell)] = ambiguous
             raise AmbiguousColumn(
                 f"Column {name!r} holds {cell!r}, which can be read in two ways. "
                 f"Give {OPTIONS[kind]} '{one}' or {OPTIONS[kind]} '{other}'.",

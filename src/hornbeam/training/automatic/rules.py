@@ -28,41 +28,51 @@ MAX_TRIAL_ROWS, MAX_TRIAL_CELLS = 60_000, 20_000_000
 MIN_RATE, MAX_RATE = 0.015, 0.2
 MAX_ROUNDS = 20_000  # under a learning rate of the user's
 UNTESTED_DISTANCE = 3.0  # rounds times rate, where nothing can be held out
-DOUBT = 0.4  # for one held-out row
+MIN_SAVING = 0.4  # were one row held out; it falls with the square root of their number
 
 
-class Plan(NamedTuple):
+class SearchPlan(NamedTuple):
+    """How much work the search may do on a table."""
+
     rows: int  # the most that the trials use
     folds: int
     budget: int  # rounds over all trials and folds
-    doubt: float  # the share of the held-out loss that a change must save
+    min_saving: float  # the share of the held-out loss that a change must save
     rounds: int  # that the last training aims at
 
 
-def plan_search(data: DMatrix, params: Params) -> Plan:
-    rows, worth = data.num_row(), _worth_of_a_row(data_of(data))
-    most_rows = round(MAX_TRIAL_ROWS / max(worth, 0.1))
-    if min(rows, most_rows) * data.num_col() > MAX_TRIAL_CELLS:
-        most_rows = min(most_rows, max(5000, MAX_TRIAL_CELLS * rows // max(1, data.num_nonmissing())))
-    telling = worth * min(rows, most_rows)
+def plan_search(matrix: DMatrix, params: Params) -> SearchPlan:
+    """The plan for a table: small ones get more folds, and large ones are sampled."""
+    rows = matrix.num_row()
+    worth = _worth_of_a_row(data_of(matrix))
+    max_rows = round(MAX_TRIAL_ROWS / max(worth, 0.1))
+    if min(rows, max_rows) * matrix.num_col() > MAX_TRIAL_CELLS:
+        max_rows = min(max_rows, max(5000, MAX_TRIAL_CELLS * rows // max(1, matrix.num_nonmissing())))
+    telling = worth * min(rows, max_rows)
     folds = 5 if telling < 600 else 3 if telling < 2000 else 2 if telling < 5000 else 1
-    budget, rounds = 900 + 300 * folds, 800 if rows < 20_000 else 1200
     thrift = 2 if params.num_class > 2 else 1  # a round has a tree for each class
-    doubt = DOUBT / max(1.0, telling * folds / FOLDS) ** 0.5
-    return Plan(most_rows, folds, budget // thrift, doubt, rounds // thrift)
+    return SearchPlan(
+        rows=max_rows,
+        folds=folds,
+        budget=(900 + 300 * folds) // thrift,
+        min_saving=MIN_SAVING / max(1.0, telling * folds / FOLDS) ** 0.5,
+        rounds=(800 if rows < 20_000 else 1200) // thrift,
+    )
 
 
 def schedule(distance: float, growth: float, rounds: int, own_rate: float | None) -> Settings:
     """The rounds and rate for `growth` times the rows of a trial whose rounds times rate were `distance`."""
-    distance *= 1.2 * growth**0.5  # shorter steps and more rows both put off overfitting
+    distance *= 1.2 * growth**0.5  # a lower rate and more rows both put off overfitting
     if own_rate is not None:
         return {"n_estimators": math.ceil(distance / max(own_rate, distance / MAX_ROUNDS))}
     rate = rounded(min(max(distance / rounds, MIN_RATE), MAX_RATE))
     return {"learning_rate": rate, "n_estimators": min(math.ceil(distance / rate), rounds)}
 
 
-def starting_settings(params: Params, samples: DMatrixData) -> Settings:
-    rows, columns, weight = samples.targets.rows, samples.schema.columns, _typical_weight(samples)
+def starting_settings(params: Params, data: DMatrixData) -> Settings:
+    """The settings of the first trial, from the table's size and the task."""
+    rows, columns = data.targets.rows, data.schema.columns
+    weight = _typical_weight(data)
     classifies = facts_of(params.objective).classifies  # where hessians are small
     settings: Settings = {
         "max_depth": 4 if rows < 300 else 5 if rows < 5000 else 6,
@@ -76,29 +86,30 @@ def starting_settings(params: Params, samples: DMatrixData) -> Settings:
         settings |= {"subsample": 0.7, "sampling_method": "uniform"}
     if settings["subsample"] == 1:
         settings["sampling_method"] = "uniform"
-    if samples.schema.categorical:
+    if data.schema.categorical:
         settings["cat_shrinkage"] = rounded(0.3 * weight)
-    if samples.features.max_bin is not None:
-        settings["max_bin"] = samples.features.max_bin
+    if data.features.max_bin is not None:
+        settings["max_bin"] = data.features.max_bin
     return settings
 
 
-def changes_to_try(params: Params, start: Settings, samples: DMatrixData) -> list[list[Ladder]]:
+def changes_to_try(params: Params, start: Settings, data: DMatrixData) -> list[list[Ladder]]:
     """For each matter, the most telling first, the directions in which it may be changed."""
-    depth, share, weight = start["max_depth"], start["colsample_bylevel"], _typical_weight(samples)
+    depth, share = start["max_depth"], start["colsample_bylevel"]
+    weight = _typical_weight(data)
     deeper = [{"max_depth": depth + 2}, {"max_depth": depth + 4}]
     shallower = [{"max_depth": each} for each in (depth - 2, depth - 3) if each > 1]
-    matters = [[deeper, shallower] if samples.targets.rows >= 5000 else [shallower, deeper]]
+    matters = [[deeper, shallower] if data.targets.rows >= 5000 else [shallower, deeper]]
     if params.tree_method != "exact":
         smoother = {"random_thresholds": True, "colsample_bylevel": rounded(min(1.0, 1.5 * share))}
-        if len(samples.schema.categorical) == samples.schema.columns:
+        if len(data.schema.categorical) == data.schema.columns:
             del smoother["random_thresholds"]
         matters.insert(0, [[smoother]])
-    if _most_levels(samples) >= 10:
+    if _max_levels(data) >= 10:
         wary = [{"cat_shrinkage": rounded(3 * weight)}]
         trusting = [{"cat_shrinkage": rounded(0.03 * weight), "max_cat_threshold": 256}]
         matters.append([trusting, wary])
-    fewer = [{"colsample_bylevel": rounded(share / 3)}] if samples.schema.columns >= 20 else []
+    fewer = [{"colsample_bylevel": rounded(share / 3)}] if data.schema.columns >= 20 else []
     more = [{"colsample_bylevel": 2 * share}] if share < 1 else []
     matters.append([fewer, more])
     matters.append([[{"reg_lambda": rounded(8 * start["reg_lambda"])}]])
@@ -114,26 +125,27 @@ def left_open(settings: Settings, given: set[str]) -> Settings:
 
 
 def rounded(value: float) -> float:
+    """The value to two significant digits."""
     return float(f"{value:.2g}")
 
 
-def _worth_of_a_row(samples: DMatrixData) -> float:
-    """Where nearly all rows have one label, it is the others that tell: each counts for ten."""
-    labels = samples.targets.labels
+def _worth_of_a_row(data: DMatrixData) -> float:
+    """How much a row tells, up to 1. Where nearly all have one label, each of the others counts for ten."""
+    labels = data.targets.labels
     if labels is None or not labels.size:
         return 1.0
     others = int((np.median(labels, axis=1) != labels.T).any(axis=1).sum())
-    return min(1.0, 10 * others / samples.targets.rows)
+    return min(1.0, 10 * others / data.targets.rows)
 
 
-def _typical_weight(samples: DMatrixData) -> float:
-    """Penalties are in units of hessian, which weights multiply."""
-    weights = samples.targets.row_weights()
+def _typical_weight(data: DMatrixData) -> float:
+    """The mean row weight, zeros apart. Penalties are in units of hessian, which row weights multiply."""
+    weights = data.targets.row_weights()
     return 1.0 if weights is None else sums.total(weights) / int((weights > 0).sum())
 
 
-def _most_levels(samples: DMatrixData) -> float:
-    """Columns of bare codes may have any number."""
-    schema = samples.schema
+def _max_levels(data: DMatrixData) -> float:
+    """The most levels in any column. A column of bare codes may have any number."""
+    schema = data.schema
     counts = (len(schema.levels[each]) if each in schema.levels else math.inf for each in schema.categorical)
     return max(counts, default=0)

@@ -1,19 +1,20 @@
 """`predict`, `evaluate`, `explain` and `inspect`, which take a model saved by Hornbeam or XGBoost."""
 
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import click
 import numpy as np
 
 import hornbeam
-from hornbeam.cli.commands.options import PATH, Reading, Roles, groups, json_option, scratch_folder
-from hornbeam.cli.examples import Examples, Spool, gather, margins_of
+from hornbeam.cli.commands.options import PATH, ReadOptions, Roles, groups, json_option, scratch_folder
+from hornbeam.cli.examples import Examples, drain, margins_of
 from hornbeam.cli.output import check_destination, write_table
 from hornbeam.cli.predicting import contributions, load_booster, predictions
 from hornbeam.cli.readers.model_data import MatchedData
-from hornbeam.cli.results import Summary
-from hornbeam.cli.scoring import score
+from hornbeam.cli.results import Results
+from hornbeam.cli.scores import score
 from hornbeam.cli.tasks import as_numbers
 from hornbeam.core import Booster
 from hornbeam.core.booster import model_of
@@ -21,7 +22,8 @@ from hornbeam.data.targets import read_targets
 from hornbeam.errors import HornbeamError
 from hornbeam.model.objective_facts import facts_of
 
-model_argument, data_argument = click.argument("model", type=PATH), click.argument("data", type=PATH)
+model_argument = click.argument("model", type=PATH)
+data_argument = click.argument("data", type=PATH)
 id_option = click.option(
     "--id", "ids", multiple=True, metavar="COLUMN", help="Copy it to the output. May repeat."
 )
@@ -35,9 +37,9 @@ id_option = click.option(
 )
 @id_option
 @json_option
-@groups(reading=Reading)
+@groups(reading=ReadOptions)
 def predict(
-    model: Path, data: Path, output: Path | None, ids: tuple[str, ...], as_json: bool, reading: Reading
+    model: Path, data: Path, output: Path | None, ids: tuple[str, ...], as_json: bool, reading: ReadOptions
 ) -> None:
     """Write a prediction for each row.
 
@@ -50,7 +52,7 @@ def predict(
     batches = source.batches(Roles(), None, ids)
     rows = write_table(output, (predictions(booster, batch, ids) for batch in batches))
     if output is not None:
-        Summary(as_json).finish(f"Wrote {rows:,} predictions to {output}", rows=rows, output=output)
+        Results(as_json).finish(f"Wrote {rows:,} predictions to {output}", rows=rows, output=output)
 
 
 @click.command()
@@ -58,23 +60,25 @@ def predict(
 @data_argument
 @click.option("--eval-metric", multiple=True, metavar="NAME", help="A further metric. May repeat.")
 @json_option
-@groups(roles=Roles, reading=Reading)
+@groups(roles=Roles, reading=ReadOptions)
 def evaluate(
-    model: Path, data: Path, eval_metric: tuple[str, ...], as_json: bool, roles: Roles, reading: Reading
+    model: Path, data: Path, eval_metric: tuple[str, ...], as_json: bool, roles: Roles, reading: ReadOptions
 ) -> None:
-    """Score a model on labelled rows.
+    """ScorePair a model on labelled rows.
 
     The target and query columns are by default those of training.
     """
     booster, source = _open(model, data, reading)
     booster.set_param("eval_metric", ",".join(eval_metric) or None)
-    classes, margins, summary = model_of(booster).classes, [], Summary(as_json)
+    classes = model_of(booster).classes
+    margins = []
     batches = source.batches(_as_in_training(roles, booster, source), classes)
-    fields = gather(batches, lambda features: margins.append(margins_of(booster, features)), data)
+    fields = drain(batches, lambda features: margins.append(margins_of(booster, features)), data)
     targets = read_targets(len(fields["label"].values), **as_numbers(fields, classes))
     scores = score(model_of(booster), np.concatenate(margins), targets)
-    summary.add_scores(f"Scores on {targets.rows:,} rows", scores, rows=targets.rows)
-    summary.finish()
+    results = Results(as_json)
+    results.add_scores(f"Scores on {targets.rows:,} rows", scores, rows=targets.rows)
+    results.finish()
 
 
 @click.command()
@@ -89,9 +93,15 @@ def evaluate(
 )
 @id_option
 @json_option
-@groups(roles=Roles, reading=Reading)
+@groups(roles=Roles, reading=ReadOptions)
 def explain(
-    model: Path, data: Path, output: Path, ids: tuple[str, ...], as_json: bool, roles: Roles, reading: Reading
+    model: Path,
+    data: Path,
+    output: Path,
+    ids: tuple[str, ...],
+    as_json: bool,
+    roles: Roles,
+    reading: ReadOptions,
 ) -> None:
     """Write a report, or what each feature adds to each row."""
     check_destination(output, model, data)
@@ -99,17 +109,17 @@ def explain(
     if output.suffix.lower() in (".html", ".htm"):
         if ids:
             raise HornbeamError("--id is for each row's contributions, not for a report.")
-        examples = _examples_to_report(booster, source, roles, reading)
+        examples = _examples_to_report(booster, source, roles)
         hornbeam.report(booster, examples.in_memory(), title=f"{model.name} on {data.name}").save(output)
-        written, rows = "a report on {:,} rows", len(examples)
+        rows = len(examples)
+        written = f"a report on {rows:,} rows"
     else:
         if roles != Roles():
             raise HornbeamError("--target, --weight and --query are for a report, whose name ends in .html.")
-        parts = (
-            part for batch in source.batches(roles, None, ids) for part in contributions(booster, batch, ids)
-        )
-        written, rows = "{:,} rows of contributions", write_table(output, parts)
-    Summary(as_json).finish(f"Wrote {written.format(rows)} to {output}", rows=rows, output=output)
+        parts = (contributions(booster, batch, ids) for batch in source.batches(roles, None, ids))
+        rows = write_table(output, chain.from_iterable(parts))
+        written = f"{rows:,} rows of contributions"
+    Results(as_json).finish(f"Wrote {written} to {output}", rows=rows, output=output)
 
 
 @click.command()
@@ -118,35 +128,36 @@ def explain(
 @json_option
 def inspect(model: Path, tree: int | None, as_json: bool) -> None:
     """Print a model's task, features and settings."""
-    booster, summary = load_booster(model), Summary(as_json)
+    booster = load_booster(model)
+    results = Results(as_json)
     if tree is not None and tree >= (trees := len(model_of(booster).forest.trees)):
         raise HornbeamError(f"There is no tree {tree}: the model has {trees:,}, counted from 0.")
-    summary.add_model(booster)
+    results.add_model(booster)
     if tree is not None:
         dump = booster.get_dump(with_stats=True)[tree]
-        summary.add(f"Tree {tree}", *dump.expandtabs(2).splitlines(), tree=dump)
-    summary.finish()
+        results.add(f"Tree {tree}", *dump.expandtabs(2).splitlines(), tree=dump)
+    results.finish()
 
 
-def _open(model: Path, data: Path, reading: Reading) -> tuple[Booster, MatchedData]:
+def _open(model: Path, data: Path, reading: ReadOptions) -> tuple[Booster, MatchedData]:
     booster = load_booster(model, reading.nthread)
     return booster, MatchedData(data, model_of(booster).schema, reading, scratch_folder())
 
 
-def _examples_to_report(booster: Booster, source: MatchedData, roles: Roles, reading: Reading) -> Examples:
-    """With labels, if the data has them."""
+def _examples_to_report(booster: Booster, source: MatchedData, roles: Roles) -> Examples:
+    """The rows for a report, or a sample if they do not fit in memory. They have labels if the data has."""
     if roles != Roles() or source.has_column(booster.attr("target_column")):
         roles = _as_in_training(roles, booster, source)
-    spool, classes = Spool(reading.memory_bytes, scratch_folder()), model_of(booster).classes
-    fields = gather(source.batches(roles, classes), spool.append, source.path)
-    examples = Examples(spool, as_numbers(fields, classes))
-    return examples if spool.file is None else examples.sample()
+    examples = source.examples(roles, model_of(booster).classes)
+    return examples if examples.spool.file is None else examples.sample()
 
 
 def _as_in_training(roles: Roles, booster: Booster, source: MatchedData) -> Roles:
+    """The roles, with the target and query columns of training where none is given."""
     if source.table is None:
         return roles
-    target, query = roles.target or booster.attr("target_column"), roles.query or booster.attr("query_column")
+    target = roles.target or booster.attr("target_column")
+    query = roles.query or booster.attr("query_column")
     if target is None:
         raise HornbeamError("The model does not name its target. Give the column as --target.")
     if query is None and facts_of(model_of(booster).params.objective).task == "ranking":

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from hornbeam.cli.commands.options import Reading
+from hornbeam.cli.commands.options import ReadOptions
 from hornbeam.cli.readers.cell_formats import IS_GAP, SPELLINGS
 from hornbeam.cli.readers.database import connect, literal
 from hornbeam.cli.readers.files import Part, naming_faults
@@ -37,17 +37,22 @@ MIN_BATCH_ROWS = 2048
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReadPlan:
+    """How to read the columns: as which kinds, and with which decimal mark and order of dates."""
+
     kinds: dict[str, str]  # by column: "text", or a key of SPELLINGS
     conventions: dict[str, str | None]  # by kind
     inferred: Collection[str]  # the columns whose kind was not given
 
 
-class Table:
-    """One file, or parts whose columns are matched by name."""
+class TableFiles:
+    """A table in one CSV or Parquet file, or in parts whose columns are matched by name."""
 
-    def __init__(self, parts: list[Part], expected: Collection[str], reading: Reading, scratch: Path) -> None:
-        self._reading, self._connection = reading, connect(scratch, reading.nthread)
+    def __init__(
+        self, parts: list[Part], expected: Collection[str], reading: ReadOptions, scratch: Path
+    ) -> None:
+        self._reading = reading
+        self._connection = connect(scratch, reading.nthread)
         self._sources = [open_source(self._connection, part, expected, reading, scratch) for part in parts]
         self.first = self._sources[0]
         self._doubted: set[str] = set()
@@ -61,7 +66,7 @@ class Table:
         return self.first.names[self.first.find(name)]
 
     def check_columns_left_out(self) -> None:
-        """For training, where every named column of the first part is used."""
+        """Warn of unnamed columns, and refuse any that only a later part has: training would skip them."""
         first = self.first
         unnamed = sorted(set(range(len(first.types))) - first.names.keys()) if first.separator else []
         for position in unnamed:
@@ -70,8 +75,8 @@ class Table:
                 warn(f"Skipped column {position + 1}, which has no name.")
         known = set(map(folded, self.names))
         for source in self._sources[1:]:
-            for name in (name for name in source.names.values() if folded(name) not in known):
-                raise HornbeamError(f"{source.path} has the column {name!r}, which {first.path} lacks.")
+            if extra := [name for name in source.names.values() if folded(name) not in known]:
+                raise HornbeamError(f"{source.path} has the column {extra[0]!r}, which {first.path} lacks.")
 
     def categorical_names(self) -> set[str]:
         """The columns that a Parquet file stores with a categorical type, which DuckDB reads as text."""
@@ -87,7 +92,7 @@ class Table:
         position = self.first.find(name)
         if self.first.kinds[position] not in (None, "text"):
             return False
-        self._gather([name])
+        self._sample_cells([name])
         query = r"FROM cells WHERE regexp_full_match(cell, '0\d+') LIMIT 1"
         return bool(self._connection.execute(query).fetchall())
 
@@ -97,9 +102,10 @@ class Table:
         self._doubted.update(columns)
         return fresh
 
-    def plan(self, wanted: Mapping[str, str | None]) -> Plan:
+    def plan(self, wanted: Mapping[str, str | None]) -> ReadPlan:
         """How to read each column as the wanted kind; with None, as what it holds."""
-        first, inferred = self.first, {name for name, kind in wanted.items() if kind is None}
+        first = self.first
+        inferred = {name for name, kind in wanted.items() if kind is None}
         found = {name: first.kinds[first.find(name)] for name in wanted}
         spelt = [
             name for name in wanted if wanted[name] != "text" and first.types[first.find(name)] == "VARCHAR"
@@ -108,7 +114,7 @@ class Table:
         # Only a file with semicolons is likely to mean a thousand by 1.234, unless other cells show it.
         semicolons = first.separator == ";"
         examined = [name for name in spelt if found[name] != "number"]
-        rows = self._gather(examined)
+        rows = self._sample_cells(examined)
         if undecided := [name for name in inferred if found[name] is None]:
             judged = kinds_of_text(self._connection, rows)
             found |= {name: judged.get(name, "number") for name in undecided}
@@ -117,23 +123,23 @@ class Table:
         for kind in [kind for kind, given in conventions.items() if given is None]:
             columns = [name for name in spelt if kinds[name] == kind]
             if columns and (semicolons or not set(columns).isdisjoint(examined)):
-                self._gather(columns)
+                self._sample_cells(columns)
                 try:
                     conventions[kind] = convention(self._connection, kind, columns, not semicolons)
                 except AmbiguousColumn as doubt:
                     if self.reconsider(doubt.columns):
                         return self.plan(wanted)
                     if inferred.issuperset(doubt.columns):
-                        raise AmbiguousColumn(
-                            f"{doubt} If it is a code, use --categorical.", doubt.columns
-                        ) from None
+                        advised = f"{doubt} If it is a code, use --categorical."
+                        raise AmbiguousColumn(advised, doubt.columns) from None
                     raise
-        return Plan(kinds, dict(conventions), inferred)
+        return ReadPlan(kinds, dict(conventions), inferred)
 
-    def _gather(self, names: Sequence[str]) -> int:
+    def _sample_cells(self, names: Sequence[str]) -> int:
         """Fill the table `cells` from the first rows, or for a doubted column, from all. Count the former."""
         self._connection.execute("CREATE OR REPLACE TABLE cells(name VARCHAR, cell VARCHAR)")
-        rows, doubted = 0, [name for name in names if name in self._doubted]
+        doubted = [name for name in names if name in self._doubted]
+        rows = 0
         for source in self._sources:
             with naming_faults(source.path):
                 if names and rows < SAMPLE_ROWS:
@@ -151,8 +157,8 @@ class Table:
         self._connection.execute(f"INSERT INTO cells FROM ({pairs}) WHERE NOT {IS_GAP} EXCEPT FROM cells")
 
     def batches(
-        self, plan: Plan, carried: Sequence[str] = ()
-    ) -> Iterator[tuple[dict[str, Column], list[Any]]]:
+        self, plan: ReadPlan, carried: Sequence[str] = ()
+    ) -> Iterator[tuple[dict[str, Column], list[pa.Array]]]:
         """The planned columns, and the `carried` ones as Arrow arrays, just as the file has them."""
         rows = max(self._reading.batch_cells // max(len(plan.kinds), 1), MIN_BATCH_ROWS)
         empty = 0
@@ -164,14 +170,14 @@ class Table:
             listed = ", ".join(f"{sql} AS v{index}" for index, sql in enumerate(selected))
             done = 0
             with naming_faults(source.path):
-                for batch in self._connection.sql(f"SELECT {listed} FROM {source.scan}").to_arrow_reader(
-                    rows
-                ):
+                query = self._connection.sql(f"SELECT {listed} FROM {source.scan}")
+                for batch in query.to_arrow_reader(rows):
                     for (name, kind), array in zip(plan.kinds.items(), batch.columns, strict=False):
                         if kind != "text" and array.null_count:
                             row = done + array.is_null().to_pylist().index(True)
                             raise self._stray(source, name, row, plan)
-                    done, filled = done + len(batch), batch.columns[-1]
+                    done += len(batch)
+                    filled = batch.columns[-1]
                     empty += filled.false_count
                     arrays = (batch.filter(filled) if filled.false_count else batch).columns
                     if filled.true_count:
@@ -179,11 +185,13 @@ class Table:
                         yield dict(zip(plan.kinds, columns, strict=True)), arrays[len(plan.kinds) : -1]
                 refuse_rejected_lines(self._connection, source)
         if empty:
-            warn(f"Skipped {empty:,} empty row{'s' * (empty > 1)}.")
+            warn(f"Skipped {empty:,} empty {'row' if empty == 1 else 'rows'}.")
 
-    def _stray(self, source: Source, name: str, row: int, plan: Plan) -> AmbiguousColumn:
+    def _stray(self, source: Source, name: str, row: int, plan: ReadPlan) -> AmbiguousColumn:
+        """The error for a cell that is not of its column's kind."""
         query = f"SELECT c{source.find(name)}::VARCHAR FROM {source.scan} LIMIT 1 OFFSET {row}"
-        [(cell,)], kind = self._connection.cursor().execute(query).fetchall(), plan.kinds[name]
+        [(cell,)] = self._connection.cursor().execute(query).fetchall()
+        kind = plan.kinds[name]
         advice = f", or give {OPTIONS[kind]}" if kind in OPTIONS else ""
         if name in plan.inferred:
             advice += ", or name the column with --categorical or --ignore"
@@ -194,18 +202,17 @@ class Table:
         )
 
 
-def _selected(source: Source, name: str, plan: Plan) -> str:
+def _selected(source: Source, name: str, plan: ReadPlan) -> str:
     """SQL that gives text as it is, and any other value as a number: NaN for a gap, NULL if it is unfit."""
-    position, kind = source.find(name), plan.kinds[name]
-    stored, width = (
-        source.kinds[position] or "text",
-        "FLOAT" if source.types[position] == "FLOAT" else "DOUBLE",
-    )
+    position = source.find(name)
+    kind = plan.kinds[name]
+    stored = source.kinds[position] or "text"
     if stored == "nested":
         raise HornbeamError(f"Column {name!r} holds nested values. Leave it out with --ignore.")
     if kind == "text":
         return f"c{position}::VARCHAR"
     if source.types[position] != "VARCHAR" and (stored == kind or {stored, kind} <= NUMERIC):
+        width = "FLOAT" if source.types[position] == "FLOAT" else "DOUBLE"
         return f"coalesce({AS_STORED[stored].replace('cell', f'c{position}')}::{width}, 'nan'::{width})"
     # A model does not tell numbers from booleans that had gaps.
     kinds = ("number", "boolean") if kind in NUMERIC and not kind == stored == "number" else (kind,)
@@ -214,13 +221,14 @@ def _selected(source: Source, name: str, plan: Plan) -> str:
     return f"coalesce({spellings}, CASE WHEN {IS_GAP} THEN 'nan'::DOUBLE END)".replace("cell", cell)
 
 
-def _column(array: Any, kind: str) -> Column:
+def _column(array: pa.Array, kind: str) -> Column:
+    """The column of an array that `_selected` asked for."""
     # Arrow's own way to NumPy imports pandas, which takes longer than reading most files.
     if kind == "text":
         coded = array.dictionary_encode(null_encoding="encode")
         return Column("c", np.from_dlpack(coded.indices), coded.dictionary.to_pylist())
     values = np.from_dlpack(array)
     if kind in TIMES:
-        whole, fraction = np.divmod(values, 10**6)  # as `data.times` does, to get the same bits
+        whole, fraction = np.divmod(values, 10**6)  # as `data.readers.times` does, to get the same bits
         return Column(kind, whole + fraction / 10**6)
     return Column("i" if kind == "boolean" else "float", values)

@@ -15,7 +15,9 @@ from hornbeam.runtime import Array
 from hornbeam.runtime.team import Team
 
 
-class Score(NamedTuple):
+class ScorePair(NamedTuple):
+    """One metric of a model, and of the baseline: the intercept, or for ranking, a random order."""
+
     model: float
     baseline: float
 
@@ -27,17 +29,19 @@ def check_metrics(params: Params, targets: Targets) -> None:
             make_metric(name, params, targets, count_outputs(params, targets), team)
 
 
-def score(model: Model, margins: Array, targets: Targets) -> dict[str, Score]:
-    """The baseline is the intercept, or for ranking, a random order. `margins` are (rows, outputs)."""
-    params, scores = model.params, {}
+def score(model: Model, margins: Array, targets: Targets) -> dict[str, ScorePair]:
+    """The scores of `(rows, outputs)` margins, by metric."""
+    params = model.params
+    scores = {}
     baseline = np.broadcast_to(model.intercept, margins.shape)
     if facts_of(params.objective).task == "ranking":  # a constant would score the order of the file
         baseline = np.random.RandomState(0).random(margins.shape)
     with Team(1) as team:
         for name in metric_names(params, targets.labels):
             metric = make_metric(name, params, targets, model.outputs, team)
-            values = float(metric(margins.T)), float(metric(baseline.T))
+            pair = ScorePair(float(metric(margins.T)), float(metric(baseline.T)))
             if name in ("error", "merror") and name not in params.eval_metric:
-                name, values = "accuracy", (1 - values[0], 1 - values[1])
-            scores[name] = Score(*values)
+                scores["accuracy"] = ScorePair(1 - pair.model, 1 - pair.baseline)
+            else:
+                scores[name] = pair
     return scores
