@@ -1,13 +1,14 @@
-PYTHON ?= python3
-# The variable lets pyenv find it beside the version in .python-version.
-OLDEST_PYTHON ?= PYENV_VERSION=3.11 python3.11
+# Python 3.11 comes last, because the XGBoost that the tests compare with needs 3.12.
+PYTHON ?= $(or $(shell sh scripts/find-python.sh 3.12 '3.1[34]' '3.1[1-9]'),$(error $(NO_PYTHON)))
+NO_PYTHON := Hornbeam needs Python 3.11 or later with its venv module (on Debian, python3-venv). Name one with PYTHON=
+OLDEST_PYTHON ?= $(shell sh scripts/find-python.sh 3.11)
 BIN := .venv/bin
 OLDEST_BIN := .venv/oldest/bin
 PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 KERNELS := $(CURDIR)/.kernel_cache
 CASES := job:0-1000 bad-input:0-20000 damaged-file:0-20000
 
-.PHONY: gpu-check demo test test-processors test-oldest fuzz browser neighbours lint bench docs test-install
+.PHONY: gpu-check demo test test-processors test-oldest run-oldest fuzz browser neighbours lint bench docs test-install
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
@@ -19,7 +20,11 @@ test-processors: .venv/.installed-test
 	$(BIN)/python $(PYTEST) -rfEs tests/fuzz/test_processors.py
 
 # Bounds and processors do not depend on Python's version, and would all be compiled again.
-test-oldest: .venv/oldest/.installed
+test-oldest:
+	@if [ -n "$(OLDEST_PYTHON)" ]; then $(MAKE) --no-print-directory run-oldest; \
+	else echo "Skipped test-oldest: it needs Python 3.11. Install that, or name it with OLDEST_PYTHON=."; fi
+
+run-oldest: .venv/oldest/.installed
 	$(OLDEST_BIN)/python $(PYTEST) --ignore tests/fuzz/test_processors.py --ignore tests/fuzz/test_bounds.py
 
 fuzz: export HORNBEAM_CACHE_DIR ?= $(KERNELS)
@@ -43,6 +48,7 @@ bench: .venv/.installed-bench
 	$(BIN)/python -m benchmarks $(if $(DATA),--data "$(DATA)")
 
 # Installs nothing: PYTHON must have Numba, CuPy, NumPy, SciPy, scikit-learn, pandas and pytest.
+gpu-check: PYTHON = python3
 gpu-check: export PYTHONPATH := $(CURDIR)/src
 gpu-check: export HORNBEAM_CACHE_DIR ?= $(KERNELS)
 gpu-check:
@@ -56,15 +62,17 @@ test-install: .venv/.installed
 	sh tests/install.sh $(BIN)/python
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	"$(PYTHON)" -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
 	touch $@
 
 .venv/oldest/.installed: pyproject.toml
-	$(OLDEST_PYTHON) -m venv $(@D)
-	$(OLDEST_BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[test]"
+	"$(OLDEST_PYTHON)" -m venv --clear $(@D)
+	$(OLDEST_BIN)/python scripts/lowest_versions.py > $(@D)/constraints.txt
+	$(OLDEST_BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[test]" \
+		--constraint $(@D)/constraints.txt
 	touch $@
 
 .venv/.installed-%: pyproject.toml | $(BIN)/python

@@ -33,6 +33,13 @@ if find_spec("xgboost") is None:
     sys.modules["xgboost"] = AbsentXGBoost("xgboost")
 
 
+def pytest_terminal_summary(terminalreporter):
+    if isinstance(sys.modules.get("xgboost"), AbsentXGBoost):
+        terminalreporter.write_line(
+            "Comparisons with XGBoost 3.4 were skipped: it needs Python 3.12 or later."
+        )
+
+
 @pytest.fixture(autouse=True)
 def _restore_the_oracle():
     """Training with a `verbosity` changes XGBoost's global settings."""

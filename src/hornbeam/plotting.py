@@ -4,6 +4,7 @@ import io
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from hornbeam.errors import HornbeamError, suggestion, warn
 from hornbeam.model.forest import Forest
 from hornbeam.model.inspection import dumps
 from hornbeam.model.inspection.feature_map import PathLike
-from hornbeam.system.interrupts import import_whole
+from hornbeam.system.extras import needing
 
 __all__ = ["plot_importance", "plot_learning_curves", "plot_tree", "to_graphviz"]
 
@@ -193,13 +194,8 @@ def plot_tree(
 
 
 def _library(name: str) -> Any:
-    try:
-        return import_whole(name)
-    except ModuleNotFoundError as error:
-        package = name.partition(".")[0]
-        raise ImportError(
-            f"This picture needs {package}, which is in Hornbeam's `plot` extra: pip install {package}"
-        ) from error
+    with needing("hornbeam[plot]", "This picture"):
+        return import_module(name)
 
 
 def _axes(ax: Any) -> Any:

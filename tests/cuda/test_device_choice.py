@@ -28,7 +28,7 @@ print([name for name in sys.modules if name.startswith(("cupy", "numba.cuda.cuda
 @pytest.mark.parametrize(
     ("cupy", "message"),
     [
-        ("None", "needs CuPy"),
+        ("None", "hornbeam[cuda]"),
         (
             "Mock(**{'cuda.runtime.getDeviceCount.side_effect': RuntimeError('no driver')})",
             "no usable GPU (no driver)",

@@ -25,7 +25,7 @@ from hornbeam.errors import HornbeamError
     ],
 )
 def test_levels_of_any_kind_survive_json_and_pickling(values):
-    frame = pd.DataFrame({"x": pd.Categorical(values)})
+    frame = pd.DataFrame({"x": pd.Categorical.from_codes([0, 1], values)})
     table, schema = read_table(frame)
     assert sorted(table.values) == [0, 1]
     saved = json.dumps(schema.to_json(), allow_nan=False)

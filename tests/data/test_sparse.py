@@ -43,7 +43,7 @@ def test_repeated_sparse_cells_are_summed_in_a_copy():
     ],
 )
 def test_a_damaged_sparse_matrix_is_refused(form, part, value, message):
-    matrix = scipy.sparse.eye_array(3, format=form).copy()
+    matrix = scipy.sparse.csr_array(np.eye(3)).asformat(form)
     getattr(matrix, part)[1] = value
     with pytest.raises(HornbeamError, match=message):
         read_table(matrix)
@@ -51,7 +51,7 @@ def test_a_damaged_sparse_matrix_is_refused(form, part, value, message):
 
 @both_routes
 def test_absent_cells_mean_what_they_did_in_training(read):
-    matrix = scipy.sparse.eye_array(2, format="csr")
+    matrix = scipy.sparse.csr_array(np.eye(2))
     table, schema = read_table(matrix)
     changed, changed_schema = with_sparse_absent(table, schema, "missing")
     assert np.isnan(changed.absent)

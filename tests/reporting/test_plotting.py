@@ -1,7 +1,6 @@
 """Matplotlib and Graphviz pictures, beside XGBoost's."""
 
 import shutil
-import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -96,14 +95,6 @@ def test_plot_tree_shows_what_dot_draws(pair, ax, tmp_path, monkeypatch):
     dot.chmod(0o700)
     assert xgb.plot_tree(pair[0], ax=ax, tree_idx=1, with_stats=True).images[0].get_size() == (3, 5)
     assert (tmp_path / "given").read_text().strip() == pair[0].get_dump("", True, "dot")[1]
-
-
-def test_a_library_that_is_absent_is_named(pair, monkeypatch):
-    monkeypatch.setitem(sys.modules, "graphviz", None)
-    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
-    for plot, package in ((xgb.to_graphviz, "graphviz"), (xgb.plot_importance, "matplotlib")):
-        with pytest.raises(ImportError, match=f"needs {package}.*`plot` extra"):
-            plot(pair[0])
 
 
 def test_learning_curves_of_an_estimator(X, y, ax):

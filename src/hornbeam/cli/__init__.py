@@ -1,64 +1,17 @@
 """The `hornbeam` command. docs/command-line.md describes it."""
 
-import io
 import sys
-import warnings
 from collections.abc import Sequence
 
-import click
-import duckdb
-
-import hornbeam
-from hornbeam.cli.commands.saved_model import evaluate, explain, inspect, predict
-from hornbeam.cli.commands.train import cv, train
-from hornbeam.cli.commands.warmup import warmup
-from hornbeam.cli.readers.database import cause_of
-from hornbeam.errors import HornbeamError, warning_once
-
-INTERRUPTED = 130
-
-
-@click.group(
-    commands=[train, cv, predict, evaluate, explain, inspect, warmup],
-    context_settings={
-        "help_option_names": ["--help", "-h"],
-        "max_content_width": 120,
-        "token_normalize_func": lambda name: name.replace("_", "-"),
-    },
-)
-@click.version_option(hornbeam.__version__)
-def commands() -> None:
-    """Train gradient-boosted trees on a table, and predict with them."""
+from hornbeam.system.extras import MissingLibrary, needing
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its exit status. A mistake is one line on standard error."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings(), warning_once():
-        warnings.simplefilter("default", UserWarning)
-        warnings.showwarning = _show_warning
-        try:
-            return commands.main(arguments, "hornbeam", standalone_mode=False) or 0
-        except click.exceptions.NoArgsIsHelpError as error:
-            error.show()
-            return 2
-        except click.ClickException as error:
-            return _fail(f"{error.format_message()} See --help.", 2)
-        except click.Abort:
-            return INTERRUPTED
-        except (HornbeamError, OSError) as error:
-            return _fail(str(error), 1)
-        except duckdb.Error as error:
-            return _fail(cause_of(error), 1)
-        except MemoryError:
-            return _fail("There is not enough memory. A lower --memory keeps more of the data on disk.", 1)
-
-
-def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
-
-
-def _fail(message: str, status: int) -> int:
-    print("Error:", *message.splitlines(), file=sys.stderr)
-    return status
+    try:
+        with needing("hornbeam[cli]", "The command line"):
+            from hornbeam.cli.application import run
+    except MissingLibrary as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    return run(sys.argv[1:] if arguments is None else arguments)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from hornbeam.data.schema import Schema
-from hornbeam.system.interrupts import importing
+from hornbeam.system.extras import needing
 
 
 class Categories:
@@ -17,7 +17,7 @@ class Categories:
 
     def to_arrow(self) -> list[tuple[str, Any]]:
         """Each column's name, and its levels in the order of their codes, or None."""
-        with importing():
+        with needing("pyarrow", "to_arrow"):
             import pyarrow
 
         levels = self._schema.levels

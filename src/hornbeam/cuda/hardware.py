@@ -12,7 +12,7 @@ from hornbeam.cuda.launch import MIN_CAPABILITY, code_of
 from hornbeam.cuda.memory import Device, Program
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime.record import RecordType
-from hornbeam.system.interrupts import importing
+from hornbeam.system.extras import MissingLibrary, needing
 
 USE_THE_CPU = "device='cpu' gives the same results."
 
@@ -23,12 +23,14 @@ class Hardware(Device):
     def __init__(self, device_id: int) -> None:
         super().__init__(device_id)
         try:
-            with importing():
+            with needing("hornbeam[cuda]", "device='cuda'"):
                 import cupy
+        except MissingLibrary:
+            raise
         except ImportError as error:
             raise HornbeamError(
                 f"device='cuda' needs CuPy, which cannot be imported ({error}). "
-                f"Install Hornbeam's `cuda` extra, or the CuPy for your CUDA version. {USE_THE_CPU}"
+                f"Install the CuPy for your CUDA version. {USE_THE_CPU}"
             ) from error
         try:
             count = cupy.cuda.runtime.getDeviceCount()

@@ -3,11 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-try:
+from hornbeam.system.extras import needing
+
+with needing("hornbeam[dask]", "hornbeam.dask"):
     import_module("distributed")
-except ModuleNotFoundError as error:
-    error.add_note("hornbeam.dask needs Hornbeam's `dask` extra.")
-    raise
 
 from hornbeam.dask.matrix import DaskDMatrix, DaskQuantileDMatrix
 from hornbeam.dask.prediction import inplace_predict, predict

@@ -14,7 +14,8 @@ from hornbeam.model.files.writing import rounding_obstacle
 from hornbeam.model.inspection import dumps, importance
 from hornbeam.model.inspection.feature_map import PathLike
 from hornbeam.model.model import Model
-from hornbeam.system.interrupts import import_whole, importing
+from hornbeam.system.extras import needing
+from hornbeam.system.interrupts import import_whole
 
 DUMP_SUFFIXES = {
     "text": (".txt", ".text"),
@@ -60,7 +61,7 @@ class Inspecting(State):
 
     def trees_to_dataframe(self) -> Any:
         """A pandas frame with a row for each node."""
-        with importing():
+        with needing("pandas", "trees_to_dataframe"):
             import pandas
 
         check_for_tools(self._model, "trees_to_dataframe")

@@ -11,6 +11,7 @@ from hornbeam.data.readers.columns import Column, from_array, from_objects
 from hornbeam.data.schema import column_label
 from hornbeam.errors import HornbeamError, UnreadableType
 from hornbeam.runtime import Array
+from hornbeam.system.extras import needing
 from hornbeam.system.interrupts import import_whole
 
 READERS = {"pandas": "pandas_frames", "polars": "polars_frames", "pyarrow": "arrow_frames"}
@@ -99,6 +100,10 @@ def _read_through_narwhals(data: Any) -> Frame | None:
     narwhals = import_whole("narwhals")
 
     frame = narwhals.from_native(data, pass_through=True)
+    if not isinstance(frame, narwhals.DataFrame | narwhals.LazyFrame):
+        return None
+    with needing("pyarrow", f"Reading a {type(data).__name__}"):
+        import_whole("pyarrow")
     if isinstance(frame, narwhals.LazyFrame):
         frame = frame.collect()
-    return read_frame(frame.to_arrow()) if isinstance(frame, narwhals.DataFrame) else None
+    return read_frame(frame.to_arrow())
