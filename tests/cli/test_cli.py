@@ -312,7 +312,7 @@ def test_training_imports_neither_pandas_nor_scikit_learn(table, run_python):
     ("line", "message"),
     [
         ("train data.csv --model m.json", "--target"),
-        ("trian data.csv", "'train'"),
+        ("trian data.csv", "No such command 'trian'"),
         ("train absent.csv --target kind --model m.json", "absent.csv does not exist"),
         ("train data.csv --target kynd --model m.json", "Did you mean 'kind'"),
         (f"{TRAIN} --ignore dai", "Did you mean 'day'"),

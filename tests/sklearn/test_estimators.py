@@ -29,6 +29,8 @@ WHOLE = {"n_estimators": 5, "subsample": 1.0}  # a weighted row is drawn as one,
     [xgb.XGBRegressor(), xgb.XGBClassifier(), xgb.XGBRFRegressor(**WHOLE), xgb.XGBRFClassifier(**WHOLE)]
 )
 def test_scikit_learns_checks(estimator, check):
+    if check.func.__name__ == "check_classifiers_regression_target":
+        pytest.importorskip("sklearn", "1.6")  # earlier ones accept only their own wording
     check(estimator)
 
 
@@ -295,6 +297,7 @@ def test_a_rankers_custom_metric_scores_as_in_xgboost(X, y):
 
 @pytest.mark.filterwarnings("ignore:Only one class")
 def test_a_query_without_a_score_is_left_out_of_a_custom_metric(X, y):
+    pytest.importorskip("sklearn", "1.6")  # earlier, roc_auc_score raised where it now gives NaN
     labels = np.where(np.arange(len(X)) < 50, 0, y > 0)
     sizes = [50, 150]
     ranker = xgb.XGBRanker(n_estimators=2, eval_metric=roc_auc_score)

@@ -65,7 +65,7 @@ class Flag:
     def __call__(self, value: Any) -> bool:
         if isinstance(value, str):
             value = {"true": 1, "1": 1, "false": 0, "0": 0}.get(value.strip().lower())
-        _require(value in (0, 1))
+        _require(getattr(value, "size", 1) == 1 and value in (0, 1))  # an array has no one truth
         return bool(value)
 
     def __str__(self) -> str:

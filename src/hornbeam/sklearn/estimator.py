@@ -323,6 +323,17 @@ class XGBModel(Settings):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_Booster")
 
+    def _more_tags(self) -> dict[str, Any]:
+        """What scikit-learn before 1.6 reads in place of `__sklearn_tags__`."""
+        kinds = ["2darray", "sparse", *(["string"] if self.enable_categorical else [])]
+        return {
+            "allow_nan": True,
+            "requires_y": True,
+            "X_types": kinds,
+            "multioutput": self._kind == "regressor",
+            "multilabel": self._kind == "classifier",
+        }
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True

@@ -28,7 +28,7 @@ PATH = click.Path(path_type=Path, readable=False)
 def _size(text: str) -> int:
     """The bytes in a size such as 500MB."""
     if not (match := re.fullmatch(r"(\d+\.?\d*) ?([KMGT])I?B?", text.upper())):
-        raise ValueError(f"{text!r} is not a size such as 500MB or 4GB.")
+        raise click.BadParameter(f"{text!r} is not a size such as 500MB or 4GB.")
     return int(float(match[1]) * 1024 ** " KMGT".index(match[2]))
 
 
@@ -36,7 +36,7 @@ def _encoding(name: str) -> str:
     try:
         "a".encode(name)
     except LookupError:
-        raise ValueError(f"{name!r} is not an encoding, such as cp1252 or utf-16.") from None
+        raise click.BadParameter(f"{name!r} is not an encoding, such as cp1252 or utf-16.") from None
     return codecs.lookup(name).name
 
 
@@ -46,7 +46,7 @@ def _separator(text: str) -> str:
 
 def _rounds(text: str) -> int | None:
     if text != "auto" and not text.isdecimal():
-        raise ValueError(f"{text!r} is neither auto nor a whole number.")
+        raise click.BadParameter(f"{text!r} is neither auto nor a whole number.")
     return None if text == "auto" else int(text)
 
 

@@ -25,7 +25,7 @@ def connect(scratch: Path, threads: int | None = None) -> duckdb.DuckDBPyConnect
 
 
 def literal(text: str) -> str:
-    """Text as an SQL literal, since a streamed query cannot take parameters."""
+    """Text as an SQL literal. A streamed query takes no parameters, and DuckDB 1 imports pandas for any."""
     return "'" + text.replace("'", "''") + "'"
 
 

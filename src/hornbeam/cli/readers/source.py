@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
@@ -29,6 +30,8 @@ SAMPLE_ROWS = 2048
 TOP_LINES = 50
 BLANKS = ' ,;|"\t\r\n'
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": None, ".xz": None}  # None: DuckDB lacks it
+# DuckDB would accept such a file although it was cut short.
+UNCHECKED_COMPRESSIONS = (".zst", ".gz") if duckdb.__version__.startswith("1.") else (".zst",)
 # Left to itself, the sniffer takes rows that start with # for comments, and yes and no for booleans.
 DIALECT = """quote = '"', escape = '"', comment = '', hive_partitioning = false, ignore_errors = true"""
 SNIFFING = f"""header = true, sample_size = {SAMPLE_ROWS}, nullstr = {list(GAPS_AMONG_VALUES)},
@@ -106,10 +109,9 @@ def open_source(
 
 def refuse_rejected_lines(connection: DuckDBPyConnection, source: Source) -> None:
     """Refuse the first line that did not fit in the last scan, which passed over it."""
-    query = (
-        "SELECT line, error_message FROM reject_errors WHERE trim(csv_line, ?) != '' ORDER BY line LIMIT 1"
-    )
-    if source.separator and (rejected := connection.execute(query, [BLANKS]).fetchall()):
+    filled = f"trim(csv_line, {literal(BLANKS)}) != ''"
+    query = f"SELECT line, error_message FROM reject_errors WHERE {filled} ORDER BY line LIMIT 1"
+    if source.separator and (rejected := connection.execute(query).fetchall()):
         [(line, fault)] = rejected
         advice = " If the file is not UTF-8, give --encoding." if "unicode" in fault.lower() else ""
         raise HornbeamError(
@@ -139,7 +141,7 @@ def _open_text(
     with part.open(reading.encoding) as file:
         top = list(islice(file, TOP_LINES))
         line_ends = getattr(file, "newlines", None)
-        while part.path.suffix.lower() == ".zst" and file.read(2**20):  # DuckDB would accept one cut short
+        while part.path.suffix.lower() in UNCHECKED_COMPRESSIONS and file.read(2**20):
             pass
     if not any(line.strip(BLANKS + "\ufeff") for line in top):
         raise HornbeamError(f"{part.path} is empty.")

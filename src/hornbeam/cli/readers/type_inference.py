@@ -9,6 +9,7 @@ from itertools import combinations
 from duckdb import DuckDBPyConnection
 
 from hornbeam.cli.readers.cell_formats import SPELLINGS, are_mostly_values
+from hornbeam.cli.readers.database import literal
 from hornbeam.data.readers.text_columns import FEW_LEVELS
 from hornbeam.errors import HornbeamError
 
@@ -51,15 +52,15 @@ def convention(
     Two that read as many must read the same values.
     """
     spellings = SPELLINGS[kind]
-    cells = "FROM cells WHERE list_contains(?, name)"
+    cells = f"FROM cells WHERE list_contains([{', '.join(map(literal, columns))}], name)"
     readable = ", ".join(f"count({sql})" for sql in spellings.values())
-    [counts] = connection.execute(f"SELECT {readable} {cells}", [columns]).fetchall()
+    [counts] = connection.execute(f"SELECT {readable} {cells}").fetchall()
     best = [name for name, count in zip(spellings, counts, strict=True) if count == max(counts)]
     if best[0] is None and plain_first:
         return None
     for one, other in combinations(filter(None, best), 2):
         query = f"SELECT name, cell {cells} AND {spellings[one]} != {spellings[other]} ORDER BY ALL LIMIT 1"
-        if ambiguous := connection.execute(query, [columns]).fetchall():
+        if ambiguous := connection.execute(query).fetchall():
             [(name, cell)] = ambiguous
             raise AmbiguousColumn(
                 f"Column {name!r} holds {cell!r}, which can be read in two ways. "
