@@ -8,7 +8,7 @@ PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 KERNELS := $(CURDIR)/.kernel_cache
 CASES := job:0-1000 bad-input:0-20000 damaged-file:0-20000
 
-.PHONY: gpu-check demo test test-processors test-oldest run-oldest fuzz browser neighbours lint bench docs test-install
+.PHONY: gpu-check demo test test-processors test-oldest run-oldest test-wheel wheel fuzz browser neighbours lint bench docs test-install
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
@@ -26,6 +26,13 @@ test-oldest:
 
 run-oldest: .venv/oldest/.installed
 	$(OLDEST_BIN)/python $(PYTEST) --ignore tests/fuzz/test_processors.py --ignore tests/fuzz/test_bounds.py
+
+test-wheel: .venv/.installed-test
+	$(BIN)/python $(PYTEST) tests/wheel
+
+wheel: .venv/.installed
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check hatchling
+	$(BIN)/python building/release.py
 
 fuzz: export HORNBEAM_CACHE_DIR ?= $(KERNELS)
 fuzz: .venv/.installed-test

@@ -1,7 +1,8 @@
 """Compiling the kernels that this process has used for systems on which the tests cannot run them."""
 
-from hornbeam.runtime.compiler.cross import TARGETS, cross_compile
+from hornbeam.runtime.compiler.cross import cross_compile
 from hornbeam.runtime.compiler.loader import loaded_kernels
+from hornbeam.runtime.compiler.target import TARGETS
 
 # What a kernel may call. A process with a warm cache has not loaded Numba's helpers, and the bits of the C
 # library's mathematics differ between systems.

@@ -27,9 +27,9 @@ from hornbeam.runtime import (
 )
 from hornbeam.runtime.callbacks import PythonCallbacks
 from hornbeam.runtime.compiler import loader
-from hornbeam.runtime.compiler.cross import TARGETS, cross_compile
+from hornbeam.runtime.compiler.cross import cross_compile
 from hornbeam.runtime.compiler.fingerprint import global_names
-from hornbeam.runtime.compiler.target import FAULT, host
+from hornbeam.runtime.compiler.target import FAULT, TARGETS, host
 from hornbeam.runtime.elementary import from_bits, sqrt, to_bits
 
 LANES, ROWS = 8, 64

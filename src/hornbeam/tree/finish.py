@@ -9,7 +9,7 @@ from hornbeam.runtime import Array, Kernel, Record, compiled, invoke, select, si
 from hornbeam.tree.config import TreeConfig
 from hornbeam.tree.leaves import NODE_CELLS
 from hornbeam.tree.nodes import NONE, Nodes
-from hornbeam.tree.splits.scoring import SplitParams, leaf_score, leaf_weight, total_of
+from hornbeam.tree.splits.scoring import SplitParams, leaf_score, leaf_weight, total_of, width_of
 
 
 class TreeBuffers(Record):
@@ -91,7 +91,7 @@ def _write_node(args: FinishArgs, buffer: int, node: int) -> None:
     entry.score = leaf_score(args.params, totals, bounds)
     _write_split(args, buffer, node)
     out, cover = args.out, 0.0
-    for output in range(args.params.width):
+    for output in range(width_of(args.params)):
         grad, hess = total_of(args.params, totals, 2 * output), total_of(args.params, totals, 2 * output + 1)
         weight = leaf_weight(args.params, grad, hess, bounds, output)
         out.weights[buffer, entry.number, output] = weight

@@ -12,7 +12,14 @@ from hornbeam.runtime import Array, Kernel, Record, compiled, invoke, select
 from hornbeam.runtime.draws import stream, substream
 from hornbeam.tree.nodes import DONE, NEEDS_NODES, NONE, Nodes, position_in_batch
 from hornbeam.tree.queue import pop, push
-from hornbeam.tree.splits.scoring import Candidates, SplitParams, child_weights, leaf_score, total_of
+from hornbeam.tree.splits.scoring import (
+    Candidates,
+    SplitParams,
+    child_weights,
+    leaf_score,
+    total_of,
+    width_of,
+)
 
 NOISE = 2.0**-48  # of a node's score: a gain this small is rounding
 NODE_DRAWS = -2  # and below, beside the draws of rows and features
@@ -56,7 +63,7 @@ def _open(args: GrowArgs, node: int, is_last: bool) -> None:
     """Decide whether a new node is worth searching, and set the score that a split must beat."""
     params, entry, totals = args.params, args.nodes.table[node], args.nodes.totals[node]
     hess = 0.0
-    for output in range(params.width):
+    for output in range(width_of(params)):
         hess += total_of(params, totals, 2 * output + 1)
     entry.left = 0
     entry.number = entry.slot = entry.job = entry.feature = NONE
@@ -111,7 +118,7 @@ def _split(params: SplitParams, nodes: Nodes, node: int, left: int) -> None:
     sign = params.signs[nodes.table[node].feature]
     if sign == 0:
         return
-    for output in range(params.width):
+    for output in range(width_of(params)):
         grads = total_of(params, sent_left, 2 * output), total_of(params, sent_right, 2 * output)
         hessians = total_of(params, sent_left, 2 * output + 1), total_of(params, sent_right, 2 * output + 1)
         low, high, _ = child_weights(params, grads, hessians, totals, bounds, output, sign)

@@ -13,7 +13,7 @@ import numpy as np
 from hornbeam.binning.cuts import BYTE_CODES
 from hornbeam.binning.histogram_layout import BLOCK_LANES, MAX_GROUP_COLUMNS, HistogramLayout, column_cell
 from hornbeam.binning.row_major import RowMajorBins
-from hornbeam.runtime import Array, Const, Kernel, Record, compiled, machine, select, simd
+from hornbeam.runtime import Array, Kernel, Record, compiled, machine, select, simd
 from hornbeam.tree.partition import SAMPLED, NodeRows, rows_of
 from hornbeam.tree.quantize import PackedGradients, unpack
 from hornbeam.tree.splits.histogram_pool import HistogramPool, origin_of
@@ -44,7 +44,6 @@ class HistogramArgs(Record):
     packed: PackedGradients
     int_weights: Array
     has_copies: int  # whether any of those is above 1
-    has_lists: Const
 
 
 def histogram_args(
@@ -63,7 +62,6 @@ def histogram_args(
         packed=packed,
         int_weights=weights.int_weights,
         has_copies=weights.int_max > 1,
-        has_lists=bool((layout.groups["columns"] == 0).any()),
     )
 
 
@@ -198,7 +196,7 @@ def _unfold_bundles(links: Array, scratch: Array) -> None:
 def _add_rows(args: HistogramArgs, number: int, rows: Array, packed: Array, scratch: Array) -> int:
     """Add the rows' packed values to their cells of a group, and return the sum of those values."""
     group, chosen = args.layout.groups[number], args.work.tree_columns[number]
-    if args.has_lists and group.columns == 0:
+    if group.columns == 0:
         starts, cells = args.bins.list_starts[group.offset], args.bins.listed_cells
         if group.row_cells:
             return _add_even_rows(

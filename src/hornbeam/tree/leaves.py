@@ -52,14 +52,13 @@ def leaf_terms(terms: LeafTerms, plane: Any, scales: tuple[float, float], row: i
 
 
 class LeafArgs(Record):
-    """What both passes read and write on the host."""
+    """What summing the leaves reads and writes."""
 
     terms: LeafTerms
     nodes: Nodes
     leaf_of: Array
     label_shard: Kernel | None  # completes a shard's `leaf_of`, unless that is done already
     sums: Array
-    increments: Array
 
 
 @compiled
@@ -85,13 +84,23 @@ def _sum_leaves(args: LeafArgs, shard: int, thread: int) -> None:
         _sum_plane(args, args.terms.planes[number], first, end, args.sums[shard, number])
 
 
+class MarginArgs(Record):
+    """What adding a tree to the margins reads and writes."""
+
+    margins: Array
+    planes: Array  # the leaf planes, which tell the tree's outputs
+    leaf_of: Array
+    increments: Array
+    shards: int
+
+
 @compiled
-def _add_to_margins(args: LeafArgs, shard: int, thread: int) -> None:
+def _add_to_margins(args: MarginArgs, shard: int, thread: int) -> None:
     """Add its leaf's increments to the margins of each of a shard's rows."""
-    first, end = share(len(args.leaf_of), shard, len(args.sums))
+    first, end = share(len(args.leaf_of), shard, args.shards)
     whole_end = end - (end - first) % BLOCK_LANES
     for offset in range(len(args.increments)):
-        margins = args.terms.gradients.margins[args.terms.planes[offset].output]
+        margins = args.margins[args.planes[offset].output]
         increments = args.increments[offset]
         for row in range(first, whole_end, BLOCK_LANES):
             added = simd.convert(simd.gather(increments, args.leaf_of, row, 1, BLOCK_LANES), np.float64)
@@ -110,11 +119,17 @@ def host_leaf_passes(
         leaf_of=leaf_of,
         label_shard=label_shard,
         sums=aligned((team.size, len(terms.planes), NODE_CELLS * config.capacity), np.int64),
+    )
+    adding = MarginArgs(
+        margins=terms.gradients.margins,
+        planes=terms.planes,
+        leaf_of=leaf_of,
         increments=np.empty((config.width, config.capacity), np.float32),
+        shards=team.size,
     )
     return LeafPasses(
         sum_leaves=on_each_shard(Kernel(_sum_leaves, args), team),
         sums=args.sums,
-        add_to_margins=on_each_shard(Kernel(_add_to_margins, args), team),
-        increments=args.increments,
+        add_to_margins=on_each_shard(Kernel(_add_to_margins, adding), team),
+        increments=adding.increments,
     )

@@ -30,7 +30,6 @@ class NodeRows(Record):
     nodes: Nodes
     order: Array  # (halves, rows) int32
     ranges: Array  # (shards, subsets, nodes) RANGE in `order`
-    leaf_of: Array  # for each row, once it is known
     is_in_place: int  # to save memory `order` has one half, into which each split is copied back
 
 
@@ -52,14 +51,22 @@ def rows_of(rows: NodeRows, node: int, shard: int, subset: int) -> Array:
     return listed
 
 
+class RowLabels(Record):
+    """The leaf of each row."""
+
+    rows: NodeRows
+    leaf_of: Array  # for each row, once it is known
+
+
 @compiled
-def label_rows(rows: NodeRows, shard: int) -> None:
+def label_rows(labels: RowLabels, shard: int) -> None:
     """Complete `leaf_of` from the leaves that still list their rows."""
+    rows = labels.rows
     for node in range(rows.nodes.batch[0].end):
         if rows.nodes.table[node].left == 0:
             for subset in range(len(rows.ranges[shard])):
                 for row in rows_of(rows, node, shard, subset):
-                    rows.leaf_of[row] = node
+                    labels.leaf_of[row] = node
 
 
 class RootArgs(Record):
@@ -93,6 +100,7 @@ class PartitionArgs(Record):
     """What `_partition` reads, and its scratch memory."""
 
     rows: NodeRows
+    leaf_of: Array
     codes: BinCodes
     sides: Array  # (threads, most codes) scratch
     marks: Array  # (rows,) zeros, between uses
@@ -124,7 +132,7 @@ def _divide(args: PartitionArgs, node: int, shard: int, keys: Array, goes_left: 
                     rows[index] = out[first + index]
         else:  # two leaves need no lists of rows
             for row in rows:
-                args.rows.leaf_of[row] = child + 1 - goes_left[keys[row]]
+                args.leaf_of[row] = child + 1 - goes_left[keys[row]]
         ranges[child].first, ranges[child].end = first, middle
         ranges[child + 1].first, ranges[child + 1].end = middle, end
 
@@ -174,8 +182,18 @@ def _partition(args: PartitionArgs, shard: int, thread: int) -> None:
             _toggle_marks(args, column, shard, goes_left)
 
 
-def partition_kernel(rows: NodeRows, codes: BinCodes, *, threads: int, marks: Array, spare: Array) -> Kernel:
+def partition_kernel(
+    labels: RowLabels, codes: BinCodes, *, threads: int, marks: Array, spare: Array
+) -> Kernel:
     """A kernel of `(shard, thread)` that gives each node of the batch its rows."""
     sides = np.empty((threads, int(codes.features["bins"].max()) + 128), np.uint8)
-    args = PartitionArgs(rows=rows, codes=codes, sides=sides, marks=marks, spare=spare, shuffles=SHUFFLES)
+    args = PartitionArgs(
+        rows=labels.rows,
+        leaf_of=labels.leaf_of,
+        codes=codes,
+        sides=sides,
+        marks=marks,
+        spare=spare,
+        shuffles=SHUFFLES,
+    )
     return Kernel(_partition, args)

@@ -9,16 +9,6 @@ from hornbeam.runtime.compiler.target import Target
 from hornbeam.runtime.record import RecordType
 from hornbeam.system.interrupts import import_whole
 
-TARGETS = {
-    "linux-x86-64-v2": Target("x86_64-unknown-linux-gnu", "x86-64-v2"),
-    "linux-x86-64-v3": Target("x86_64-unknown-linux-gnu", "x86-64-v3"),
-    "linux-x86-64-v4": Target("x86_64-unknown-linux-gnu", "x86-64-v4"),
-    "linux-aarch64": Target("aarch64-unknown-linux-gnu", "generic"),
-    "linux-aarch64-sve": Target("aarch64-unknown-linux-gnu", "neoverse-v2"),
-    "macos-arm64": Target("arm64-apple-darwin", "apple-m1"),
-    "windows-x86-64-v3": Target("x86_64-pc-windows-msvc", "x86-64-v3"),
-}
-
 
 class ObjectFile(NamedTuple):
     """One kernel's machine code for one target."""
@@ -28,9 +18,11 @@ class ObjectFile(NamedTuple):
     needs: frozenset[str]  # the symbols that the process which loads it must provide, by their names in C
 
 
-def cross_compile(function: Callable[..., Any], record_type: RecordType, target: Target) -> ObjectFile:
+def cross_compile(
+    function: Callable[..., Any], record_type: RecordType, target: Target, symbol: str | None = None
+) -> ObjectFile:
     """Compile a kernel, without the disk cache. Numba's part of the work is done once for all targets."""
-    symbol = loader.symbol_for(function, record_type, target=target)
+    symbol = symbol or loader.symbol_for(function, record_type, target=target)
     compiler = import_whole("hornbeam.runtime.jit.compiler")
     code = compiler.object_code(function, record_type, symbol, target)
     return ObjectFile(symbol=symbol, code=code, needs=external_symbols(code))

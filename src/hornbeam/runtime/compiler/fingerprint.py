@@ -1,7 +1,8 @@
 """Digests of all that a kernel's machine code depends on, found without importing Numba.
 
 There are two: one of the compiler and its target, and one of the kernel. The second covers the bytecode of
-every function that the kernel can reach, and the present value of every constant that they name.
+every function that the kernel can reach, and the present value of every constant that they name. Bytecode
+differs between versions of Python, so shipped kernels have a *portable* digest, which covers source instead.
 """
 
 import builtins
@@ -183,9 +184,19 @@ def _describe(value: Any, callees: list[Any]) -> str:
     raise Opaque(f"a {kind.__name__}")
 
 
-def own_description(function: Any) -> tuple[str, list[Any]]:
+@cache
+def _module_digest(name: str) -> str:
+    package, _, module = name.rpartition(".")
+    if package.partition(".")[0] != "hornbeam":
+        raise Opaque(f"a function of {name}")
+    return source_digest(package, (module,))
+
+
+def own_description(function: Any, is_portable: bool = False) -> tuple[str, list[Any]]:
     """Text for one function and the present values that it names, and the compiled functions among them."""
     digest, paths = _read_code(function.__code__)
+    if is_portable:
+        digest, paths = _module_digest(str(function.__module__)) + function.__qualname__, tuple(sorted(paths))
     parts: list[str] = [digest]
     callees: list[Any] = []
     for name, *attributes in paths:
@@ -204,7 +215,7 @@ def own_description(function: Any) -> tuple[str, list[Any]]:
     return ";".join(parts), callees
 
 
-def kernel_digest(function: Callable[..., Any], *details: Any) -> str:
+def kernel_digest(function: Callable[..., Any], *details: Any, is_portable: bool = False) -> str:
     """A digest of `function`, of `details` such as a record type, and of all that they reach."""
     reached: list[Any] = [function]
     parts = [_describe(details, reached)]
@@ -212,10 +223,20 @@ def kernel_digest(function: Callable[..., Any], *details: Any) -> str:
     parts.append(repr([numbers[each] for each in reached]))
     queue = list(numbers)
     for each in queue:
-        text, callees = own_description(each)
+        text, callees = own_description(each, is_portable)
         for callee in callees:
             if callee not in numbers:
                 numbers[callee] = len(queue)
                 queue.append(callee)
         parts.append(f"{text}{[numbers[callee] for callee in callees]}")
     return digest_of("\n".join(parts))
+
+
+@cache
+def _intrinsics_digest() -> str:
+    return source_digest("hornbeam.runtime.jit")
+
+
+def portable_digest(function: Callable[..., Any], *details: Any) -> str:
+    """A digest of one of the package's own kernels that no version of Python, Numba or NumPy changes."""
+    return kernel_digest(function, _intrinsics_digest(), *details, is_portable=True)

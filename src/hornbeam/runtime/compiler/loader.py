@@ -1,4 +1,4 @@
-"""Finding a kernel's machine code: in this process, in the disk cache, or by compiling it."""
+"""Finding a kernel's machine code: in this process, in the wheel, in the disk cache, or by compiling it."""
 
 import ctypes
 import os
@@ -13,7 +13,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from hornbeam.runtime.compiler import disk_cache, fingerprint
+from hornbeam.errors import QUIET
+from hornbeam.runtime.compiler import disk_cache, fingerprint, shipped
 from hornbeam.runtime.compiler.target import Target, host
 from hornbeam.runtime.record import RecordType
 from hornbeam.system.interrupts import import_whole, uninterrupted
@@ -21,6 +22,7 @@ from hornbeam.system.interrupts import import_whole, uninterrupted
 UNCACHED = "_uncached"  # ends the symbol of a kernel whose dependencies cannot all be seen
 
 _loaded: dict[tuple[Callable[..., Any], RecordType], tuple[Any, int]] = {}
+_compiled: list[tuple[Callable[..., Any], RecordType]] = []
 _addresses: dict[str, int] = {}
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -42,6 +44,12 @@ def loaded_kernels() -> list[tuple[Callable[..., Any], RecordType]]:
     """The function and the record type of every kernel that this process has made."""
     with _lock:
         return list(_loaded)
+
+
+def compiled_kernels() -> list[tuple[Callable[..., Any], RecordType]]:
+    """Those of `loaded_kernels` that this process had to compile."""
+    with _lock:
+        return _compiled.copy()
 
 
 def target_machine(effort: int = 3) -> Any:
@@ -89,15 +97,21 @@ def cached_code(symbol: str, compile_: Callable[[], bytes]) -> bytes:
 
 
 def _load(function: Callable[..., Any], record_type: RecordType) -> tuple[Any, int]:
+    address = linked(*(shipped.find(function, record_type) or _cached_kernel(function, record_type)))
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * function.__code__.co_argcount)
+    return prototype(address), address
+
+
+def _cached_kernel(function: Callable[..., Any], record_type: RecordType) -> tuple[bytes, str]:
+    """A kernel's object file, from the cache or the compiler, and its symbol."""
     symbol = symbol_for(function, record_type)
 
     def compile_() -> bytes:
+        _compiled.append((function, record_type))
         compiler = import_whole("hornbeam.runtime.jit.compiler")
         return bytes(compiler.object_code(function, record_type, symbol))
 
-    address = linked(cached_code(symbol, compile_), symbol)
-    prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * function.__code__.co_argcount)
-    return prototype(address), address
+    return cached_code(symbol, compile_), symbol
 
 
 def assembled(text: str, symbol: str) -> int:
@@ -149,5 +163,6 @@ def _prune_once(folder: Path) -> None:
 
 @cache
 def _announce() -> None:
-    if sys.stderr is not None and sys.stderr.isatty():
-        print("hornbeam: compiling for this processor, once; later runs start at once.", file=sys.stderr)
+    """Explain the pause, once. A notebook shows standard error too."""
+    if sys.stderr is not None and not QUIET.get():
+        print("hornbeam: compiling with Numba, which takes some seconds. The code is kept.", file=sys.stderr)

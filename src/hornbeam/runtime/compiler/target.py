@@ -26,6 +26,13 @@ class Target(NamedTuple):
     def is_x86(self) -> bool:
         return self.triple.startswith("x86")
 
+    @property
+    def system(self) -> tuple[str, str]:
+        """The architecture and the operating system, without the vendor and version that triples add."""
+        architecture = self.triple.partition("-")[0].replace("arm64", "aarch64")
+        known = "linux", "windows", "darwin"
+        return architecture, next((name for name in known if name in self.triple), self.triple)
+
     def machine(self, effort: int = 3) -> Any:
         """LLVM's code generator, set to make object files that `loader.linked` can load."""
         if self.triple == llvm.get_process_triple():
@@ -40,6 +47,19 @@ class Target(NamedTuple):
         return llvm.Target.from_triple(triple).create_target_machine(
             self.cpu, self.features, opt=effort, reloc=relocation, jit=True
         )
+
+
+# Each system's best processor comes first.
+TARGETS = {
+    "linux-x86-64-v4": Target("x86_64-unknown-linux-gnu", "x86-64-v4"),
+    "linux-x86-64-v3": Target("x86_64-unknown-linux-gnu", "x86-64-v3"),
+    "linux-x86-64-v2": Target("x86_64-unknown-linux-gnu", "x86-64-v2"),
+    "linux-aarch64": Target("aarch64-unknown-linux-gnu", "generic"),
+    "macos-arm64": Target("arm64-apple-darwin", "apple-m1"),
+    "windows-x86-64-v4": Target("x86_64-pc-windows-msvc", "x86-64-v4"),
+    "windows-x86-64-v3": Target("x86_64-pc-windows-msvc", "x86-64-v3"),
+    "windows-x86-64-v2": Target("x86_64-pc-windows-msvc", "x86-64-v2"),
+}
 
 
 @cache

@@ -24,6 +24,7 @@ from hornbeam.tree.nodes import RANGE, batch_of
 from hornbeam.tree.partition import (
     SAMPLED,
     NodeRows,
+    RowLabels,
     label_rows,
     leaf_type,
     partition_kernel,
@@ -77,11 +78,11 @@ class InMemory(RowBackend):
             nodes=nodes,
             order=aligned((2, config.rows), np.int32),
             ranges=np.empty((team.size, subset_count(weights), config.capacity), RANGE),
-            leaf_of=np.empty(config.rows, leaf_type(nodes)),
             is_in_place=False,
         )
+        labels = RowLabels(rows, np.empty(config.rows, leaf_type(nodes)))
         partition = partition_kernel(
-            rows,
+            labels,
             self._codes,
             threads=team.size,
             marks=np.zeros(config.rows, np.uint8),
@@ -94,7 +95,7 @@ class InMemory(RowBackend):
             partition=Kernel(_divide_and_count, DivideArgs(rows, team.dispatch, partition)),
             find_splits=find_splits,
             candidates=candidates,
-            leaves=host_leaf_passes(config, terms, nodes, rows.leaf_of, Kernel(label_rows, rows), team),
+            leaves=host_leaf_passes(config, terms, nodes, labels.leaf_of, Kernel(label_rows, labels), team),
         )
 
     def run(self, grow: Kernel, *integers: int) -> int:

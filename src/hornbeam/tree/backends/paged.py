@@ -27,6 +27,7 @@ from hornbeam.tree.nodes import NONE, RANGE, Nodes, batch_of
 from hornbeam.tree.partition import (
     SAMPLED,
     NodeRows,
+    RowLabels,
     label_rows,
     leaf_type,
     partition_kernel,
@@ -145,16 +146,17 @@ class _PagedSteps:
                 nodes=self._nodes,
                 order=self._order[None, own],
                 ranges=self._ranges[page : page + 1],
-                leaf_of=self._leaf_of[own],
                 is_in_place=True,
             )
-            weights = self._weights.of_rows(own)
+            labels, weights = RowLabels(rows, self._leaf_of[own]), self._weights.of_rows(own)
             histogram = histogram_args(self.work, layout, by_row, rows, buffers.packed, weights)
             buffers.kernels[page] = _PageKernels(
                 init_root=root_kernel(rows, weights),
-                partition=partition_kernel(rows, codes, threads=1, marks=buffers.marks, spare=buffers.spare),
+                partition=partition_kernel(
+                    labels, codes, threads=1, marks=buffers.marks, spare=buffers.spare
+                ),
                 add_to_histograms=Kernel(_add_page, PageHistogramArgs(histogram, self.batch)),
-                label_rows=Kernel(label_rows, rows),
+                label_rows=Kernel(label_rows, labels),
             )
         return buffers.kernels[page]
 

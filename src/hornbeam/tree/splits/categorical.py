@@ -13,7 +13,7 @@ import numpy as np
 
 from hornbeam.binning.histogram_layout import BLOCK_LANES
 from hornbeam.params import Params
-from hornbeam.runtime import Array, Const, Record, aligned, compiled, select, simd
+from hornbeam.runtime import Array, Record, aligned, compiled, select, simd
 from hornbeam.runtime.elementary import clamp
 from hornbeam.tree.gain import best_weight
 from hornbeam.tree.nodes import position_in_batch
@@ -27,6 +27,7 @@ from hornbeam.tree.splits.scoring import (
     is_allowed,
     later_tiers,
     total_of,
+    width_of,
 )
 
 LEVEL_BITS = 2**32 - 1
@@ -41,7 +42,6 @@ class LevelScanArgs(Record):
     min_partitioned: int
     max_listed: int
     shrinkage: float
-    shrinks: Const
     # Scratch, for each thread:
     levels: Array  # (channels, codes): the histogram, not cumulative
     shrunk: Array  # as `levels`
@@ -82,7 +82,7 @@ def _shrink(args: LevelScanArgs, totals: Array, feature: Any, levels: Array, out
         for code in range(0, codes, BLOCK_LANES):
             simd.store(out[channel], code, simd.load(levels[channel], code, BLOCK_LANES))
     params = args.scan.params
-    for channel in range(0, 2 * params.width, 2):
+    for channel in range(0, 2 * width_of(params), 2):
         total_grad, total_hess = total_of(params, totals, channel), total_of(params, totals, channel + 1)
         usual = total_grad / total_hess if total_hess > 0 else 0.0
         for code in range(0, codes, BLOCK_LANES):
@@ -106,10 +106,10 @@ def _make_keys(
     """Keys that order levels by float32 weight, then by code. A vector is projected on the node's."""
     for code in range(first_code, first_code + count, BLOCK_LANES):
         weight = simd.splat(0.0, BLOCK_LANES)
-        for channel in range(0, 2 * params.width, 2):
+        for channel in range(0, 2 * width_of(params), 2):
             grad = _level_sums(params, levels, channel, code)
             part = _ordering_weight(params, grad, _level_sums(params, levels, channel + 1, code))
-            if params.width > 1:
+            if params.is_vector:
                 node_grad = total_of(params, totals, channel)
                 part *= _ordering_weight(params, node_grad, total_of(params, totals, channel + 1))
             weight += part
@@ -173,7 +173,7 @@ def _try_partitions(args: LevelScanArgs, node: int, group: int, column: int, thr
     position = position_in_batch(scan.nodes, node)
     keys, ends, count = args.keys[thread, 0], args.keys[thread, 1], min(args.max_listed, feature.bins - 1)
     judged = levels
-    if args.shrinks:
+    if args.shrinkage:
         judged = args.shrunk[thread]
         _shrink(args, totals, feature, levels, judged)
     _make_keys(scan.params, totals, judged, feature.has_missing, feature.bins, keys)
@@ -188,7 +188,7 @@ def _try_partitions(args: LevelScanArgs, node: int, group: int, column: int, thr
             best.missing_left, best.listed = missing_left, winner + 1
             for index in range(winner + 1):
                 scan.candidates.listed_codes[position, group, index] = ends[index]
-            if args.shrinks:  # the children get the true sums
+            if args.shrinkage:  # the children get the true sums
                 _send_left(levels, ends[0 : winner + 1], totals, missing_left, sent_left)
                 for channel in range(len(levels)):
                     scan.candidates.left_totals[position, group, channel] = sent_left[channel, winner]
@@ -231,7 +231,6 @@ def level_scan_args(
         min_partitioned=params.max_cat_to_onehot,
         max_listed=params.max_cat_threshold - 1,
         shrinkage=params.cat_shrinkage,
-        shrinks=params.cat_shrinkage > 0,
         levels=aligned((threads, channels, room), np.float64, zeroed=True),
         shrunk=aligned((threads, channels, room), np.float64, zeroed=True),
         sent_left=aligned((threads, channels, 2 * room), np.float64),

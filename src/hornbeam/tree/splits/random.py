@@ -11,13 +11,13 @@ from hornbeam.runtime.draws import uniform
 from hornbeam.tree.nodes import position_in_batch
 from hornbeam.tree.splits.histogram_pool import origin_of
 from hornbeam.tree.splits.numeric import SplitScanArgs, ThresholdScanArgs, record_threshold
-from hornbeam.tree.splits.scoring import CandidateVector, beats, best_in_lanes, is_allowed
+from hornbeam.tree.splits.scoring import CandidateVector, beats, best_in_lanes, is_allowed, width_of
 
 
 @compiled
 def _hessian_up_to(scan: SplitScanArgs, sums: Array, cell: int) -> float:
     hess = 0.0
-    for pair in range(scan.params.width * scan.params.tiers):
+    for pair in range(width_of(scan.params) * scan.params.tiers):
         hess += sums[2 * pair + 1, cell]
     return hess
 

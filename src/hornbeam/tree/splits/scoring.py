@@ -35,7 +35,8 @@ class SplitParams(Record):
     min_child_rows: float
     max_weight: float
     signs: Array  # each feature's monotone constraint
-    width: Const  # outputs in a leaf
+    width: int  # outputs in a leaf. Kernels read it through `width_of`
+    is_vector: Const  # whether there are several
     tiers: int
     is_tiered: Const  # whether there are several
     children_score: Callable[..., Any]
@@ -54,6 +55,7 @@ class SplitParams(Record):
             max_weight=params.max_delta_step or math.inf,
             signs=signs,
             width=width,
+            is_vector=width > 1,
             tiers=tiers,
             is_tiered=tiers > 1,
             children_score=_constrained_score if constrained or width > 1 else _plain_score,
@@ -90,9 +92,15 @@ class CandidateVector(NamedTuple):
 
 
 @compiled
+def width_of(params: SplitParams) -> int:
+    """The number of outputs in a leaf. The usual 1 is known to the compiler, which then drops the loops."""
+    return params.width if params.is_vector else 1
+
+
+@compiled
 def later_tiers(params: SplitParams, channel: int) -> range:
     """The channels that hold the finer parts of one of the first tier's. Usually there are none."""
-    stride = 2 * params.width
+    stride = 2 * width_of(params)
     return range(channel + stride, stride * params.tiers if params.is_tiered else 0, stride)
 
 
@@ -119,7 +127,7 @@ def leaf_weight(params: SplitParams, grad: Any, hess: Any, bounds: Array, output
 def leaf_score(params: SplitParams, totals: Array, bounds: Array) -> float:
     """A node's score as a leaf, over all its outputs."""
     total = 0.0
-    for output in range(params.width):
+    for output in range(width_of(params)):
         grad, hess = total_of(params, totals, 2 * output), total_of(params, totals, 2 * output + 1)
         total += score(
             grad, hess, leaf_weight(params, grad, hess, bounds, output), params.reg_lambda, params.reg_alpha
@@ -141,7 +149,7 @@ def child_weights(
     left = leaf_weight(params, grads[0], hessians[0], bounds, output)
     right = leaf_weight(params, grads[1], hessians[1], bounds, output)
     broken = sign * (right - left) < 0
-    if params.width == 1:
+    if not params.is_vector:
         return left, right, broken
     # One output of many does not veto a split: its two children share a weight.
     total_grad, total_hess = total_of(params, totals, 2 * output), total_of(params, totals, 2 * output + 1)
@@ -185,20 +193,18 @@ def _constrained_score(
 ) -> Any:
     """The score of both children under α, bounds, signs and `min_child_samples`, or with vector leaves."""
     # No constraint raises a score, so most candidates are out before their weights are known.
-    if params.width == 1 and not simd.bits(
+    if not params.is_vector and not simd.bits(
         _plain_score(params, vector, totals, bounds, signs, to_beat) * (1 + ROUNDING) >= to_beat
     ):
         return simd.splat(-math.inf, BLOCK_LANES)
     both = left_hess = right_hess = simd.splat(0.0, BLOCK_LANES)
-    for output in range(params.width):
-        grads, hessians = (
-            _sides(params, vector, totals, 2 * output),
-            _sides(params, vector, totals, 2 * output + 1),
-        )
+    for output in range(width_of(params)):
+        grads = _sides(params, vector, totals, 2 * output)
+        hessians = _sides(params, vector, totals, 2 * output + 1)
         left, right, broken = child_weights(params, grads, hessians, totals, bounds, output, signs)
         left_score = score(grads[0], hessians[0], left, params.reg_lambda, params.reg_alpha)
         both += left_score + score(grads[1], hessians[1], right, params.reg_lambda, params.reg_alpha)
-        both = select(broken & (params.width == 1), -math.inf, both)
+        both = select(broken & (params.is_vector == 0), -math.inf, both)
         left_hess, right_hess = left_hess + hessians[0], right_hess + hessians[1]
     if params.min_child_rows:
         counts = len(totals) - 2
