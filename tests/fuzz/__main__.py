@@ -7,7 +7,8 @@ import sys
 import traceback
 from pathlib import Path
 
-from tests.fuzz import cases, cross_compiling
+from hornbeam.runtime.compiler import loader
+from tests.fuzz import cases, cross_compiling, promises
 from tests.fuzz.tracing import Tracer
 
 SECONDS_OF_A_HANG = 900
@@ -19,9 +20,12 @@ def main():
     parser.add_argument("--digests", type=Path, help="write a digest of each case's results to this file")
     parser.add_argument("--trace", action="store_true", help="fail unless every compiled function runs")
     parser.add_argument("--cross-compile", action="store_true", help="then compile for other systems too")
+    parser.add_argument("--shipped", action="store_true", help="fail on any kernel that a wheel lacks")
     options = parser.parse_args()
 
     faulthandler.enable()
+    if options.shipped:
+        forbid_compiling()
     tracer = Tracer() if options.trace else None
     digests, problems = run_all(cases.expanded(*options.cases))
     if options.digests:
@@ -33,6 +37,18 @@ def main():
     print()
     print("\n".join(problems) or f"All {len(digests)} cases passed.")
     return 1 if problems else 0
+
+
+def forbid_compiling():
+    """Leave only the kernels that the installed wheel has brought. The GPU's are never among them."""
+
+    def refuse(function, record_type):
+        raise AssertionError(
+            f"{function.__qualname__} is not shipped for {record_type}. See hornbeam.warmup."
+        )
+
+    loader._cached_kernel = refuse
+    promises.PROMISES = [each for each in promises.PROMISES if each is not promises.the_gpu_changes_nothing]
 
 
 def run_all(names):
