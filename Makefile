@@ -7,7 +7,7 @@ PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 KERNELS := $(CURDIR)/.kernel_cache
 CASES := job:0-1000 bad-input:0-20000 damaged-file:0-20000
 
-.PHONY: gpu-check demo test test-processors test-oldest fuzz browser neighbours lint bench docs test-install
+.PHONY: gpu-check demo test test-processors test-oldest fuzz browser neighbours lint bench docs stubs test-install
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
@@ -49,8 +49,14 @@ gpu-check:
 	HORNBEAM_TEST_GPU=1 $(PYTHON) -m pytest -q tests/cuda/test_device.py
 	$(PYTHON) -m benchmarks.gpu
 
-docs: .venv/.installed
+# Open build/site/index.html. docs/api holds the pages that Sphinx generates from docs/api.rst.
+docs: .venv/.installed-docs
 	$(BIN)/python -X utf8 -m hornbeam.params.reference > docs/parameters.md
+	rm -rf build/site build/doctrees docs/api
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --conf-dir docs --doctree-dir build/doctrees . build/site
+
+stubs: .venv/.installed-test
+	$(BIN)/python -m tests.support.stubs
 
 test-install: .venv/.installed
 	sh tests/install.sh $(BIN)/python

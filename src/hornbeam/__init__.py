@@ -1,4 +1,18 @@
-"""Gradient-boosted trees with XGBoost's interface: `import hornbeam as xgb`."""
+"""Gradient-boosted trees with XGBoost's interface: `import hornbeam as xgb`.
+
+`XGBRegressor`, `XGBClassifier` and `XGBRanker` are scikit-learn estimators. The native interface is `train`
+and `cv`, which take a `DMatrix` and make a `Booster`. `report` explains a model, and `hornbeam.dask` trains
+on a cluster.
+
+Examples
+--------
+>>> from sklearn.datasets import load_breast_cancer
+>>> import hornbeam as xgb
+>>> X, y = load_breast_cancer(return_X_y=True)
+>>> model = xgb.XGBClassifier(n_estimators=50).fit(X[::2], y[::2])
+>>> model.score(X[1::2], y[1::2]) > 0.9
+True
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -6,6 +20,7 @@ from hornbeam.system.interrupts import import_whole
 
 if TYPE_CHECKING:
     from hornbeam import callback as callback
+    from hornbeam import interpret as interpret
     from hornbeam import sklearn as sklearn
     from hornbeam.alias import install_as_xgboost
     from hornbeam.config import config_context, get_config, set_config
@@ -51,28 +66,22 @@ __all__ = [
     "train",
 ]
 
-_SUBMODULES = (
-    "callback",
-    "config",
-    "core",
-    "formulas",
-    "interpret",
-    "objective",
-    "plotting",
-    "sklearn",
-    "training",
-)
-_HOMES = {
-    **dict.fromkeys(("Booster", "DataIter", "build_info"), "core"),
-    **{name: "core" for name in __all__ if name.endswith("DMatrix")},
-    **dict.fromkeys(("config_context", "get_config", "set_config"), "config"),
-    **dict.fromkeys(("plot_importance", "plot_learning_curves", "plot_tree", "to_graphviz"), "plotting"),
-    **dict.fromkeys(("cv", "train"), "training"),
-    **{name: "sklearn" for name in __all__ if name.startswith("XGB")},
-    "HornbeamError": "errors",
-    "install_as_xgboost": "alias",
-    "report": "reporting",
+# The submodules that `import hornbeam` gives, with the names above that each defines.
+_SUBMODULES = {
+    "alias": ["install_as_xgboost"],
+    "callback": [],
+    "config": ["config_context", "get_config", "set_config"],
+    "core": ["Booster", "DMatrix", "DataIter", "ExtMemQuantileDMatrix", "QuantileDMatrix", "build_info"],
+    "errors": ["HornbeamError"],
+    "formulas": [],
+    "interpret": [],
+    "objective": [],
+    "plotting": ["plot_importance", "plot_learning_curves", "plot_tree", "to_graphviz"],
+    "reporting": ["report"],
+    "sklearn": [name for name in __all__ if name.startswith("XGB")],
+    "training": ["cv", "train"],
 }
+_HOMES = {name: module for module, names in _SUBMODULES.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:

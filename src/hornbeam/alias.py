@@ -16,7 +16,7 @@ SUBMODULES = ("callback", "config", "core", "interpret", "objective", "plotting"
 
 
 class _DaskOnDemand(MetaPathFinder, Loader):
-    """Dask is an extra, and slow to import."""
+    """An importer that supplies `xgboost.dask` only when asked: Dask is an extra, and slow to import."""
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         return ModuleSpec(name, self) if name == "xgboost.dask" else None
@@ -26,7 +26,24 @@ class _DaskOnDemand(MetaPathFinder, Loader):
 
 
 def install_as_xgboost() -> None:
-    """Make `import xgboost` give Hornbeam in this process, for code and tools that check types."""
+    """Make ``import xgboost`` give Hornbeam in this process.
+
+    This is for code that cannot be edited, for tools that check a model's type, and for XGBoost's pickles.
+    The module reports XGBoost's version 3.4.1. A second call does nothing.
+
+    Raises
+    ------
+    HornbeamError
+        If XGBoost itself has been imported already.
+
+    Examples
+    --------
+    >>> import hornbeam
+    >>> hornbeam.install_as_xgboost()
+    >>> import xgboost
+    >>> xgboost.XGBClassifier is hornbeam.XGBClassifier
+    True
+    """
     if (loaded := sys.modules.get("xgboost")) is not None:
         if getattr(loaded, "Booster", None) is hornbeam.Booster:
             return

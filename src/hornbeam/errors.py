@@ -17,7 +17,19 @@ _SHOWN: dict[str, dict[Any, Any]] = {}  # by file, the registry in which `warnin
 
 
 class HornbeamError(ValueError):
-    """Input that Hornbeam cannot use. The message names the cause."""
+    """Input that Hornbeam cannot use. The message names the cause.
+
+    It is a `ValueError`, and is also known as `hornbeam.core.XGBoostError`.
+
+    Examples
+    --------
+    >>> import hornbeam as xgb
+    >>> try:
+    ...     xgb.Booster({"max_depth": -1})
+    ... except xgb.HornbeamError as error:
+    ...     print(error)
+    max_depth must be a whole number ≥ 0, not -1.
+    """
 
 
 class UnreadableType(HornbeamError, TypeError):

@@ -1,38 +1,81 @@
 """Explanations of a Booster or an estimator."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from hornbeam.core import Booster, DMatrix
+from hornbeam.core.booster import booster_of
 from hornbeam.core.pinning import pinned
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
+from hornbeam.typing import IterationRange, TableLike
+
+if TYPE_CHECKING:
+    from hornbeam.sklearn.estimator import XGBModel
 
 __all__ = ["shap_values"]
 
 
 def shap_values(
-    model: Any,
-    X: Any,
+    model: Booster | XGBModel,
+    X: TableLike | DMatrix,
     *,
-    X_background: Any = None,
+    X_background: None = None,
     output_margin: bool = False,
-    iteration_range: tuple[int, int] | None = None,
+    iteration_range: IterationRange | None = None,
     missing: float | None = None,
     validate_features: bool = True,
 ) -> tuple[Array, Array]:
-    """Each feature's SHAP value, and the bias. They sum to the margin, with or without `output_margin`."""
+    """Split each row's margin into one contribution for each feature, by exact TreeSHAP.
+
+    Parameters
+    ----------
+    model : Booster or fitted estimator
+        The model to explain.
+    X : array, frame, sparse matrix or DMatrix of shape (rows, features)
+        The rows to explain.
+    X_background : None
+        Anything else is refused: the background is the training data, as the trees' covers record it.
+    output_margin : bool, default=False
+        Accepted only for compatibility with XGBoost. The values always explain the margin.
+    iteration_range : tuple of two ints, optional
+        The first round to use, and one past the last. By default, the rounds that `model.predict` uses.
+    missing : float, optional
+        The value that marks a missing cell, if not the model's own. It is not for a DMatrix.
+    validate_features : bool, default=True
+        Match columns by name. If False, they are taken by position.
+
+    Returns
+    -------
+    values : array of shape (rows, features) or (rows, outputs, features)
+        Each feature's contribution.
+    bias : array of shape (rows,) or (rows, outputs)
+        The expected margin. With a row's values, it sums to that row's margin.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.datasets import load_diabetes
+    >>> import hornbeam as xgb
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = xgb.XGBRegressor(n_estimators=10).fit(X, y)
+    >>> values, bias = xgb.interpret.shap_values(model, X)
+    >>> np.allclose(values.sum(axis=1) + bias, model.predict(X))
+    True
+    """
     if X_background is not None:
         raise NotImplementedError("SHAP values follow the trees' own covers, so they take no X_background.")
     if isinstance(X, DMatrix) and missing is not None:
         raise HornbeamError("A DMatrix has its missing values marked already.")
-    booster = model = pinned(model)
+    model = pinned(model)
     if not isinstance(model, Booster):
-        booster, iteration_range = model.get_booster(), model._rounds(iteration_range)
         missing = model.missing if missing is None else missing
-    values = booster.predict(
+        iteration_range = model._rounds(iteration_range)
+    values = booster_of(model).predict(
         X if isinstance(X, DMatrix) else DMatrix(X, missing=missing),
         pred_contribs=True,
         validate_features=validate_features,
-        iteration_range=iteration_range,
+        iteration_range=(0, 0) if iteration_range is None else iteration_range,
     )
     return values[..., :-1], values[..., -1]

@@ -1,31 +1,39 @@
 """Pictures of a model, drawn by Matplotlib and Graphviz."""
 
+from __future__ import annotations
+
 import io
 import json
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hornbeam.core.arguments import keywords_by_position, whole_number
-from hornbeam.core.booster import booster_of, model_of
+from hornbeam.core.booster import Booster, booster_of, model_of
 from hornbeam.errors import HornbeamError, suggestion, warn
 from hornbeam.model.forest import Forest
 from hornbeam.model.inspection import dumps
-from hornbeam.model.inspection.feature_map import PathLike
 from hornbeam.system.interrupts import import_whole
+from hornbeam.typing import PathLike
+
+if TYPE_CHECKING:
+    from graphviz import Source
+    from matplotlib.axes import Axes
+
+    from hornbeam.sklearn.estimator import XGBModel
 
 __all__ = ["plot_importance", "plot_learning_curves", "plot_tree", "to_graphviz"]
 
-AS_TEXT = {"parse_math": False, "usetex": False}  # or Matplotlib would read a name with $ as a formula
+AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # or a name with $ is read as a formula
 
 
 @keywords_by_position
 def plot_importance(
-    booster: Any,
+    booster: Booster | XGBModel | Mapping[str, float],
     *,
-    ax: Any = None,
+    ax: Axes | None = None,
     height: float = 0.2,
     xlim: tuple[float, float] | None = None,
     ylim: tuple[float, float] | None = None,
@@ -39,17 +47,59 @@ def plot_importance(
     show_values: bool = True,
     values_format: str = "{v}",
     **kwargs: Any,
-) -> Any:
-    """A bar for each feature of a Booster, an estimator or a dict of scores. `kwargs` go to `barh`."""
-    ranked = sorted(_importances(booster, fmap, importance_type).items(), key=lambda pair: pair[1])
-    if not ranked:
+) -> Axes:
+    """Draw a bar for each feature's importance, the largest at the top.
+
+    Parameters
+    ----------
+    booster : Booster, fitted estimator or dict
+        The model, or scores by feature name.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+    height : float, default=0.2
+        The thickness of a bar, where 1 leaves no gap.
+    xlim, ylim : tuple of two floats, optional
+        The limits of the axes.
+    title, xlabel, ylabel : str or None
+        The texts around the plot. None leaves one out.
+    fmap : str or path, optional
+        A feature map file, whose names replace the model's.
+    importance_type : {"weight", "gain", "cover", "total_gain", "total_cover"}, default="weight"
+        The number of splits on a feature, or their mean or total gain or cover.
+    max_num_features : int, optional
+        Show only this many of the most important features.
+    grid : bool, default=True
+        Draw grid lines.
+    show_values : bool, default=True
+        Write each score beside its bar.
+    values_format : str, default="{v}"
+        The format of those scores, such as "{v:.2f}".
+    **kwargs
+        Passed to Matplotlib's `barh`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> import hornbeam as xgb
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = xgb.XGBRegressor(n_estimators=10, max_depth=2).fit(X, y)
+    >>> ax = xgb.plot_importance(model, importance_type="gain", max_num_features=5)
+    >>> ax.figure.savefig("importance.png")
+    """
+    ascending = sorted(_importances(booster, fmap, importance_type).items(), key=lambda pair: pair[1])
+    if not ascending:
         raise HornbeamError("There is no importance to plot: the model has no splits.")
     if max_num_features is not None:
-        ranked = ranked[-whole_number("max_num_features", max_num_features, 1) :]
+        ascending = ascending[-whole_number("max_num_features", max_num_features, 1) :]
     for name, limits in (("xlim", xlim), ("ylim", ylim)):
         if limits is not None and np.shape(limits) != (2,):
             raise HornbeamError(f"{name} must be a pair of numbers, not {limits!r}.")
-    names, values = zip(*ranked, strict=True)
+    names, values = zip(*ascending, strict=True)
     ax = _axes(ax)
     bars = ax.barh(range(len(names)), values, height=height, **kwargs)
     if show_values:
@@ -71,15 +121,43 @@ def plot_learning_curves(
     history: Any,
     *,
     metric: str | None = None,
-    ax: Any = None,
+    ax: Axes | None = None,
     title: str | None = "Learning curves",
     grid: bool = True,
     **kwargs: Any,
-) -> Any:
-    """A metric against the round, for each evaluation set. By default it is the last metric.
+) -> Axes:
+    """Draw a metric against the round, with a line for each evaluation set.
 
-    `history` is a fitted estimator, the `evals_result` that `train` filled, or what `cv` returned.
-    `kwargs` go to `plot`.
+    Parameters
+    ----------
+    history : fitted estimator, dict or frame
+        An estimator, the `evals_result` that `train` filled, or what `cv` returned. After `cv`, a band shows
+        one standard deviation.
+    metric : str, optional
+        The metric to draw. By default, the last.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+    title : str or None, default="Learning curves"
+        The text above the plot.
+    grid : bool, default=True
+        Draw grid lines.
+    **kwargs
+        Passed to Matplotlib's `plot`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> import hornbeam as xgb
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = xgb.XGBRegressor(n_estimators=10)
+    >>> model = model.fit(X[:350], y[:350], eval_set=[(X[350:], y[350:])], verbose=False)
+    >>> xgb.plot_learning_curves(model).get_ylabel()
+    'rmse'
     """
     curves = _curves(history)
     if not curves:
@@ -87,7 +165,8 @@ def plot_learning_curves(
     metric = list(curves)[-1] if metric is None else metric
     if metric not in curves:
         raise HornbeamError(f"Training did not record {metric!r}.{suggestion(metric, curves)}")
-    ax, lines = _axes(ax), {}
+    ax = _axes(ax)
+    lines = {}
     for name, scores in curves[metric].items():
         (lines[name],) = ax.plot(scores[:, 0], **kwargs)
         if scores.shape[1] == 2:
@@ -125,7 +204,7 @@ def _curves(history: Any) -> dict[str, dict[str, Any]]:
 
 @keywords_by_position
 def to_graphviz(
-    booster: Any,
+    booster: Booster | XGBModel,
     *,
     fmap: PathLike = "",
     num_trees: int | None = None,
@@ -137,9 +216,46 @@ def to_graphviz(
     with_stats: bool = False,
     tree_idx: int = 0,
     **kwargs: Any,
-) -> Any:
-    """One tree as a `graphviz.Source`, which a notebook shows. `kwargs` are attributes of the graph."""
-    graphviz, model = _library("graphviz"), model_of(booster_of(booster))
+) -> Source:
+    """Describe one tree as a Graphviz graph, which a notebook shows as a picture.
+
+    Parameters
+    ----------
+    booster : Booster or fitted estimator
+        The model.
+    fmap : str or path, optional
+        A feature map file, whose names replace the model's.
+    num_trees : int, optional
+        The former name of `tree_idx`. It gives a warning.
+    rankdir : {"TB", "LR", "BT", "RL"}, optional
+        The direction from the root to the leaves. By default, top to bottom.
+    yes_color, no_color : str, optional
+        The colours of the edges for rows that meet a split's condition, and for those that do not.
+    condition_node_params, leaf_node_params : dict, optional
+        Graphviz attributes of splits and of leaves, such as ``{"shape": "box"}``.
+    with_stats : bool, default=False
+        Show each node's cover, and each split's gain.
+    tree_idx : int, default=0
+        The tree's position in the model.
+    **kwargs
+        Graphviz attributes of the whole graph.
+
+    Returns
+    -------
+    graphviz.Source
+        The graph.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> import hornbeam as xgb
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = xgb.XGBRegressor(n_estimators=10, max_depth=2).fit(X, y)
+    >>> xgb.to_graphviz(model, tree_idx=3).source.startswith("digraph")
+    True
+    """
+    graphviz = _library("graphviz")
+    model = model_of(booster_of(booster))
     if num_trees is not None:
         if tree_idx not in (0, num_trees):
             raise HornbeamError("num_trees is the old name of tree_idx. Give one.")
@@ -159,17 +275,50 @@ def to_graphviz(
 
 @keywords_by_position
 def plot_tree(
-    booster: Any,
+    booster: Booster | XGBModel,
     *,
     fmap: PathLike = "",
     num_trees: int | None = None,
     rankdir: str | None = None,
-    ax: Any = None,
+    ax: Axes | None = None,
     with_stats: bool = False,
     tree_idx: int = 0,
     **kwargs: Any,
-) -> Any:
-    """One tree on Matplotlib axes, drawn by Graphviz's `dot` program. `kwargs` go to `to_graphviz`."""
+) -> Axes:
+    """Draw one tree on Matplotlib axes. Graphviz's `dot` program must be installed.
+
+    Parameters
+    ----------
+    booster : Booster or fitted estimator
+        The model.
+    fmap : str or path, optional
+        A feature map file, whose names replace the model's.
+    num_trees : int, optional
+        The former name of `tree_idx`. It gives a warning.
+    rankdir : {"TB", "LR", "BT", "RL"}, optional
+        The direction from the root to the leaves. By default, top to bottom.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+    with_stats : bool, default=False
+        Show each node's cover, and each split's gain.
+    tree_idx : int, default=0
+        The tree's position in the model.
+    **kwargs
+        Passed to `to_graphviz`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> import hornbeam as xgb
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = xgb.XGBRegressor(n_estimators=10, max_depth=2).fit(X, y)
+    >>> xgb.plot_tree(model, tree_idx=3, rankdir="LR").figure.savefig("tree.png")
+    """
     imread = _library("matplotlib.image").imread
     graph = to_graphviz(
         booster,
@@ -193,6 +342,7 @@ def plot_tree(
 
 
 def _library(name: str) -> Any:
+    """Import one of the libraries of the `plot` extra, or say how to get it."""
     try:
         return import_whole(name)
     except ModuleNotFoundError as error:
@@ -202,11 +352,12 @@ def _library(name: str) -> Any:
         ) from error
 
 
-def _axes(ax: Any) -> Any:
+def _axes(ax: Axes | None) -> Axes:
     return _library("matplotlib.pyplot").subplots()[1] if ax is None else ax
 
 
-def _finished(ax: Any, grid: bool, axis: str, **labels: str | None) -> Any:
+def _finished(ax: Axes, grid: bool, axis: Any, **labels: str | None) -> Axes:
+    """The axes, with their grid and those of the labels that are not None."""
     ax.set(axisbelow=True, **_given(**labels))
     ax.grid(grid, axis=axis)
     return ax

@@ -34,6 +34,12 @@ class SparseMatrix(Protocol):
     def tocsr(self) -> Any: ...
 
 
+class DaskCollection(Protocol):
+    """One of Dask's arrays, frames or series."""
+
+    def __dask_graph__(self) -> Any: ...
+
+
 class DeviceArray(Protocol):
     """An array in a GPU's memory, such as CuPy's."""
 
@@ -42,7 +48,7 @@ class DeviceArray(Protocol):
 
 
 # Not `Sequence`, which would admit a string.
-ArrayLike: TypeAlias = SupportsArray | DeviceArray | list[Any] | tuple[Any, ...] | range
+ArrayLike: TypeAlias = SupportsArray | DaskCollection | DeviceArray | list[Any] | tuple[Any, ...] | range
 """Labels, weights or margins: one value, or one row of values, for each row of a table."""
 
 TableLike: TypeAlias = ArrayLike | SparseMatrix | SupportsArrowStream | LazyFrame | Mapping[Any, ArrayLike]

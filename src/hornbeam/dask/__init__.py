@@ -13,8 +13,8 @@ from hornbeam.dask.matrix import DaskDMatrix, DaskQuantileDMatrix
 from hornbeam.dask.prediction import inplace_predict, predict
 from hornbeam.dask.training import Config, train
 
-if TYPE_CHECKING:
-    from hornbeam.dask.estimators import (
+if TYPE_CHECKING:  # a stub, which spells out the constructors of the classes in estimators.py
+    from hornbeam.dask.signatures import (
         DaskXGBClassifier,
         DaskXGBRanker,
         DaskXGBRegressor,

@@ -24,11 +24,13 @@ MAX_OUTPUTS = 1 << 20
 FLAG = Flag()
 FRACTION = Real(0, 1)
 POSITIVE = Real(0, ends="(]")
-LEVELS = Reals(FRACTION, ascending=True)
+ALPHAS = Reals(FRACTION, ascending=True)
 INT64 = Whole(-(2**63), 2**63 - 1)
 
 
 class Declaration(NamedTuple):
+    """What is known of a parameter: validation, the manual and the estimators' docstrings all read this."""
+
     default: Any
     kind: Kind
     doc: str
@@ -37,11 +39,15 @@ class Declaration(NamedTuple):
 
 
 def param(default: Any, kind: Kind, doc: str, *, alias: str | None = None, heading: str | None = None) -> Any:
-    return field(default=default, metadata={"declaration": Declaration(default, kind, doc, alias, heading)})
+    """A field of `Params`, with its declaration."""
+    declaration = Declaration(default=default, kind=kind, doc=doc, alias=alias, heading=heading)
+    return field(default=default, metadata={"declaration": declaration})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Params:
+    """The training parameters, checked and under their canonical names. `read_params` makes them."""
+
     objective: str = param(
         "reg:squarederror",
         Name(),
@@ -94,7 +100,7 @@ class Params:
     )
     max_bin: int = param(256, Whole(2, 65_535), "Most bins a feature has, under `hist` and `approx`.")
     grow_policy: str = param(
-        "depthwise", Choice("depthwise", "lossguide"), "Split level by level, or the largest gain first."
+        "depthwise", Choice("depthwise", "lossguide"), "Split one depth at a time, or the largest gain first."
     )
     max_depth: int = param(6, Whole(), "Most splits from root to leaf; 0 lifts the cap.")
     max_leaves: int = param(0, Whole(), "Most leaves in a tree; 0 lifts the cap.")
@@ -138,7 +144,7 @@ class Params:
         0.0,
         Real(),
         "Largest size of a leaf weight; 0 lifts the cap. "
-        "The default is 0.7 for `count:poisson` and 20 for `survival:cox`.",
+        "If not given, it is 0.7 for `count:poisson` and 20 for `survival:cox`.",
     )
     # `for_columns` turns both constraints into positions, before any tree is grown.
     monotone_constraints: tuple[int, ...] = param(
@@ -153,8 +159,8 @@ class Params:
         "uniform", Choice("uniform", "gradient_based"), "Draw rows evenly, or favour large gradients."
     )
     colsample_bytree: float = param(1.0, FRACTION, "Share of features that each tree sees.")
-    colsample_bylevel: float = param(1.0, FRACTION, "Share of the tree's features that each level sees.")
-    colsample_bynode: float = param(1.0, FRACTION, "Share of the level's features that each node sees.")
+    colsample_bylevel: float = param(1.0, FRACTION, "Share of the tree's features that each depth sees.")
+    colsample_bynode: float = param(1.0, FRACTION, "Share of the depth's features that each node sees.")
 
     rate_drop: float = param(
         0.0, FRACTION, "Chance that a round leaves out an earlier tree.", heading="Dropout"
@@ -186,8 +192,8 @@ class Params:
     )
     huber_slope: float = param(1.0, POSITIVE, "The residual at which the pseudo-Huber loss turns linear.")
     tweedie_variance_power: float = param(1.5, Real(1, 2, "[)"), "From Poisson (1) towards gamma (2).")
-    quantile_alpha: tuple[float, ...] = param((), LEVELS, "The quantiles that `reg:quantileerror` fits.")
-    expectile_alpha: tuple[float, ...] = param((), LEVELS, "The expectiles that `reg:expectileerror` fits.")
+    quantile_alpha: tuple[float, ...] = param((), ALPHAS, "The quantiles that `reg:quantileerror` fits.")
+    expectile_alpha: tuple[float, ...] = param((), ALPHAS, "The expectiles that `reg:expectileerror` fits.")
     aft_loss_distribution: str = param(
         "normal", Choice("normal", "logistic", "extreme"), "Noise in the logarithm of survival time."
     )
@@ -210,6 +216,15 @@ class Params:
 
 
 DECLARATIONS: dict[str, Declaration] = {each.name: each.metadata["declaration"] for each in fields(Params)}
+
+NOT_IN_XGBOOST = (
+    "cat_shrinkage",
+    "leaf_penalty",
+    "min_child_samples",
+    "random_thresholds",
+    "sparse_absent",
+    "xgboost_compatible",
+)
 
 # Names that XGBoost takes, once took, or takes in another place. They change nothing here.
 WITHOUT_EFFECT = {

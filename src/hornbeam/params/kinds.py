@@ -19,11 +19,15 @@ LONGEST_LITERAL = 1 << 22
 
 
 class Kind(Protocol):
+    """A reader of one kind of value."""
+
     def __call__(self, value: Any) -> Any: ...
 
 
 @dataclass(frozen=True)
 class Real:
+    """A number between two bounds."""
+
     low: float = 0.0
     high: float = FLOAT32_MAX
     ends: str = "[]"  # a round bracket leaves that end out
@@ -45,6 +49,8 @@ class Real:
 
 @dataclass(frozen=True)
 class Whole:
+    """An integer between two bounds, both included."""
+
     low: int = 0
     high: int = INT32_MAX
 
@@ -62,6 +68,8 @@ class Whole:
 
 
 class Flag:
+    """A boolean."""
+
     def __call__(self, value: Any) -> bool:
         if isinstance(value, str):
             value = {"true": 1, "1": 1, "false": 0, "0": 0}.get(value.strip().lower())
@@ -84,6 +92,8 @@ class Name:
 
 
 class DeviceName:
+    """The processor or a GPU."""
+
     def __call__(self, value: Any) -> str:
         _require(isinstance(value, str) and re.fullmatch(r"cpu|(cuda|gpu)(:[0-9]{1,4})?", value))
         return str(value).replace("gpu", "cuda")
@@ -93,6 +103,8 @@ class DeviceName:
 
 
 class Choice:
+    """One of some names. `synonyms` map further names to those."""
+
     def __init__(self, *options: str, **synonyms: str) -> None:
         self.meanings = {option: option for option in options} | synonyms
 
@@ -107,6 +119,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Names:
+    """Distinct names, as a collection or separated by commas."""
+
     each: Kind
 
     def __call__(self, value: Any) -> tuple[str, ...]:
@@ -121,6 +135,8 @@ class Names:
 
 @dataclass(frozen=True)
 class Reals:
+    """One number or several."""
+
     each: Real
     ascending: bool = False
 
@@ -149,6 +165,8 @@ class Directions:
 
 
 class Groups:
+    """Groups of features, each feature by name or position."""
+
     def __call__(self, value: Any) -> tuple[tuple[int | str, ...], ...]:
         groups = _items(value)
         _require(not any(isinstance(group, str) for group in groups))
@@ -183,6 +201,7 @@ def _feature(value: Any) -> int | str:
 
 
 def _unordered(group: Any) -> Any:
+    """The members of a collection, with those of a set in a repeatable order."""
     return sorted(group, key=str) if isinstance(group, set | frozenset) else group
 
 

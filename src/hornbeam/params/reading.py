@@ -59,6 +59,7 @@ def _pairs(user: Any) -> Iterable[tuple[Any, Any]]:
 
 
 def _read_pairs(pairs: Iterable[tuple[Any, Any]]) -> tuple[dict[str, Any], list[str]]:
+    """The checked values by canonical name, and the names that are not known."""
     given: dict[str, Any] = {}
     spelling: dict[str, str] = {}
     unknown = []
@@ -110,6 +111,7 @@ def _resolve_synonyms(given: dict[str, Any]) -> None:
 
 
 def _method_of(updater: tuple[str, ...], tree_method: str | None) -> str:
+    """The tree method that an `updater` with a grow_ name stands for."""
     # Every tree method already removes the splits that "prune" would.
     if updater[0] not in GROWERS or updater[1:] not in ((), ("prune",)):
         raise HornbeamError(
@@ -135,6 +137,7 @@ def _inherited(base: Params, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _implied_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults that depend on other parameters."""
     implied: dict[str, Any] = {}
     if values.get("num_class", 0) > 1:
         implied["objective"] = "multi:softmax"
@@ -148,6 +151,7 @@ def _implied_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _changes(params: Params) -> dict[str, Any]:
+    """The parameters that differ from their defaults."""
     values = vars(params)
     defaults = _DEFAULTS | _implied_defaults(values)
     return {

@@ -8,7 +8,7 @@ from hornbeam.errors import HornbeamError, suggestion
 from hornbeam.params.declarations import Params
 
 
-class Columns(Protocol):
+class SchemaLike(Protocol):
     """As much of a `Schema` as parameters need."""
 
     @property
@@ -19,7 +19,7 @@ class Columns(Protocol):
     def categorical(self) -> list[int]: ...
 
 
-def for_columns(params: Params, schema: Columns) -> Params:
+def for_columns(params: Params, schema: SchemaLike) -> Params:
     """Refuse settings that conflict, and give the constraints by position."""
     _check_combination(params)
     if not params.monotone_constraints and not params.interaction_constraints:
@@ -31,7 +31,8 @@ def for_columns(params: Params, schema: Columns) -> Params:
 
 
 def _check_combination(params: Params) -> None:
-    exact, updating = params.tree_method == "exact", params.process_type == "update"
+    exact = params.tree_method == "exact"
+    updating = params.process_type == "update"
     conflicts = {
         "num_class and num_target cannot both be above 1.": params.num_class > 1 and params.num_target > 1,
         "xgboost_compatible=True needs sparse_absent='missing'.": (
@@ -61,7 +62,8 @@ def _check_combination(params: Params) -> None:
             raise HornbeamError(message)
 
 
-def _signs(constraints: tuple[Any, ...], schema: Columns) -> tuple[int, ...]:
+def _signs(constraints: tuple[Any, ...], schema: SchemaLike) -> tuple[int, ...]:
+    """The monotone constraints as one sign for each column, or nothing if all are 0."""
     if not constraints:
         return ()
     signs = list(constraints)
@@ -82,7 +84,8 @@ def _signs(constraints: tuple[Any, ...], schema: Columns) -> tuple[int, ...]:
     return tuple(signs) if any(signs) else ()
 
 
-def _locator(schema: Columns, parameter: str) -> Callable[[int | str], int]:
+def _locator(schema: SchemaLike, parameter: str) -> Callable[[int | str], int]:
+    """A function from a feature's name or position, as `parameter` gives it, to its checked position."""
     names = schema.names or (f"f{column}" for column in range(schema.columns))
     by_name = {name: column for column, name in enumerate(names)}
 

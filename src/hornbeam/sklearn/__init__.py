@@ -1,4 +1,7 @@
-"""Estimators for scikit-learn."""
+"""Estimators for scikit-learn.
+
+Pickles name the module that defines each estimator, so these classes must stay importable from there.
+"""
 
 from hornbeam.sklearn.classifier import XGBClassifier
 from hornbeam.sklearn.estimator import XGBModel, XGBRegressor
@@ -15,7 +18,3 @@ __all__ = [
     "XGBRegressor",
     "train",
 ]
-
-# Pickles name a class by its module, and this one will last.
-for _estimator in (XGBClassifier, XGBModel, XGBRFClassifier, XGBRFRegressor, XGBRanker, XGBRegressor):
-    _estimator.__module__ = __name__

@@ -1,10 +1,14 @@
 """Classification into any labels."""
 
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
+from sklearn.utils import Tags
 
 from hornbeam.core import Booster
 from hornbeam.core.booster import model_of
@@ -17,8 +21,8 @@ from hornbeam.model.objective_facts import facts_of
 from hornbeam.params import read_params
 from hornbeam.runtime import Array
 from hornbeam.sklearn.estimator import XGBModel
-from hornbeam.sklearn.inputs import Rows
-from hornbeam.sklearn.settings import with_full_signature
+from hornbeam.sklearn.inputs import FitInput
+from hornbeam.sklearn.settings import with_parameters
 from hornbeam.training.class_labels import (
     class_weights,
     classes_of,
@@ -26,27 +30,53 @@ from hornbeam.training.class_labels import (
     read_labels,
     warn_of_doubtful_classes,
 )
+from hornbeam.typing import ArrayLike, IterationRange, TableLike
 
 
-@with_full_signature
+@with_parameters
 class XGBClassifier(ClassifierMixin, XGBModel):
-    """Two classes, many classes, or several yes-or-no labels a row.
+    """Gradient-boosted trees for two classes, many classes, or several yes-or-no labels a row.
 
-    `class_weight` is a dict from label to factor, or "balanced". It weighs the training rows only.
+    Labels may be text, whole numbers or booleans. With more than two classes, the objective is
+    "multi:softprob" unless another "multi:" one is given. A parameter that is None has the default of
+    `train`.
+
+    Parameters
+    ----------
+    class_weight : dict or "balanced"
+        A factor on the weights of each label's training rows. "balanced" gives every class the same total.
+
+    Attributes
+    ----------
+    classes_ : array of shape (classes,)
+        The labels, in the order of the columns of `predict_proba`.
+    n_classes_ : int
+        Their number.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from hornbeam import XGBClassifier
+    >>> iris = load_iris()
+    >>> X, y = iris.data, iris.target_names[iris.target]
+    >>> model = XGBClassifier(n_estimators=200, early_stopping_rounds=5)
+    >>> model = model.fit(X[::2], y[::2], eval_set=[(X[1::2], y[1::2])], verbose=False)
+    >>> model.predict(X[[0, 50, 100]]).tolist()
+    ['setosa', 'versicolor', 'virginica']
+    >>> model.predict_proba(X).shape
+    (150, 3)
+    >>> model.best_iteration < 199
+    True
     """
 
     _kind = "classifier"
-    _default_objective = "binary:logistic"
 
-    def __init__(
-        self, *, objective: Any = "binary:logistic", class_weight: Any = None, **kwargs: Any
-    ) -> None:
-        super().__init__(objective=objective, **kwargs)
-        self.class_weight = class_weight
+    objective: str | Callable[..., Any] | None = "binary:logistic"
+    class_weight: Mapping[Any, float] | str | None = None
 
     def _prepare(
-        self, params: dict[str, Any], rows: Rows, evals: list[Rows], start: Booster | None
-    ) -> tuple[Array | None, Rows, list[Rows]]:
+        self, params: dict[str, Any], rows: FitInput, evals: list[FitInput], start: Booster | None
+    ) -> tuple[Array | None, FitInput, list[FitInput]]:
         labels = read_labels(rows.y)
         if getattr(rows.y, "shape", ())[1:] == (1,):
             warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning)
@@ -72,7 +102,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         objective = params["objective"]
         if len(classes) > 2 and facts_of(str(objective)).task != "multiclass":
             params["objective"] = "multi:softprob"
-            if objective != self._default_objective and self.verbosity != 0:
+            if objective != type(self).objective and self.verbosity != 0:
                 warn(f"The objective {objective} has no effect: {len(classes)} classes need multi:softprob.")
         if facts_of(str(params["objective"])).task == "multiclass":
             params["num_class"] = max(len(classes), 2)
@@ -80,12 +110,13 @@ class XGBClassifier(ClassifierMixin, XGBModel):
             _check_compatible(classes, params)
         return classes
 
-    def _weighted(self, rows: Rows, classes: Array) -> Rows:
+    def _weighted(self, rows: FitInput, classes: Array) -> FitInput:
+        """The rows, with `class_weight` multiplied into their weights."""
         if self.class_weight is None:
             return rows
-        weights = read_targets(len(rows.y), weight=rows.weight).weights
-        factors = class_weights(self.class_weight, classes, rows.y, weights)
-        return replace(rows, weight=factors if weights is None else factors * weights)
+        row_weights = read_targets(len(rows.y), weight=rows.weight).weights
+        factors = class_weights(self.class_weight, classes, rows.y, row_weights)
+        return replace(rows, weight=factors if row_weights is None else factors * row_weights)
 
     def _predictions(self, model: Model, margins: Array, output_margin: bool) -> Array:
         if output_margin:
@@ -94,30 +125,51 @@ class XGBClassifier(ClassifierMixin, XGBModel):
 
     def predict_proba(
         self,
-        X: Any,
+        X: TableLike,
         validate_features: bool = True,
-        base_margin: Any = None,
-        iteration_range: tuple[int, int] | None = None,
+        base_margin: ArrayLike | None = None,
+        iteration_range: IterationRange | None = None,
     ) -> Array:
-        """A column for each of `classes_`, or with several labels a row, for each label."""
+        """Predict the probability of each class.
+
+        Parameters
+        ----------
+        X : array, frame or sparse matrix of shape (rows, features)
+            The features. A frame's columns are matched to those of training by name.
+        validate_features : bool, default=True
+            Match columns by name. If False, they are taken by position.
+        base_margin : array-like of shape (rows,) or (rows, outputs), optional
+            Each row's margin before any tree, in place of the model's intercept.
+        iteration_range : tuple of two ints, optional
+            The first round to use, and one past the last. By default all, or up to the best round of early
+            stopping.
+
+        Returns
+        -------
+        array of shape (rows, classes)
+            A column for each of `classes_`, or with several labels a row, for each label.
+        """
         model, margins = self._margins(X, validate_features, base_margin, iteration_range)
         return class_probabilities(model, margins)
 
     @property
     def classes_(self) -> Array:
+        """The class labels, in ascending order."""
         return class_labels(model_of(self.get_booster()))
 
     @property
     def n_classes_(self) -> int:
+        """The number of classes."""
         return len(self.classes_)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
 
 
 def _check_compatible(classes: Array, params: dict[str, Any]) -> None:
+    """Refuse, before training, classes that `xgboost_compatible` cannot be met for."""
     task = read_params({name: params.get(name) for name in ("objective", "num_class", "xgboost_compatible")})
     if task.xgboost_compatible and (obstacle := classifier_obstacle(classes, task)):
         raise HornbeamError(f"xgboost_compatible=True cannot be met: {obstacle}")
@@ -125,7 +177,8 @@ def _check_compatible(classes: Array, params: dict[str, Any]) -> None:
 
 def _continued_classes(start: Booster, labels: Array) -> Array:
     """The earlier model's classes, which may be more than these rows show."""
-    classes, found = class_labels(model_of(start)), classes_of(labels)
+    classes = class_labels(model_of(start))
+    found = classes_of(labels)
     if model_of(start).classes is None and len(found) == len(classes):
         return found
     if not set(found.tolist()) <= set(classes.tolist()):

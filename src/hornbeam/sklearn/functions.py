@@ -16,14 +16,14 @@ from hornbeam.runtime import Array
 UserFunction = Callable[..., Any]
 
 
-def name_of(function: Any) -> str:
+def name_of(function: UserFunction) -> str:
     if isinstance(function, functools.partial):
         return name_of(function.func)
     return getattr(function, "__name__", type(function).__name__)
 
 
 def over_rows(function: UserFunction) -> Callable[[Array, DMatrix], Any]:
-    """`function` of the labels and predictions, and of the weights where there are any."""
+    """Adapt `function` to be called on a set's labels and predictions, and its row weights if it has any."""
     parameters = inspect.signature(function).parameters.values()
     takes_weights = any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
 
@@ -44,7 +44,8 @@ def over_queries(function: UserFunction) -> Callable[[Array, DMatrix], float]:
     """
 
     def call(predictions: Array, data: DMatrix) -> float:
-        targets, labels = data_of(data).targets, data.get_label()
+        targets = data_of(data).targets
+        labels = data.get_label()
         if targets.query_starts is None or targets.query_rows is None:
             raise HornbeamError(f"{name_of(function)} needs queries. Give eval_qid or eval_group.")
         queries = np.split(targets.query_rows, targets.query_starts[1:-1])

@@ -7,36 +7,48 @@ from typing import Any
 from hornbeam.cuda import on_host
 from hornbeam.errors import HornbeamError
 
+# The argument of `fit` that holds each field for the evaluation sets.
+_ARGUMENTS = {
+    "weight": "sample_weight_eval_set",
+    "base_margin": "base_margin_eval_set",
+    "group": "eval_group",
+    "qid": "eval_qid",
+}
 
-@dataclass(frozen=True, eq=False)
-class Rows:
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FitInput:
     """A training or evaluation set as the caller gave it."""
 
     X: Any
-    y: Any
+    y: Any = None
     weight: Any = None
     base_margin: Any = None
     group: Any = None
     qid: Any = None
 
     def __post_init__(self) -> None:
-        for name in ("y", "weight", "base_margin", "group", "qid"):  # only features stay on a GPU
+        for name in ("y", *_ARGUMENTS):  # only features stay on a GPU
             object.__setattr__(self, name, on_host(getattr(self, name)))
 
-    def is_same(self, other: "Rows") -> bool:
+    def is_same(self, other: "FitInput") -> bool:
+        """Whether both hold the very same objects, so that one matrix can serve for both."""
         return all(value is getattr(other, name) for name, value in vars(self).items())
 
 
-def evaluation_rows(eval_set: Sequence[Any] | None, **lists: Sequence[Any] | None) -> list[Rows]:
-    """A `Rows` for each `(X, y)`. `lists` fill its further fields, in order."""
+def evaluation_inputs(eval_set: Sequence[Any] | None, **lists: Sequence[Any] | None) -> list[FitInput]:
+    """A `FitInput` for each `(X, y)`. `lists` hold its other fields, with an entry for each set."""
     pairs = [] if eval_set is None else list(eval_set)
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise HornbeamError("eval_set must be a list of (X, y) pairs.")
-    for name, values in lists.items():
-        if values is not None and len(values) != len(pairs):
-            raise HornbeamError(f"{name} has {len(values)} entries, but eval_set has {len(pairs)}.")
+    given = {field: values for field, values in lists.items() if values is not None}
+    for field, values in given.items():
+        if len(values) != len(pairs):
+            raise HornbeamError(
+                f"{_ARGUMENTS[field]} has {len(values)} entries, but eval_set has {len(pairs)}."
+            )
     return [
-        Rows(X, y, *(None if values is None else values[index] for values in lists.values()))
+        FitInput(X=X, y=y, **{field: values[index] for field, values in given.items()})
         for index, (X, y) in enumerate(pairs)
     ]
 

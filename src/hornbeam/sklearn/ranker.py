@@ -1,6 +1,8 @@
 """Learning to rank."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -11,57 +13,120 @@ from hornbeam.core.pinning import on_one_model
 from hornbeam.errors import HornbeamError
 from hornbeam.model.model import Model
 from hornbeam.runtime import Array
-from hornbeam.sklearn.estimator import XGBModel
+from hornbeam.sklearn.estimator import StartingModel, XGBModel
 from hornbeam.sklearn.functions import over_queries, split_metrics
-from hornbeam.sklearn.inputs import Rows, evaluation_rows
-from hornbeam.sklearn.settings import with_full_signature
+from hornbeam.sklearn.inputs import FitInput, evaluation_inputs
+from hornbeam.sklearn.settings import with_parameters
 from hornbeam.system.interrupts import import_whole
+from hornbeam.typing import ArrayLike, IterationRange, TableLike
 
 
-@with_full_signature
+@with_parameters
 class XGBRanker(XGBModel):
-    """Orders the rows of each query. Queries come from `qid`, `group`, or a frame's column named `qid`."""
+    """Gradient-boosted trees that order the rows of each query, by LambdaMART.
+
+    Queries come from `qid`, `group`, or a frame's column named "qid". Predictions are scores: only their
+    order within a query matters. A parameter that is None has the default of `train`.
+
+    Parameters
+    ----------
+    objective : str
+        "rank:ndcg", "rank:map" or "rank:pairwise". A ranker takes no function: for that, use `train`.
+    eval_metric : str, callable or a list of them
+        Metrics for the evaluation sets: names such as "ndcg@10", or functions ``f(y_true, y_pred)`` that
+        score one query. None means the objective's own.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hornbeam import XGBRanker
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> relevance = np.digitize(X[:, 0], [0, 1])
+    >>> qid = np.repeat(np.arange(20), 10)
+    >>> ranker = XGBRanker(n_estimators=20).fit(X, relevance, qid=qid)
+    >>> best_first = np.argsort(-ranker.predict(X[:10]))
+    >>> bool(relevance[best_first[0]] == relevance[:10].max())
+    True
+    """
 
     _kind = "ranker"
-    _default_objective = "rank:ndcg"
     _adapt_metric = staticmethod(over_queries)
 
-    def __init__(self, *, objective: Any = "rank:ndcg", **kwargs: Any) -> None:
-        super().__init__(objective=objective, **kwargs)
+    objective: str | Callable[..., Any] | None = "rank:ndcg"
 
     @keywords_by_position
     def fit(
         self,
-        X: Any,
-        y: Any,
+        X: TableLike,
+        y: ArrayLike,
         *,
-        group: Any = None,
-        qid: Any = None,
-        sample_weight: Any = None,
-        base_margin: Any = None,
-        eval_set: Sequence[tuple[Any, Any]] | None = None,
-        eval_group: Sequence[Any] | None = None,
-        eval_qid: Sequence[Any] | None = None,
+        group: ArrayLike | None = None,
+        qid: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        base_margin: ArrayLike | None = None,
+        eval_set: Sequence[tuple[TableLike, ArrayLike]] | None = None,
+        eval_group: Sequence[ArrayLike | None] | None = None,
+        eval_qid: Sequence[ArrayLike | None] | None = None,
         verbose: bool | int | None = True,
-        xgb_model: Any = None,
-        sample_weight_eval_set: Sequence[Any] | None = None,
-        base_margin_eval_set: Sequence[Any] | None = None,
-        feature_weights: Any = None,
+        xgb_model: StartingModel | None = None,
+        sample_weight_eval_set: Sequence[ArrayLike | None] | None = None,
+        base_margin_eval_set: Sequence[ArrayLike | None] | None = None,
+        feature_weights: ArrayLike | None = None,
     ) -> Self:
-        """As `XGBModel.fit`, but a weight belongs to a query."""
-        evals = evaluation_rows(
+        """Train a new ranker, or add rounds to `xgb_model`.
+
+        After Ctrl-C, the estimator holds the rounds that were finished.
+
+        Parameters
+        ----------
+        X : array, frame or sparse matrix of shape (rows, features)
+            The features. Columns of text or of a categorical type need no encoding, and NaN is missing.
+            A frame's column named "qid" gives the queries, and is no feature.
+        y : array-like of shape (rows,)
+            Each row's relevance to its query. Higher is better.
+        group : array-like of shape (queries,), optional
+            The number of rows in each query, where a query's rows lie together.
+        qid : array-like of shape (rows,), optional
+            Each row's query, in any order.
+        sample_weight : array-like of shape (queries,) or (rows,), optional
+            Each query's weight in the loss, given once or on each of its rows.
+        base_margin : array-like of shape (rows,) or (rows, outputs), optional
+            Each row's margin before any tree, in place of the model's intercept.
+        eval_set : list of (X, y), optional
+            Sets that are scored after each round, under the names "validation_0", "validation_1" and so on.
+        eval_group : list of array-like, optional
+            The `group` of each evaluation set.
+        eval_qid : list of array-like, optional
+            The `qid` of each evaluation set.
+        verbose : bool or int, default=True
+            Print the scores of `eval_set` after each round, or with a number, every so many rounds.
+        xgb_model : Booster, fitted estimator, path or bytes, optional
+            A model to which the new rounds are added. It is not changed.
+        sample_weight_eval_set : list of array-like, optional
+            The `sample_weight` of each evaluation set.
+        base_margin_eval_set : list of array-like, optional
+            The `base_margin` of each evaluation set.
+        feature_weights : array-like of shape (features,), optional
+            The same as the constructor's parameter. Give only one of the two.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        evals = evaluation_inputs(
             eval_set,
-            sample_weight_eval_set=sample_weight_eval_set,
-            base_margin_eval_set=base_margin_eval_set,
-            eval_group=eval_group,
-            eval_qid=eval_qid,
+            weight=sample_weight_eval_set,
+            base_margin=base_margin_eval_set,
+            group=eval_group,
+            qid=eval_qid,
         )
-        rows = Rows(X, y, sample_weight, base_margin, group, qid)
+        rows = FitInput(X=X, y=y, weight=sample_weight, base_margin=base_margin, group=group, qid=qid)
         return self._fit(rows, evals, verbose, xgb_model, feature_weights)
 
     def _prepare(
-        self, params: dict[str, Any], rows: Rows, evals: list[Rows], start: Booster | None
-    ) -> tuple[Array | None, Rows, list[Rows]]:
+        self, params: dict[str, Any], rows: FitInput, evals: list[FitInput], start: Booster | None
+    ) -> tuple[Array | None, FitInput, list[FitInput]]:
         if callable(self.objective):
             raise HornbeamError(
                 "XGBRanker takes no function as objective. Use train(obj=...), which sees queries."
@@ -73,35 +138,68 @@ class XGBRanker(XGBModel):
         return None, train, others
 
     def _margins(
-        self, X: Any, validate_features: bool, base_margin: Any, iteration_range: Any
+        self,
+        X: TableLike,
+        validate_features: bool,
+        base_margin: ArrayLike | None,
+        rounds: IterationRange | None,
     ) -> tuple[Model, Array]:
-        return super()._margins(_split_qid(X)[0], validate_features, base_margin, iteration_range)
+        return super()._margins(_split_qid(X)[0], validate_features, base_margin, rounds)
 
-    def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Array:
+    def apply(self, X: TableLike, iteration_range: IterationRange | None = None) -> Array:
+        """Find the leaf that each row reaches in each tree.
+
+        Parameters
+        ----------
+        X : array, frame or sparse matrix of shape (rows, features)
+            The features. A column named "qid" is left out.
+        iteration_range : tuple of two ints, optional
+            The first round to use, and one past the last. By default all, or up to the best round of early
+            stopping.
+
+        Returns
+        -------
+        array of shape (rows, trees)
+            The leaves' node numbers, as dumps show them.
+        """
         return super().apply(_split_qid(X)[0], iteration_range)
 
     @on_one_model
-    def score(self, X: Any, y: Any) -> float:
-        """The last evaluation metric, on a frame that has a `qid` column."""
+    def score(self, X: TableLike, y: ArrayLike) -> float:
+        """Score the ranker by its last `eval_metric`, or else by its objective's own metric.
+
+        Parameters
+        ----------
+        X : frame
+            The features, and the queries in a column named "qid".
+        y : array-like of shape (rows,)
+            Each row's relevance.
+
+        Returns
+        -------
+        float
+            The metric over all queries.
+        """
         booster = self.get_booster()
-        data = self._matrix_to_score(_with_queries(Rows(X, y), "X as a frame"))
+        data = self._matrix_to_score(_with_queries(FitInput(X=X, y=y), "X as a frame"))
         names, metric = split_metrics(self.eval_metric, over_queries)
-        best = Booster({"eval_metric": names}, model_file=booster[slice(*self._rounds((0, 0)))])
+        best = Booster({"eval_metric": names}, model_file=booster[slice(*self._rounds(None))])
         return scores_of(best, [(data, "score")], metric, False)[-1][2]
 
 
 def _split_qid(X: Any) -> tuple[Any, Any]:
+    """A frame's features and its `qid` column, or None if it has none."""
     if not hasattr(X, "columns"):
         return X, None
     narwhals = import_whole("narwhals")
-
     frame = narwhals.from_native(X, eager_only=True, pass_through=True)
     if not isinstance(frame, narwhals.DataFrame) or "qid" not in frame.columns:
         return X, None
     return frame.drop("qid").to_native(), frame["qid"].to_numpy()
 
 
-def _with_queries(rows: Rows, arguments: str) -> Rows:
+def _with_queries(rows: FitInput, arguments: str) -> FitInput:
+    """The set with its queries, from the named `arguments` of `fit` or else from its `qid` column."""
     features, qid = _split_qid(rows.X)
     given = rows.qid is not None or rows.group is not None
     if qid is None and not given:

@@ -37,6 +37,7 @@ def read_labels(y: Any) -> Array:
 
 
 def _of_one_type(labels: Array) -> Array:
+    """Labels from an object array, which must be all text or all numbers."""
     kinds = set(map(type, labels.flat))
     if all(issubclass(kind, str) for kind in kinds):
         return labels
@@ -50,7 +51,8 @@ def _of_one_type(labels: Array) -> Array:
 
 def _refuse_any(wrong: Array, labels: Array, rule: str) -> None:
     if wrong.any():
-        row, label = np.argwhere(wrong)[0, 0], labels[wrong][:1].tolist()[0]
+        row = np.argwhere(wrong)[0, 0]
+        label = labels[wrong][:1].tolist()[0]
         raise HornbeamError(f"{rule}, but row {row} has the label {label!r}.")
 
 
@@ -111,10 +113,10 @@ def codes_of(labels: Array, classes: Array) -> Array:
     return codes.astype(np.min_scalar_type(len(classes)))
 
 
-def class_sums(codes: Array, weights: Array, classes: int) -> list[sums.Sum]:
+def class_sums(codes: Array, row_weights: Array, classes: int) -> list[sums.Sum]:
     """Each class's weight, in a form that does not depend on how rows are ordered or divided."""
     starts = np.append(0, np.bincount(codes, minlength=classes).cumsum()).tolist()
-    return list(map(sums.Sum.of, sums.tally_spans(weights[np.argsort(codes, kind="stable")], starts)))
+    return list(map(sums.Sum.of, sums.tally_spans(row_weights[np.argsort(codes, kind="stable")], starts)))
 
 
 def class_weights(class_weight: Any, classes: Array, codes: Array, row_weights: Array | None) -> Array:
