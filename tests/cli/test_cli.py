@@ -442,3 +442,10 @@ def test_a_prediction_that_stops_leaves_the_earlier_output(table, monkeypatch, e
     for command in ("predict", "explain"):
         assert run(f"{command} m.json data.csv --output out.csv") != 0
         assert Path("out.csv").read_text() == "earlier"
+
+
+@pytest.mark.filterwarnings("ignore:The training data has only one class")
+def test_a_lone_class_is_predicted_as_the_estimator_predicts_it(table):
+    hornbeam.XGBClassifier(n_estimators=1).fit(table[["size"]], ["only"] * len(table)).save_model("m.json")
+    assert run("predict m.json data.csv --output p.csv") == 0
+    assert pd.read_csv("p.csv").drop_duplicates().to_numpy().tolist() == [["only", 1]]

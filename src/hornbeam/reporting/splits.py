@@ -4,7 +4,6 @@ import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby, islice
-from typing import Any
 
 import numpy as np
 
@@ -13,13 +12,14 @@ from hornbeam.data.table import Dense
 from hornbeam.errors import HornbeamError
 from hornbeam.model.forest import Tree
 from hornbeam.model.inspection.feature_map import as_shown
+from hornbeam.params import Params
 from hornbeam.reporting.pooling import levels_text, pool_starts, value_texts
 from hornbeam.reporting.replay import Replay, codes_going_right, paths_below
 from hornbeam.reporting.subject import Subject
 from hornbeam.runtime import Array
-from hornbeam.runtime.elementary import clamp
 from hornbeam.runtime.team import Team
 from hornbeam.tree import gain
+from hornbeam.tree.splits.scoring import SplitParams, child_weights, leaf_weight
 
 USUAL_NODES, NODES_TRIED = 3, 12  # by default, so many are shown out of so many
 MAX_CANDIDATES = 1024
@@ -128,16 +128,17 @@ class Split:
         """
         rules = self.rules
         width = self.grad.shape[1]
-        penalties = rules.reg_lambda if reg_lambda is None else reg_lambda, rules.reg_alpha
-        bounds: tuple[Any, Any] = rules.lower, rules.upper
+        reg_lambda = rules.reg_lambda if reg_lambda is None else reg_lambda
+        params = SplitParams.of(Params(reg_lambda=reg_lambda, reg_alpha=rules.reg_alpha), 1, width, tiers=1)
         missing_left = self.missing_left if missing_left is None else missing_left
         rows, grad, hess = (_sides(each, missing_left) for each in (self.rows, self.grad, self.hess))
-        weights = clamp(gain.best_weight(grad, hess, *penalties), *bounds)
-        broken = rules.sign * (weights[1] - weights[0]) < 0
-        if width > 1:  # one output of many does not veto a split: its two children share a weight
-            shared = gain.best_weight(grad[2] / 2, hess[2] / 2, *penalties)
-            weights[:2] = np.where(broken, clamp(shared, *bounds), weights[:2])
-        left, right, whole = gain.score(grad, hess, weights, *penalties).sum(axis=2)
+        # The tree builder's own rules. All candidates and outputs pass through them at once, as output 0.
+        totals, bounds = np.stack([grad[2], hess[2]]), np.stack([rules.lower, rules.upper])
+        *children, broken = child_weights(
+            params, tuple(grad[:2]), tuple(hess[:2]), totals, bounds, 0, rules.sign
+        )
+        weights = np.stack([*children, leaf_weight(params, grad[2], hess[2], bounds, 0)])
+        left, right, whole = gain.score(grad, hess, weights, reg_lambda, rules.reg_alpha).sum(axis=2)
         allowed = (
             (rows[:2].min(axis=0) >= max(rules.min_child_samples, 1))
             & (hess[:2].mean(axis=2).min(axis=0) >= rules.min_child_weight)

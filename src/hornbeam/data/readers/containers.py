@@ -107,7 +107,7 @@ def read_like(
 
 def relabel(table: Table, schema: Schema, names: Iterable[str] | None, types: Iterable[str] | None) -> Schema:
     """The table's schema under other names and types, once they are found to suit what the table holds."""
-    keeps_types = types is schema.types  # otherwise the user has given them, and a "c" is taken at its word
+    keeps_types = types is schema.types  # otherwise the user has given them, and a "c" is trusted
     labelled = replace(
         schema,
         names=checked_names(names, table.columns),

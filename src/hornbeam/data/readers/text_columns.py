@@ -144,15 +144,15 @@ def _sampled_forms(levels: Sequence[str] | Array) -> dict[str, str]:
 
 
 def _form(text: str) -> str:
-    """What the text spells: "fraction", "fraction with unit", "whole", "whole amount", "date" or "word"."""
+    """What text spells: "fraction", "fraction with unit", "whole", "whole amount", "date" or "other"."""
     if len(text) > LONGEST_VALUE:
-        return "word"
+        return "other"
     number = NUMBER.fullmatch(text)
     if number is None:
-        return "date" if DATE_OR_TIME.fullmatch(text) else "word"
+        return "date" if DATE_OR_TIME.fullmatch(text) else "other"
     is_fraction = bool((number["fraction"] or "").strip("0")) or (number["exponent"] or "").startswith("-")
     if number["unit"]:
-        return "fraction with unit" if is_fraction else "word"  # such as seat 12A
+        return "fraction with unit" if is_fraction else "other"  # such as seat 12A
     if is_fraction:
         return "fraction"
     return "whole amount" if number["currency"] or number["grouped"] or number["symbol"] else "whole"
