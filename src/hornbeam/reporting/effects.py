@@ -165,7 +165,7 @@ def _effect(subject: Subject, feature: int, values: Array, trees: list[NodeArray
 def _way_of_missing(
     trees: list[NodeArrays], feature: int, companions: dict[str, float]
 ) -> tuple[int, str, float]:
-    """The number of splits, the value that missing ones max_features often go with, and how often."""
+    """The number of splits, the value that missing ones most often go with, and how often."""
     values = np.array(list(companions.values()))
     covers, together = [], []
     for batch in trees:

@@ -80,7 +80,7 @@ class Subject:
         return replace(targets, weights=factors if targets.weights is None else factors * targets.weights)
 
     def sample(self, max_rows: int) -> "Subject":
-        """At max_rows `max_rows` rows, the same ones each time. Queries stay whole if one fits."""
+        """At most `max_rows` rows, the same ones each time. Queries stay whole if one fits."""
         targets = self.targets
         rng = np.random.default_rng(0)
         if targets.rows <= max_rows:

@@ -64,7 +64,7 @@ def predict(
 def evaluate(
     model: Path, data: Path, eval_metric: tuple[str, ...], as_json: bool, roles: Roles, reading: ReadOptions
 ) -> None:
-    """ScorePair a model on labelled rows.
+    """Score a model on labelled rows.
 
     The target and query columns are by default those of training.
     """
