@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import hornbeam
 from hornbeam.errors import HornbeamError
 from hornbeam.model import files
-from hornbeam.model.files import label_arrays, task
+from hornbeam.model.files import header, label_arrays
 from hornbeam.model.links import LINKS, LOG
 from hornbeam.objectives import OBJECTIVES
 
@@ -33,7 +33,7 @@ def test_a_very_deep_tree():
 
 
 def test_more_outputs_than_one_score_may_stand_for(X, monkeypatch):
-    monkeypatch.setattr(task, "MAX_OUTPUTS", 2)
+    monkeypatch.setattr(header, "MAX_OUTPUTS", 2)
     assert_survives(hornbeam.train({}, hornbeam.DMatrix(X, X), 1), X)
 
 

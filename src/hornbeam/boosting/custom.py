@@ -20,7 +20,7 @@ Derivatives: TypeAlias = Callable[[Array], tuple[Any, Any]]
 
 
 def min_gain(params: Params, targets: Targets, communicator: Communicator) -> float:
-    """The least gain that splits. The loss is unknown, so small labels are taken to mean small gains."""
+    """What a split must gain. The loss is unknown, so small labels are taken to mean small gains."""
     if targets.labels is None or params.objective != Params.objective:  # another may have a link
         return MIN_GAIN
     spreads = [tamed_variance(labels, targets.row_weights(), communicator) for labels in targets.labels]
@@ -28,7 +28,7 @@ def min_gain(params: Params, targets: Targets, communicator: Communicator) -> fl
 
 
 def width_of(pair: Any) -> int:
-    """The number of outputs in the user's `(grad, hess)`."""
+    """The number of outputs in a user's (grad, hess)."""
     shape = np.shape(_checked_pair(pair)[0])
     return max(1, shape[1]) if len(shape) == 2 else 1
 
@@ -55,6 +55,7 @@ def fill(gradients: Gradients, pair: Any, round_number: int, targets: Targets) -
 
 
 def _by_row(name: str, given: Any, outputs: int, rows: int) -> Array:
+    """The user's gradients or hessians as (rows, outputs)."""
     values: Array = np.asarray(given.astype(float).filled(np.nan) if hasattr(given, "filled") else given)
     if values.dtype.kind not in "fiub":
         raise HornbeamError(f"A custom objective's {name} must hold real numbers, not {values.dtype}.")

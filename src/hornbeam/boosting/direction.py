@@ -17,6 +17,7 @@ FALLING_ENDINGS = ("_error", "_loss", "_deviance")
 
 
 def is_higher_better(metric: str) -> bool:
+    """Whether early stopping should maximise a metric. A guess from its name gives a warning."""
     if metric.partition("@")[0] in METRICS:
         return is_maximised(metric)
     if metric in RISING or metric.endswith(FALLING_ENDINGS):

@@ -37,7 +37,7 @@ def dropped_trees(model: Model) -> list[int]:
 
 
 def as_next_round_sees(model: Model) -> Model:
-    """A copy of the model in which the trees that the next round drops count for nothing."""
+    """A copy of the model in which the trees that the next round drops add nothing."""
     seen = model.copy()
     seen.forest.rescale(dropped_trees(model), 0.0)
     return seen

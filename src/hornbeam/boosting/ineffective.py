@@ -6,6 +6,7 @@ without sampling or `multi_strategy` with one output. Those are left out on purp
 
 from collections.abc import Collection, Iterator
 
+from hornbeam.boosting.dropout import has_dropout
 from hornbeam.errors import warn
 from hornbeam.metrics import read_metric_name
 from hornbeam.model.model import Model
@@ -71,9 +72,10 @@ def _samples_columns(params: Params) -> bool:
 
 
 def _of_the_loss(params: Params, objective: Loss | None, metrics: Collection[str]) -> Iterator[Reason]:
+    """The parameters that neither the objective nor any metric reads."""
     loss = "a custom objective" if objective is None else params.objective
     families = {read_metric_name(metric)[0].removesuffix("-") for metric in metrics}
-    if not getattr(objective, "scales_positives", False):
+    if objective is None or not objective.scales_positives:
         advice = "Give the rows weights, or XGBClassifier a class_weight"
         yield ("scale_pos_weight",), f"{loss} does not use it. {advice}"
     facts = facts_of(params.objective)
@@ -93,6 +95,7 @@ def _of_the_loss(params: Params, objective: Loss | None, metrics: Collection[str
 
 
 def _of_the_settings(params: Params) -> Iterator[Reason]:
+    """The parameters that other settings switch off."""
     if params.process_type == "update":
         yield OF_GROWING, "process_type='update' grows no trees"
         if "prune" not in params.updater:
@@ -103,7 +106,7 @@ def _of_the_settings(params: Params) -> Iterator[Reason]:
         yield ("max_bin",), "tree_method='exact' makes no bins"
     if params.subsample == 1:
         yield ("sampling_method",), "it needs subsample below 1"
-    if not (params.rate_drop or params.one_drop):
+    if not has_dropout(params):
         yield OF_DROPOUT, "dropout is off without rate_drop or one_drop"
     if params.skip_drop == 1:
         yield ("rate_drop", "one_drop"), "skip_drop=1 skips dropout in every round"
@@ -115,6 +118,7 @@ def _of_the_settings(params: Params) -> Iterator[Reason]:
 
 
 def _of_the_data(model: Model, data: DMatrixData, given: Collection[str]) -> Iterator[Reason]:
+    """The parameters that have nothing to act on in this data."""
     schema, targets = model.schema, data.targets
     if not schema.categorical:
         advice = "Give such columns a categorical type, or mark them with 'c' in feature_types"

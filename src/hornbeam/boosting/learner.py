@@ -21,7 +21,7 @@ from hornbeam.data.schema import Schema
 from hornbeam.errors import HornbeamError, warn
 from hornbeam.inference.predictor import Predictor
 from hornbeam.metrics import make_metric, read_metric_name
-from hornbeam.model.files.task import float32_intercept
+from hornbeam.model.files.header import float32_intercept
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import SHIFT, STOPPING_ATTRIBUTES, Model
 from hornbeam.objectives import Loss, default_metric, loss_class, make_objective

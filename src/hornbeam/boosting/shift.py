@@ -18,7 +18,8 @@ STRETCH = 1.1
 
 def fit_shift(objective: Loss, team: Team) -> Array | None:
     """The best constant for each output on top of the base margins, or None unless it is far from 0."""
-    params, margins = objective.params, objective.base_margin()
+    params = objective.params
+    margins = objective.base_margin()
     estimates = params.base_score is None and params.boost_from_average and params.learning_rate > 0
     if margins is None or not estimates or not objective.fits_shift:
         return None
@@ -60,7 +61,8 @@ def with_shift(trees: list[Tree], shift: Array, before: list[Tree] | None = None
 
     `before` is the same round before it was pruned. Nodes that were leaves then have the shift already.
     """
-    shifted, outputs_done = [], set()
+    shifted = []
+    outputs_done = set()
     for position, tree in enumerate(trees):
         values = tree.values.copy()
         if tree.output not in outputs_done:

@@ -1,4 +1,4 @@
-"""What a model is before its first tree."""
+"""How many outputs a model has."""
 
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
@@ -7,6 +7,7 @@ from hornbeam.params import Params
 
 
 def count_outputs(params: Params, targets: Targets) -> int:
+    """How many outputs a new model has for these targets."""
     columns = next((len(each) for each in (targets.labels, targets.base_margin) if each is not None), 1)
     if targets.labels is not None and params.num_target not in (0, columns):
         raise HornbeamError(f"num_target is {params.num_target}, but the labels have {columns} columns.")
@@ -14,7 +15,7 @@ def count_outputs(params: Params, targets: Targets) -> int:
 
 
 def check_outputs(params: Params, outputs: int) -> None:
-    """Parameters may change under a trained model, so long as its margins still make predictions."""
+    """Refuse new parameters under which a trained model's margins would make no predictions."""
     declared = _declared_outputs(params)
     needs_count = facts_of(params.objective).outputs_from is not None
     if declared != outputs and (declared or needs_count):

@@ -2,11 +2,13 @@
 
 import math
 import re
+from functools import partial
+from typing import Any
 
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError, suggestion
 from hornbeam.metrics import classification, curves, ranking, regression, survival
-from hornbeam.metrics.base import Gathered, Metric, Request
+from hornbeam.metrics.base import Gathered, Metric
 from hornbeam.params import Params
 from hornbeam.runtime.communicator import LOCAL, Communicator
 from hornbeam.runtime.team import Team
@@ -39,6 +41,7 @@ METRICS: dict[str, type[Metric]] = {
     "map-": ranking.StrictAveragePrecision,
     "pre": ranking.Precision,
 }
+# What these names mean on data that has queries.
 BY_QUERY: dict[str, type[Metric]] = {"auc": ranking.PairsInOrder, "aucpr": curves.QueryPrecisionRecallArea}
 
 NAME = re.compile(r"(?P<family>[^@]*?)(?:@(?P<argument>.*?))?(?P<minus>-?)", re.DOTALL)
@@ -77,18 +80,12 @@ def make_metric(
     key, number = read_metric_name(name)
     if not communicator.allreduce_sum(targets.rows):
         raise HornbeamError(f"{name} cannot be measured on data with no rows.")
-    metric = BY_QUERY[key] if key in BY_QUERY and targets.query_starts is not None else METRICS[key]
-    request = Request(
-        name=name,
-        argument=number,
-        params=params,
-        targets=targets,
-        outputs=outputs,
-        team=team,
-        communicator=communicator,
-    )
-    is_spread = communicator.size > 1 and metric.needs_all_rows(targets)
-    return Gathered(request, metric) if is_spread else metric(request)
+    kind = BY_QUERY[key] if key in BY_QUERY and targets.query_starts is not None else METRICS[key]
+    shared: dict[str, Any] = dict(name=name, argument=number, params=params, outputs=outputs, team=team)
+    make = partial(kind, **shared)
+    if communicator.size > 1 and kind.needs_all_rows(targets):
+        return Gathered(make=make, targets=targets, communicator=communicator, **shared)
+    return make(targets=targets, communicator=communicator)
 
 
 def is_maximised(name: str) -> bool:

@@ -1,25 +1,26 @@
 """Metrics of the order of each query's rows. Tied scores get the mean over all their orders."""
 
 import math
-from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError, warn
-from hornbeam.metrics.base import Measure, Metric, Request
+from hornbeam.metrics.base import Measure, Metric
 from hornbeam.model.links import unchanged
 from hornbeam.objectives.labels import ANY, BINARY, Domain
 from hornbeam.objectives.ordering import end_of_tie, ranked
-from hornbeam.objectives.queries import DEFAULT_CUT_OFF, Layout, Queries, grade_domain
+from hornbeam.objectives.queries import DEFAULT_CUT_OFF, Queries, QueryLayout, grade_domain
 from hornbeam.objectives.rows import mean_of, runner
 from hornbeam.runtime import Array, Record, compiled
 
 
-class Rankings(Record):
-    score: Any  # compiled: (job, thread, gains, keys, mask) -> the query's value
-    layout: Layout
+class QueryArgs(Record):
+    """The arguments of the kernel that scores each query."""
+
+    score: Any  # compiled: (args, thread, gains, keys, mask) -> the query's value
+    layout: QueryLayout
     margins: Array  # (rows,)
     gains: Array  # by position
     discounts: Array  # by rank, as far as the cut-off
@@ -30,12 +31,12 @@ class Rankings(Record):
 
 
 @compiled
-def _score_queries(job: Rankings, part: int, thread: int) -> None:
-    layout = job.layout
+def _score_queries(args: QueryArgs, part: int, thread: int) -> None:
+    layout = args.layout
     for query in range(layout.part_starts[part], layout.part_starts[part + 1]):
         first, end = layout.starts[query], layout.starts[query + 1]
-        keys, mask = ranked(job.margins, layout.rows[first:end], layout.keys[thread])
-        job.values[query] = job.floors[query] + job.score(job, thread, job.gains[first:end], keys, mask)
+        keys, mask = ranked(args.margins, layout.rows[first:end], layout.keys[thread])
+        args.values[query] = args.floors[query] + args.score(args, thread, args.gains[first:end], keys, mask)
 
 
 class OverQueries(Metric):
@@ -45,12 +46,11 @@ class OverQueries(Metric):
     score: Any
     without_hits = 0.0  # the value of a query with no relevant row
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        request.need_one_output()
-        if request.targets.query_starts is None and request.targets.weights is not None:
+    def __post_init__(self) -> None:
+        self.need_one_output()
+        if self.targets.query_starts is None and self.targets.weights is not None:
             raise HornbeamError(f"{self.name} needs weights by query, but the data has no qid or group.")
-        self.queries = Queries(request.targets, self.name, self.domain(), request.communicator)
+        self.queries = Queries(self.targets, self.name, self.domain(), self.communicator)
         self.cut_off = min(self._cut_off(), self.queries.longest)
 
     @classmethod
@@ -58,12 +58,10 @@ class OverQueries(Metric):
         return targets.query_starts is None
 
     def _cut_off(self) -> int:
-        argument, params = self.request.argument, self.request.params
+        argument, params = self.argument, self.params
         if argument is None:
-            follows_objective = (
-                params.lambdarank_pair_method == "mean" and self.name not in params.eval_metric
-            )
-            return self.queries.longest if follows_objective else DEFAULT_CUT_OFF
+            is_uncut = params.lambdarank_pair_method == "mean" and self.name not in params.eval_metric
+            return self.queries.longest if is_uncut else DEFAULT_CUT_OFF
         if argument < 1 or not argument.is_integer():
             raise HornbeamError(f"{self.name} needs a whole number of at least 1 after the @.")
         return int(argument)
@@ -71,27 +69,37 @@ class OverQueries(Metric):
     def domain(self) -> Domain:
         return BINARY
 
-    @abstractmethod
-    def gains(self) -> Array: ...
+    def gains(self) -> Array:
+        """What `score` is given for each position."""
+        return self.queries.labels
 
     def discounts(self) -> Array:
+        """The weight of each rank, as far as the cut-off."""
         return np.ones(self.cut_off)
 
-    def weights(self) -> Array:
+    def query_weights(self) -> Array:
         return self.queries.weights
 
     def bind(self, margins: Array) -> Measure:
-        queries, team, weights = self.queries, self.request.team, self.weights()
-        communicator = self.request.communicator
+        queries, team, communicator = self.queries, self.team, self.communicator
+        weights = self.query_weights()
         if not communicator.allreduce_any(weights.any()):
             warn(f"{self.name} is NaN, because no query has two different labels.")
             return lambda: math.nan
-        layout, values = queries.layout(team), np.zeros(len(weights))
-        floors = np.where(queries.totals(queries.labels) > 0, 0.0, self.without_hits)
-        counts, parts = np.empty((len(layout.keys), queries.longest), np.int32), len(layout.part_starts) - 1
-        arrays = margins[0], self.gains(), self.discounts(), floors, values, counts
-        job = Rankings(type(self).score, layout, *arrays, parts)
-        run, mean = runner(_score_queries, job, team), mean_of(unchanged, values, weights, team, communicator)
+        layout = queries.layout(team)
+        args = QueryArgs(
+            score=type(self).score,
+            layout=layout,
+            margins=margins[0],
+            gains=self.gains(),
+            discounts=self.discounts(),
+            floors=np.where(queries.totals(queries.labels) > 0, 0.0, self.without_hits),
+            values=np.zeros(len(weights)),
+            counts=np.empty((len(layout.keys), queries.longest), np.int32),
+            parts=len(layout.part_starts) - 1,
+        )
+        run = runner(_score_queries, args, team)
+        mean = mean_of(unchanged, args.values, weights, team, communicator)
 
         def measure() -> float:
             run()
@@ -101,7 +109,7 @@ class OverQueries(Metric):
 
 
 @compiled
-def _total_gain(gains: Any, keys: Any, mask: int) -> float:
+def _total_gain(gains: Array, keys: Array, mask: int) -> float:
     total = 0.0
     for key in keys:
         total += gains[key & mask]
@@ -109,44 +117,58 @@ def _total_gain(gains: Any, keys: Any, mask: int) -> float:
 
 
 class DiscountedGain(OverQueries):
+    """The sum over a query's top ranks of each row's gain times its rank's discount."""
+
     @staticmethod
     @compiled
-    def score(job: Rankings, thread: int, gains: Any, keys: Any, mask: int) -> float:
-        value, first, cut_off = 0.0, 0, min(len(job.discounts), len(keys))
+    def score(args: QueryArgs, thread: int, gains: Array, keys: Array, mask: int) -> float:
+        value = 0.0
+        first = 0
+        cut_off = min(len(args.discounts), len(keys))
         while first < cut_off:
             end = end_of_tie(keys, first, mask)
             gain = _total_gain(gains, keys[first:end], mask) / (end - first)
-            for discount in job.discounts[first:end]:
+            for discount in args.discounts[first:end]:
                 value += gain * discount
             first = end
         return value
 
 
 class Precision(DiscountedGain):
+    """The share of the top rows that are relevant."""
+
     def gains(self) -> Array:
         return self.queries.shares(self.queries.labels, np.minimum(self.queries.sizes, self.cut_off))
 
 
 class StrictNdcg(DiscountedGain):
+    """NDCG, in which a query with no relevant row scores 0."""
+
     def domain(self) -> Domain:
-        return grade_domain(self.request.params)
+        return grade_domain(self.params)
 
     def gains(self) -> Array:
-        return self.queries.normalised_gains(self.request.params, self.cut_off)
+        return self.queries.normalised_gains(self.params, self.cut_off)
 
     def discounts(self) -> Array:
         return self.queries.discounts[: self.cut_off]
 
 
 class Ndcg(StrictNdcg):
+    """NDCG, in which a query with no relevant row scores 1."""
+
     without_hits = 1.0
 
 
 class StrictAveragePrecision(OverQueries):
+    """Mean average precision, in which a query with no relevant row scores 0."""
+
     @staticmethod
     @compiled
-    def score(job: Rankings, thread: int, gains: Any, keys: Any, mask: int) -> float:
-        value, hits, first, cut_off = 0.0, 0.0, 0, min(len(job.discounts), len(keys))
+    def score(args: QueryArgs, thread: int, gains: Array, keys: Array, mask: int) -> float:
+        value = hits = 0.0
+        first = 0
+        cut_off = min(len(args.discounts), len(keys))
         while first < cut_off:
             end = end_of_tie(keys, first, mask)
             tied_hits = _total_gain(gains, keys[first:end], mask)
@@ -154,32 +176,33 @@ class StrictAveragePrecision(OverQueries):
             others = (tied_hits - 1.0) / max(end - first - 1, 1)
             for rank in range(first, min(end, cut_off)):
                 value += tied_hits / (end - first) * (hits + 1.0 + (rank - first) * others) / (rank + 1)
-            hits, first = hits + tied_hits, end
+            hits += tied_hits
+            first = end
         return value / max(1.0, min(_total_gain(gains, keys, mask), float(cut_off)))
-
-    def gains(self) -> Array:
-        return self.queries.labels
 
 
 class AveragePrecision(StrictAveragePrecision):
+    """Mean average precision, in which a query with no relevant row scores 1."""
+
     without_hits = 1.0
 
 
 class OverMixedQueries(OverQueries):
-    """Queries with only one label have no order to get right, and are left out."""
+    """A mean over the queries with more than one label. The others have no order to get right."""
 
-    def weights(self) -> Array:
+    def query_weights(self) -> Array:
         return np.asarray(self.queries.weights * (self.queries.totals(self.queries.higher_grades) > 0))
 
 
 @compiled
-def _count_worse(counts: Any, grades: Any, keys: Any, mask: int) -> int:
+def _count_worse(counts: Array, grades: Array, keys: Array, mask: int) -> int:
     """Summed over `keys`, how many rows in the Fenwick tree `counts` have a lower label."""
     found = 0
     for key in keys:
         node = int(grades[key & mask]) + 1
         while node < len(counts):
-            found, node = found + counts[node], node + (node & -node)
+            found += counts[node]
+            node += node & -node
     return found
 
 
@@ -194,11 +217,11 @@ class PairsInOrder(OverMixedQueries):
 
     @staticmethod
     @compiled
-    def score(job: Rankings, thread: int, grades: Any, keys: Any, mask: int) -> float:
+    def score(args: QueryArgs, thread: int, grades: Array, keys: Array, mask: int) -> float:
         lowest = 0.0
         for grade in grades:
             lowest = max(lowest, grade)
-        counts = job.counts[thread][0 : int(lowest) + 1]
+        counts = args.counts[thread][0 : int(lowest) + 1]
         counts[:] = 0
         twice_wrong = first = 0
         while first < len(keys):

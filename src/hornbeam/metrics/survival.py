@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from hornbeam.errors import warn
-from hornbeam.metrics.base import Measure, Metric, Request
+from hornbeam.metrics.base import Measure, Metric
 from hornbeam.model.links import unchanged
 from hornbeam.objectives.aft import OUT_OF_REACH, Lifetimes, hazard_between, standardised, within_reach
 from hornbeam.objectives.cox import Events, bind_risks
@@ -13,59 +13,68 @@ from hornbeam.runtime import Array, Record, compiled, select, simd
 from hornbeam.runtime.elementary import expm1, log
 
 
-class Survival(Record):
+class LifetimeMargins(Record):
+    """Lifetimes, with the margins that predict them."""
+
     times: Lifetimes
     margins: Array  # (rows,)
     log_scale: float
 
 
 class OverLifetimes(Metric):
-    term: Any  # compiled: (survival, 0, row) -> term
+    """A weighted mean over rows whose labels are bounds on a time."""
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        request.need_one_output()
-        self.times = Lifetimes.of(request.params, request.targets, self.name)
+    term: Any  # compiled: (args, 0, row) -> term
+
+    def __post_init__(self) -> None:
+        self.need_one_output()
+        self.times = Lifetimes.of(self.params, self.targets, self.name)
 
     def bind(self, margins: Array) -> Measure:
-        job = Survival(self.times, margins[0], float(log(self.times.scale)))
-        return self.request.row_means(type(self).term, job).overall
+        args = LifetimeMargins(self.times, margins[0], float(log(self.times.scale)))
+        return self.row_means(type(self).term, args).overall
 
 
 class FailureTimeLikelihood(OverLifetimes):
+    """The mean negative log-likelihood of the accelerated failure time model."""
+
     @staticmethod
     @compiled
-    def term(job: Survival, _: int, row: int) -> Any:
-        noise = job.times.noise
-        exact, lower, upper = standardised(job.times, job.margins, row)
-        exact_loss = noise.density(lower)[0] + job.log_scale + load(job.times.lower, row)
+    def term(args: LifetimeMargins, _: int, row: int) -> Any:
+        noise = args.times.noise
+        exact, lower, upper = standardised(args.times, args.margins, row)
+        exact_loss = noise.density(lower)[0] + args.log_scale + load(args.times.lower, row)
         lower, upper = within_reach(lower, upper)
-        loss, bounded = noise.cumulative(lower), ~exact & (upper < OUT_OF_REACH)
+        loss = noise.cumulative(lower)
+        bounded = ~exact & (upper < OUT_OF_REACH)
         if simd.bits(bounded):
             loss -= select(bounded, log(-expm1(-hazard_between(noise, lower, upper))), 0.0)
         return select(exact, exact_loss, loss)
 
 
 class IntervalAccuracy(OverLifetimes):
+    """The share of predicted times that lie within their bounds."""
+
     maximised = True
 
     @staticmethod
     @compiled
-    def term(job: Survival, _: int, row: int) -> Any:
-        _exact, lower, upper = standardised(job.times, job.margins, row)
+    def term(args: LifetimeMargins, _: int, row: int) -> Any:
+        _exact, lower, upper = standardised(args.times, args.margins, row)
         return select((lower <= 0.0) & (upper >= 0.0), 1.0, 0.0)
 
 
 class CoxLikelihood(Metric):
+    """The negative log partial likelihood for each event."""
+
     orders_rows = True
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        request.need_one_output()
-        self.events = Events.of(request.targets, self.name)
+    def __post_init__(self) -> None:
+        self.need_one_output()
+        self.events = Events.of(self.targets, self.name)
 
     def bind(self, margins: Array) -> Measure:
-        events, team, weights = self.events, self.request.team, self.request.weights
+        events, team, weights = self.events, self.team, self.row_weights
         if len(events.counts) == 1:
             warn(f"{self.name} is NaN, because every row of the data is censored.")
             return lambda: math.nan

@@ -1,1 +1,1 @@
-"""A trained model as plain arrays: its trees, predictions and files. Nothing here trains."""
+"""A trained model as plain arrays, with its files and dumps. Nothing here trains."""

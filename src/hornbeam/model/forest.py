@@ -35,7 +35,9 @@ class Tree(NamedTuple):
 
 @dataclass(eq=False)
 class Forest:
-    """A margin is the intercept plus, in float64 and in order, `float64(leaf value) * scale` of each tree.
+    """The trees of a model, by round.
+
+    A margin is the intercept plus, in float64 and in order, `float64(leaf value) * scale` of each tree.
 
     Change a forest only through its methods. Then whatever was derived from its first trees stays true for
     as long as `version` is the same object: adding rounds keeps it, and every other change replaces it.

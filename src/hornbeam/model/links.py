@@ -13,7 +13,7 @@ from hornbeam.runtime import Array, Kernel, Record, compiled, machine, select, s
 from hornbeam.runtime.elementary import exp, expm1, log, sigmoid, softplus
 from hornbeam.runtime.fastcall import FastCall
 
-LANES = 8
+MAP_LANES = 8
 NANOSECONDS_PER_CELL = 5
 EPSILON = 1e-6  # how far probabilities start from 0 and 1, and expectiles stay from each other
 
@@ -28,19 +28,21 @@ def is_positive(margin: Any) -> Any:
     return select(margin > 0.0, 1.0, 0.0)
 
 
-class Mapping(Record):
+class MapArgs(Record):
+    """A compiled function of a vector, for a loop to apply."""
+
     function: Any
 
 
 @compiled
-def _map_cells(job: Mapping, array_id: int, width: int) -> None:
+def _map_cells(args: MapArgs, array_id: int, width: int) -> None:
     values = machine.borrow(array_id, np.float64)
-    for index in range(0, len(values), LANES):
-        simd.store_inside(values, index, job.function(simd.load_inside(values, index, LANES)))
+    for index in range(0, len(values), MAP_LANES):
+        simd.store_inside(values, index, args.function(simd.load_inside(values, index, MAP_LANES)))
 
 
 @compiled
-def _normalise_rows(job: Mapping, array_id: int, width: int) -> None:
+def _normalise_rows(args: MapArgs, array_id: int, width: int) -> None:
     """With `exp` as the function, this is the softmax of each row."""
     values = machine.borrow(array_id, np.float64)
     for first in range(0, len(values), width):
@@ -50,9 +52,10 @@ def _normalise_rows(job: Mapping, array_id: int, width: int) -> None:
             largest = max(largest, value)
         for column in range(width):
             row[column] -= largest
-    _map_cells(job, array_id, width)
+    _map_cells(args, array_id, width)
     for first in range(0, len(values), width):
-        row, total = values[first : first + width], 0.0
+        row = values[first : first + width]
+        total = 0.0
         for value in row:
             total += value
         for column in range(width):
@@ -60,15 +63,14 @@ def _normalise_rows(job: Mapping, array_id: int, width: int) -> None:
 
 
 @cache
-def _kernel(step: Callable[..., None], function: Any) -> FastCall:
-    return FastCall(Kernel(step, Mapping(function)), 1, 1)
+def _kernel(loop: Callable[..., None], function: Any) -> FastCall:
+    return FastCall(Kernel(loop, MapArgs(function)), 1, 1)
 
 
-def _transformed(step: Callable[..., None], function: Any, values: Array) -> Array:
+def _transformed(loop: Callable[..., None], function: Any, values: Array) -> Array:
     result = np.array(values, np.float64, order="C")
-    _kernel(step, function).for_duration(NANOSECONDS_PER_CELL * result.size)(
-        result.ravel(), result.shape[-1] or 1
-    )
+    run = _kernel(loop, function).for_duration(NANOSECONDS_PER_CELL * result.size)
+    run(result.ravel(), result.shape[-1] or 1)
     return result
 
 
@@ -83,6 +85,7 @@ def mapped(function: Any, values: Array) -> Array:
 
 
 def softmax(margins: Array) -> Array:
+    """The probabilities of the classes, from margins (rows, classes)."""
     return _transformed(_normalise_rows, exp, margins)
 
 
@@ -92,6 +95,7 @@ def _best_class(margins: Array) -> Array:
 
 
 def _in_order(margins: Array) -> Array:
+    """Each row's quantiles, sorted if they cross."""
     crossed = np.flatnonzero((margins[:, 1:] < margins[:, :-1]).any(axis=1))
     if len(crossed):
         margins = margins.copy(order="K")
@@ -127,6 +131,8 @@ def _logarithm(scores: Array) -> Array:
 
 @dataclass(frozen=True)
 class Link:
+    """The map from margins to predictions, and that between the intercept and `base_score`."""
+
     predictions: Callable[[Array], Array]  # from margins (rows, outputs), which it may return; float64
     of_margin: Any = None  # the same as a compiled function, where a prediction needs only its own margin
     _to_margin: Callable[[Array], Array] = unchanged
@@ -137,6 +143,7 @@ class Link:
         return self._to_margin(np.array(base_score, np.float64, ndmin=1))
 
     def to_base_score(self, margins: ArrayLike) -> Array:
+        """The reverse of `to_margin`."""
         return self._to_base_score(np.array(margins, np.float64, ndmin=1))
 
 

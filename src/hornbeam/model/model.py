@@ -10,7 +10,9 @@ from hornbeam.params import Params
 from hornbeam.runtime import Array
 
 STOPPING_ATTRIBUTES = ("best_iteration", "best_score")
-SHIFT = "shift"  # its name in `objective_state`
+# Names in `objective_state`.
+SHIFT = "shift"
+POSITION_BIAS = ("ti+", "tj-")  # as in XGBoost's files
 
 
 class TrainingInput(NamedTuple):
@@ -22,15 +24,15 @@ class TrainingInput(NamedTuple):
 
 @dataclass(eq=False)
 class Model:
+    """A trained model: its trees, the intercept that they add to, and what they were trained on and with."""
+
     schema: Schema
     params: Params
     intercept: Array  # (outputs,) float64 margins
     forest: Forest = field(default_factory=Forest)
     attributes: dict[str, str] = field(default_factory=dict)
     classes: Array | None = None  # a classifier's labels
-    objective_state: dict[str, Array] = field(
-        default_factory=dict
-    )  # what a loss learns, such as position bias
+    objective_state: dict[str, Array] = field(default_factory=dict)  # what a loss learns
     training_input: TrainingInput = field(default_factory=TrainingInput)
 
     @property

@@ -24,10 +24,11 @@ class NodeArrays(NamedTuple):
 
     def tree_of(self, nodes: Array) -> Array:
         """The position in `trees` of each node's tree."""
-        return self.starts.searchsorted(nodes, "right") - 1
+        return span_holding(self.starts, nodes)
 
 
 def batches(trees: Sequence[Tree]) -> Iterator[NodeArrays]:
+    """The trees, some at a time."""
     for span in spans([tree.values.shape for tree in trees]):
         members = trees[span]
         nodes = joined([tree.nodes for tree in members], NODE)
@@ -35,10 +36,22 @@ def batches(trees: Sequence[Tree]) -> Iterator[NodeArrays]:
         starts = starts_of(sizes)
         roots = starts[:-1].repeat(sizes)
         splits = (nodes["left"] > 0).nonzero()[0]
-        parents = parents_of(splits, nodes["left"][splits] + roots[splits], len(nodes))
-        if len(nodes) > len(members) + 2 * len(splits):
-            splits = drop_unreachable(splits, parents, roots)
-        yield NodeArrays(span.start, members, nodes, starts, roots, splits, parents)
+        left_children = nodes["left"][splits] + roots[splits]
+        parents = np.full(len(nodes), -1)
+        parents[left_children] = parents[left_children + 1] = splits
+        if len(nodes) > len(members) + 2 * len(splits):  # some have been pruned
+            is_reachable = _topmost_ancestors(parents) == roots
+            parents[~is_reachable] = -1
+            splits = splits[is_reachable[splits]]
+        yield NodeArrays(
+            first_tree=span.start,
+            trees=members,
+            nodes=nodes,
+            starts=starts,
+            roots=roots,
+            splits=splits,
+            parents=parents,
+        )
 
 
 def spans(shapes: Sequence[tuple[int, ...]]) -> Iterator[slice]:
@@ -59,30 +72,20 @@ def joined(arrays: Sequence[Array], dtype: np.dtype | type) -> Array:
 
 
 def starts_of(lengths: Array) -> Array:
+    """Where spans of these lengths begin when laid end to end, and where the last ends."""
     starts = np.zeros(len(lengths) + 1, np.int64)
     lengths.cumsum(out=starts[1:])
     return starts
 
 
-def parents_of(splits: Array, left_children: Array, nodes: int) -> Array:
-    parents = np.full(nodes, -1)
-    parents[left_children] = splits
-    parents[1:][left_children] = splits
-    return parents
+def span_holding(starts: Array, positions: Array | int) -> Array:
+    """For spans that begin at `starts`, the number of the one that holds each of `positions`."""
+    return np.asarray(starts.searchsorted(positions, "right") - 1)
 
 
-def drop_unreachable(splits: Array, parents: Array, roots: Array) -> Array:
-    """The splits that descend from a root. The other splits' children lose their parents."""
-    reachable = ancestry(parents)[0] == roots
-    parents[~reachable] = -1
-    kept: Array = splits[reachable[splits]]
-    return kept
-
-
-def ancestry(parents: Array) -> tuple[Array, Array]:
-    """Each node's topmost ancestor and its distance from it, found by doubling the step."""
-    depths = (parents >= 0).astype(np.int64)
-    tops = np.where(depths, parents, np.arange(len(parents)))
-    while (further := depths[tops]).any():
-        depths, tops = depths + further, tops[tops]
-    return tops, depths
+def _topmost_ancestors(parents: Array) -> Array:
+    """For each node. Every pass doubles the distance that has been climbed."""
+    tops = np.where(parents >= 0, parents, np.arange(len(parents)))
+    while ((higher := tops[tops]) != tops).any():
+        tops = higher
+    return tops

@@ -16,8 +16,7 @@ from hornbeam.objectives.pointwise import MIN_HESSIAN
 from hornbeam.objectives.rows import LANES, load, part_count, runner, store32
 from hornbeam.params import Params
 from hornbeam.runtime import Array, Record, compiled, select, simd, sums
-from hornbeam.runtime.communicator import Communicator
-from hornbeam.runtime.elementary import TINY, clamp, expm1, log
+from hornbeam.runtime.elementary import LN2, TINY, clamp, expm1, log
 from hornbeam.runtime.team import Team, share
 from hornbeam.system.once import once
 
@@ -26,12 +25,13 @@ NARROWEST = 1e-9  # an interval of log times narrower than this is an exact time
 FAR, OUT_OF_REACH = 30.0, 100.0  # in units of the scale
 MAX_DERIVATIVE = 15.0
 LONGEST_STEP = 16.0  # in units of the scale
-USUAL_START = -0.6931471805599453  # log 0.5
+USUAL_START = -LN2  # log 0.5
 # In scales, for few rows and many. Beyond, a normal likelihood is under 1e-12 and other tails are straight.
 SAFE_DISTANCE = {"normal": (7.0, 7.0), "logistic": (3.0, 2.0), "extreme": (3.0, 2.0)}
 
 
 def checked_bounds(targets: Targets, user: str) -> tuple[Array, Array]:
+    """The lower and upper bounds of each row's time. Errors name `user`, a loss or metric."""
     lower, upper = targets.lower_bound, targets.upper_bound
     if lower is None or upper is None:
         raise HornbeamError(f"{user} needs label_lower_bound and label_upper_bound, but the data lacks them.")
@@ -45,6 +45,8 @@ def checked_bounds(targets: Targets, user: str) -> tuple[Array, Array]:
 
 
 class Lifetimes(Record):
+    """The interval that holds each row's log time, and the distribution of the noise."""
+
     lower: Array  # logarithms of the bounds
     upper: Array
     noise: Noise
@@ -60,7 +62,7 @@ class Lifetimes(Record):
 
 
 @compiled
-def standardised(times: Lifetimes, margins: Any, row: int) -> tuple[Any, Any, Any]:
+def standardised(times: Lifetimes, margins: Array, row: int) -> tuple[Any, Any, Any]:
     """Whether each time is exact, and its bounds as values of the noise."""
     margin, lower, upper = load(margins, row), load(times.lower, row), load(times.upper, row)
     return lower == upper, (lower - margin) * (1.0 / times.scale), (upper - margin) * (1.0 / times.scale)
@@ -75,6 +77,7 @@ def within_reach(lower: Any, upper: Any) -> tuple[Any, Any]:
 
 @compiled
 def hazard_between(noise: Noise, lower: Any, upper: Any) -> Any:
+    """The cumulative hazard from one value of the noise to another, kept above 0."""
     return max(noise.cumulative(upper) - noise.cumulative(lower), TINY)
 
 
@@ -91,7 +94,9 @@ def _censored_derivatives(noise: Noise, lower: Any, upper: Any, bounded: bool) -
     return hazard - pull, slope - odds * (upper_slope - slope) + pull * (pull + rise)
 
 
-class Fitting(Record):
+class FailureTimeArgs(Record):
+    """The arguments of the kernel that differentiates the likelihood of lifetimes."""
+
     times: Lifetimes
     gradients: Gradients
     per_longest_step: float  # 0 for no limit
@@ -99,9 +104,10 @@ class Fitting(Record):
 
 
 @compiled
-def _differentiate(job: Fitting, part: int, thread: int) -> None:
-    times, gradients, per_scale = job.times, job.gradients, 1.0 / job.times.scale
-    first, end = share(len(times.lower), part, job.parts)
+def _differentiate(args: FailureTimeArgs, part: int, thread: int) -> None:
+    times, gradients = args.times, args.gradients
+    per_scale = 1.0 / times.scale
+    first, end = share(len(times.lower), part, args.parts)
     for row in range(first, end, LANES):
         exact, lower, upper = standardised(times, gradients.margins[0], row)
         _, exact_first, exact_second = times.noise.density(lower)
@@ -112,17 +118,19 @@ def _differentiate(job: Fitting, part: int, thread: int) -> None:
         curvature = select(exact, exact_second, censored_second) * (per_scale * per_scale)
         grad = clamp(-slope, -MAX_DERIVATIVE, MAX_DERIVATIVE)
         # In a straight tail the curvature vanishes and the slope does not, so a Newton step has no bound.
-        hess = max(curvature, abs(grad) * job.per_longest_step)
+        hess = max(curvature, abs(grad) * args.per_longest_step)
         store32(gradients.grad[0], row, grad)
         store32(gradients.hess[0], row, clamp(hess, MIN_HESSIAN, MAX_DERIVATIVE))
 
 
 class FailureTime(Loss):
+    """The negative log-likelihood of exact and censored times."""
+
     fits_shift = True
 
-    def __init__(self, params: Params, targets: Targets, communicator: Communicator) -> None:
-        super().__init__(params, targets, communicator)
-        self.times = Lifetimes.of(params, targets, self.name)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.times = Lifetimes.of(self.params, self.targets, self.name)
 
     @once
     def _typical_log_times(self) -> tuple[Array, Array]:
@@ -143,7 +151,8 @@ class FailureTime(Loss):
         """Whether the times are so far from the start that plain Newton steps would diverge or crawl."""
         middles, weights = self._typical_log_times
         distances = middles - self.first_margins(np.array([USUAL_START]))[0]
-        safe = SAFE_DISTANCE[self.params.aft_loss_distribution][self.has_many_rows] * self.times.scale
+        for_few, for_many = SAFE_DISTANCE[self.params.aft_loss_distribution]
+        safe = (for_many if self.has_many_rows else for_few) * self.times.scale
         return sums.mean(np.square(distances), weights, self.communicator) > safe * safe
 
     def estimate_intercept(self, team: Team) -> Array:
@@ -160,7 +169,9 @@ class FailureTime(Loss):
         return self.search_for_shift(margins, start, team)
 
     def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
-        per_longest_step = self.guarded / (LONGEST_STEP * self.times.scale)
-        job = Fitting(self.times, gradients, per_longest_step, part_count(4 * self.targets.rows, team))
-        run = runner(_differentiate, job, team)
+        per_longest_step = 1 / (LONGEST_STEP * self.times.scale) if self.guarded else 0.0
+        args = FailureTimeArgs(
+            self.times, gradients, per_longest_step, part_count(4 * self.targets.rows, team)
+        )
+        run = runner(_differentiate, args, team)
         return lambda round_number: run()

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from hornbeam.data.gradients import Gradients
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.model.objective_facts import link_of
-from hornbeam.objectives.labels import row_weights, variance
+from hornbeam.objectives.labels import total_weight, variance
 from hornbeam.params import Params
 from hornbeam.runtime import Array, sums
 from hornbeam.runtime.communicator import Communicator
@@ -21,7 +23,8 @@ MANY_ROWS = 10_000
 GUARDED_FROM = "guarded_from"  # in `Loss.state`: the round that overshot, and was grown again
 OVERSHOOT = 10.0  # a round's step that only a vanishing hessian explains, in the loss's own unit
 FAR_SHIFT = 0.5  # in margins that have no unit, such as log odds
-MAX_NEWTON_STEPS, SETTLED_STEP = 30, 1e-3
+MAX_NEWTON_STEPS = 30
+SETTLED_STEP = 1e-3
 
 
 def given_intercept(params: Params, outputs: int) -> Array:
@@ -32,17 +35,25 @@ def given_intercept(params: Params, outputs: int) -> Array:
     return link_of(params).to_margin(np.broadcast_to(scores, outputs))
 
 
+@dataclass(eq=False)
 class Loss(ABC):
-    """A loss on one set of targets. Making one checks the labels."""
+    """A built-in objective on one set of targets: its gradients and its intercept.
 
-    metric: str | None = None  # the default metric of a loss that is added at run time
+    Making one checks the labels. Its gradients come unweighted, since the tree builder applies `weights`.
+    """
+
+    params: Params
+    targets: Targets
+    communicator: Communicator  # every statistic of the rows includes those of all workers
+
+    metric: ClassVar[str | None] = None  # the default metric of a loss that is added at run time
     outputs = 1
     fits_shift = False  # whether `best_shift` can be asked for
+    scales_positives = False  # whether scale_pos_weight applies
 
-    def __init__(self, params: Params, targets: Targets, communicator: Communicator) -> None:
-        self.name, self.params, self.targets = params.objective, params, targets
-        self.communicator = communicator  # every statistic of the rows includes theirs
-        self.weights = row_weights(targets)  # for the tree builder to apply: gradients come unweighted
+    def __post_init__(self) -> None:
+        self.name = self.params.objective
+        self.weights = self.targets.row_weights()
         self.state: dict[str, Array] = {}  # what the loss learns, which the model keeps
 
     @classmethod
@@ -57,11 +68,8 @@ class Loss(ABC):
 
     @property
     def total_weight(self) -> float:
-        return (
-            int(self.communicator.allreduce_sum(self.targets.rows))
-            if self.weights is None
-            else sums.total(self.weights, self.communicator)
-        )
+        """The weight of all workers' rows."""
+        return total_weight(self.targets.rows, self.weights, self.communicator)
 
     @property
     def has_many_rows(self) -> bool:
@@ -108,6 +116,7 @@ class Loss(ABC):
         return (usual_intercept if estimated else given_intercept(self.params, self.outputs))[:, None]
 
     def base_margin(self) -> Array | None:
+        """The rows' base margins as (outputs, rows), if they have any."""
         given = self.targets.base_margin
         if given is not None and len(given) != self.outputs:
             raise HornbeamError(f"base_margin has {len(given)} columns for {self.outputs} outputs.")
@@ -120,7 +129,7 @@ class Loss(ABC):
         self.bind(gradients, team)(0)
         return gradients
 
-    def newton_move(self, margins: Array, team: Team) -> Array:
+    def newton_step(self, margins: Array, team: Team) -> Array:
         """The constant that one Newton step adds to each output's margins."""
         gradients = self.gradients_at(margins, team)
         return np.asarray(-self.means(gradients.grad) / np.maximum(self.means(gradients.hess), 1e-300))
@@ -132,9 +141,10 @@ class Loss(ABC):
     def search_for_shift(self, margins: Array, start: Array, team: Team) -> Array:
         """Newton's method for margins that have no unit, with bounded steps: hessians vanish in a tail."""
         shift = start.copy()
-        longest, previous = np.ones(self.outputs), np.zeros(self.outputs)
+        longest = np.ones(self.outputs)
+        previous = np.zeros(self.outputs)
         for _ in range(MAX_NEWTON_STEPS):
-            step = self.newton_move(margins + shift[:, None], team)
+            step = self.newton_step(margins + shift[:, None], team)
             longest[(step * previous < 0) & (abs(step) >= longest)] /= 2  # it is swinging to and fro
             previous = step.clip(-longest, longest)
             shift += previous
@@ -151,10 +161,12 @@ class Loss(ABC):
         return np.array([sums.mean(each, self.weights, self.communicator) for each in values])
 
     def variances(self, values: Array) -> Array:
+        """The weighted variance of each of `values` (outputs, rows)."""
         return np.array([variance(each, self.weights, self.communicator) for each in values])
 
     @abstractmethod
-    def estimate_intercept(self, team: Team) -> Array: ...
+    def estimate_intercept(self, team: Team) -> Array:
+        """The margin that each output starts from, judged by the labels alone."""
 
     @abstractmethod
     def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:

@@ -15,13 +15,15 @@ MIN_FLOAT32 = 2.0**-126
 
 
 class Logistic(Pointwise):
+    """Cross-entropy, with the log odds as the margin."""
+
     domain = UNIT_INTERVAL
     scales_positives = True
     fits_shift = True
 
     @staticmethod
     @compiled
-    def derivatives(margin: Any, label: Any, settings: Any) -> tuple[Any, Any]:
+    def derivatives(margin: Any, label: Any, settings: Array) -> tuple[Any, Any]:
         margin, label = narrow(margin), narrow(label)
         odds = exp32(-abs(margin))
         likelier = 1.0 / (1.0 + odds)
@@ -35,11 +37,13 @@ class Logistic(Pointwise):
 
 
 class Hinge(Pointwise):
+    """max(0, 1 − side·margin), where the side is −1 for the label 0 and 1 for the label 1."""
+
     domain = BINARY
 
     @staticmethod
     @compiled
-    def derivatives(margin: Any, label: Any, settings: Any) -> tuple[Any, Any]:
+    def derivatives(margin: Any, label: Any, settings: Array) -> tuple[Any, Any]:
         side = 2.0 * label - 1.0
         return select(side * margin < 1.0, -side, 0.0), select(side * margin < 1.0, 1.0, MIN_FLOAT32)
 

@@ -17,6 +17,8 @@ SIGN = np.uint64(2**63)
 
 
 class Domain(NamedTuple):
+    """The labels that a loss or metric accepts, with the words for them in an error."""
+
     description: str
     contains: Callable[[Array], Array] | None
 
@@ -48,7 +50,7 @@ def whole_numbers_below(count: int, reason: str) -> Domain:
 
 
 def checked_labels(targets: Targets, user: str, domain: Domain = ANY, *, one_column: bool = False) -> Array:
-    """The labels as (targets, rows)."""
+    """The labels as (targets, rows). Errors name `user`, a loss or metric."""
     if targets.labels is None:
         raise HornbeamError(f"{user} needs labels, but the data has none.")
     if one_column and len(targets.labels) != 1:
@@ -57,18 +59,9 @@ def checked_labels(targets: Targets, user: str, domain: Domain = ANY, *, one_col
     return targets.labels
 
 
-def spread_over_rows(by_query: Array, targets: Targets) -> Array:
-    assert targets.query_starts is not None
-    by_row = np.empty(targets.rows)
-    by_row[targets.query_rows] = np.repeat(by_query, np.diff(targets.query_starts))
-    return by_row
-
-
-def row_weights(targets: Targets) -> Array | None:
-    """A weight for each row. Where there are queries, a row has its query's."""
-    if targets.weights is None or targets.query_starts is None:
-        return targets.weights
-    return spread_over_rows(targets.weights, targets)
+def total_weight(rows: int, weights: Array | None, communicator: Communicator) -> float:
+    """The weight of all workers' rows, of which this process has `rows`."""
+    return int(communicator.allreduce_sum(rows)) if weights is None else sums.total(weights, communicator)
 
 
 def variance(values: Array, weights: Array | None, communicator: Communicator = LOCAL) -> float:
@@ -81,9 +74,8 @@ def bulk_of(values: Array, weights: Array | None, communicator: Communicator = L
 
     Where most values are equal, a wider range serves, and failing that the spread is infinite.
     """
-    median, *ends = quantiles(
-        values, weights, np.array([0.5, 0.25, 0.75, 0.1, 0.9, 0.01, 0.99]), communicator
-    )
+    alphas = np.array([0.5, 0.25, 0.75, 0.1, 0.9, 0.01, 0.99])
+    median, *ends = quantiles(values, weights, alphas, communicator)
     ranges = [high - low for low, high in zip(ends[::2], ends[1::2], strict=True)]
     return median, next((each for each in ranges if each > 0), math.inf)
 
@@ -100,41 +92,44 @@ def tamed_variance(values: Array, weights: Array | None, communicator: Communica
 
 
 def quantiles(
-    values: Array, weights: Array | None, levels: Array, communicator: Communicator = LOCAL
+    values: Array, weights: Array | None, alphas: Array, communicator: Communicator = LOCAL
 ) -> Array:
-    """Interpolated at rank `level · (n + 1)`, a whole-number weight counting as that many rows.
+    """The weighted quantiles of all workers' `values`, one for each of `alphas`.
 
-    Other weights give no number of rows, so the quantile is then the first value that reaches its level.
+    Each is interpolated at the position `alpha · (n + 1)`, a whole-number weight counting as that many rows.
+    Other weights give no number of rows, so the quantile is then the first value that reaches its share.
     """
     if weights is None:
-        ordered, reached, are_counts = np.sort(values), np.arange(len(values) + 1.0), True
+        ordered = np.sort(values)
+        reached = np.arange(len(values) + 1.0)
+        are_counts = True
     else:
         kept = np.flatnonzero(weights)
         order = kept[np.argsort(values[kept])]
         spare_bits = EXACT_BITS - math.frexp(sums.total(weights, communicator))[1]
         are_counts = spare_bits >= 0 and not communicator.allreduce_any((weights != np.floor(weights)).any())
         masses = weights[order] if are_counts else np.ceil(np.ldexp(weights[order], spare_bits))
-        ordered, reached = values[order], np.append(0, np.cumsum(masses))
+        ordered = values[order]
+        reached = np.append(0, np.cumsum(masses))
     total = communicator.allreduce_sum(reached[-1])
     if not are_counts:
-        return _first_reaching(ordered, reached, np.maximum(levels * total, 1), communicator)
-    ranks = (levels * (total + 1)).clip(1, total)
-    below, above = _first_reaching(
-        ordered, reached, np.array([np.floor(ranks), np.ceil(ranks)]), communicator
-    )
-    return np.asarray(below + (ranks - np.floor(ranks)) * (above - below))
+        return _first_reaching(ordered, reached, np.maximum(alphas * total, 1), communicator)
+    positions = (alphas * (total + 1)).clip(1, total)
+    whole = np.floor(positions)
+    below, above = _first_reaching(ordered, reached, np.array([whole, np.ceil(positions)]), communicator)
+    return np.asarray(below + (positions - whole) * (above - below))
 
 
-def _first_reaching(ordered: Array, reached: Array, ranks: Array, communicator: Communicator) -> Array:
-    """The least values up to which the weight is at least `ranks`. `reached` starts before `ordered`."""
+def _first_reaching(ordered: Array, reached: Array, wanted: Array, communicator: Communicator) -> Array:
+    """The least values up to which the weight is at least `wanted`. `reached` starts before `ordered`."""
     if communicator.size == 1:
-        return np.asarray(ordered[np.searchsorted(reached, ranks) - 1] + 0.0)
+        return np.asarray(ordered[np.searchsorted(reached, wanted) - 1] + 0.0)
     # No value leaves its process: the answer is spelt a bit at a time, in keys that order as floats do.
     bits = (ordered + 0.0).view(np.uint64)
-    keys, found = np.where(bits & SIGN, ~bits, bits | SIGN), np.zeros(ranks.shape, np.uint64)
+    keys = np.where(bits & SIGN, ~bits, bits | SIGN)
+    found = np.zeros(wanted.shape, np.uint64)
     for bit in range(63, -1, -1):
         trial = found | np.uint64(2**bit)
-        found = np.where(
-            communicator.allreduce_sum(reached[np.searchsorted(keys, trial)]) < ranks, trial, found
-        )
+        weight_below = communicator.allreduce_sum(reached[np.searchsorted(keys, trial)])
+        found = np.where(weight_below < wanted, trial, found)
     return np.where(found & SIGN, found ^ SIGN, ~found).view(np.float64)

@@ -12,6 +12,8 @@ from hornbeam.runtime.elementary import HALF_LOG_2PI, exp, log, log1p, sigmoid, 
 
 
 class Noise(Record):
+    """A distribution, as the three compiled functions that the top of this file describes."""
+
     density: Any
     cumulative: Any
     hazard: Any

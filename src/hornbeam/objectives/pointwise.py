@@ -7,15 +7,12 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.gradients import Gradients
-from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
 from hornbeam.model.objective_facts import link_of
 from hornbeam.objectives.base import MIN_GAIN, Loss
 from hornbeam.objectives.labels import ANY, Domain, bulk_of, checked_labels, quantiles, tamed_variance
 from hornbeam.objectives.rows import LANES, RowMeans, load, narrow, part_count, runner, store32
-from hornbeam.params import Params
 from hornbeam.runtime import Array, Record, compiled, select
-from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.elementary import sqrt
 from hornbeam.runtime.team import Team, share
 from hornbeam.system.once import once
@@ -40,11 +37,12 @@ class Cells(Record):
 
 @compiled
 def apply_to_cells(cells: Cells, output: int, row: int) -> Any:
+    """The cells' function of one output's vector of rows from `row` onwards."""
     labels = cells.labels[min(output, len(cells.labels) - 1)]
     return cells.function(load(cells.margins[output], row), load(labels, row), cells.settings[output])
 
 
-def settings_table(outputs: int, values: tuple[Any, ...]) -> Array:
+def settings_table(outputs: int, values: tuple[Array | float, ...]) -> Array:
     """A column for each of `values`, which is one number or one for each output."""
     table = np.empty((outputs, len(values)))
     for column, value in enumerate(values):
@@ -52,40 +50,47 @@ def settings_table(outputs: int, values: tuple[Any, ...]) -> Array:
     return table
 
 
-class Differentiation(Record):
+class PointwiseArgs(Record):
+    """The arguments of the kernel that differentiates a pointwise loss."""
+
     cells: Cells
     gradients: Gradients
     parts: int
 
 
 @compiled
-def _differentiate(job: Differentiation, part: int, thread: int) -> None:
-    gradients = job.gradients
-    first, end = share(len(gradients.grad[0]), part, job.parts)
+def _differentiate(args: PointwiseArgs, part: int, thread: int) -> None:
+    gradients = args.gradients
+    first, end = share(len(gradients.grad[0]), part, args.parts)
     for output in range(len(gradients.grad)):
         for row in range(first, end, LANES):
-            grad, hess = apply_to_cells(job.cells, output, row)
+            grad, hess = apply_to_cells(args.cells, output, row)
             store32(gradients.grad[output], row, grad)
             store32(gradients.hess[output], row, hess)
 
 
 class Pointwise(Loss):
-    derivatives: Any  # compiled: (margin, label, settings) -> (grad, hess)
-    domain = ANY
-    one_column = False
-    in_label_units = False  # whether gains grow with the square of the labels
-    scales_positives = False  # whether scale_pos_weight applies
+    """A loss that is a sum over cells, with an output for each column of labels.
 
-    def __init__(self, params: Params, targets: Targets, communicator: Communicator) -> None:
-        super().__init__(params, targets, communicator)
-        self.labels = checked_labels(targets, self.name, self.domain, one_column=self.one_column)
+    A subclass gives `derivatives`, and overrides whichever of the attributes below do not hold for it.
+    """
+
+    derivatives: Any  # compiled: (margin, label, settings) -> (grad, hess)
+    domain = ANY  # the labels that it accepts
+    one_column = False  # whether it refuses several columns of labels
+    in_label_units = False  # whether gains grow with the square of the labels
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.labels = checked_labels(self.targets, self.name, self.domain, one_column=self.one_column)
         self.outputs = len(self.labels)
         self._cell_weights: Array | None = None
-        if self.scales_positives and params.scale_pos_weight != 1:
+        if self.scales_positives and self.params.scale_pos_weight != 1:
             self._weigh_positives()
         self._check_size()
 
     def _weigh_positives(self) -> None:
+        """Apply scale_pos_weight: to the rows if there is one output, and otherwise to the cells."""
         factors = np.where(self.labels == 1, self.params.scale_pos_weight, 1.0)
         weights = factors if self.weights is None else factors * self.weights
         if not self.communicator.allreduce_any(weights.any(axis=1)).all():
@@ -96,13 +101,13 @@ class Pointwise(Loss):
             self._cell_weights = factors.astype(np.float32)
 
     def _check_size(self) -> None:
+        """Refuse labels so large that gains would overflow."""
         weight = self.total_weight
         limit = MAX_ROOT_GAIN / math.sqrt(max(weight, 100))
         if max(self.labels.max(initial=0), -self.labels.min(initial=0)) > limit:
             description = f"within ±{limit:.3g} at a total weight of {weight:.6g}, or gains overflow float32"
-            Domain(description, lambda labels: abs(labels) <= limit).check(
-                self.labels, self.name, self.targets
-            )
+            small = Domain(description, lambda labels: abs(labels) <= limit)
+            small.check(self.labels, self.name, self.targets)
 
     def cell_means(self, values: Array) -> Array:
         """As `means`, but where outputs have weights of their own, by those."""
@@ -120,7 +125,7 @@ class Pointwise(Loss):
 
     @property
     def min_gain(self) -> float:
-        return MIN_GAIN * min(1.0, *(unit for unit in (*self.gain_units(), 1.0) if unit > 0))
+        return MIN_GAIN * min([1.0, *(unit for unit in self.gain_units() if unit > 0)])
 
     def gain_units(self) -> Array:
         """For each output, about what a row gains when the model goes from the intercept to its label."""
@@ -128,16 +133,12 @@ class Pointwise(Loss):
             return np.ones(1)
         return np.array([tamed_variance(labels, self.weights, self.communicator) for labels in self.labels])
 
-    def settings(self) -> tuple[Any, ...]:
+    def settings(self) -> tuple[Array | float, ...]:
         """The numbers that `derivatives` needs."""
         return ()
 
     def estimate_intercept(self, team: Team) -> Array:
         return link_of(self.params).to_margin(self.label_means)
-
-    def newton_step(self, start: Array, team: Team) -> Array:
-        """The margins one Newton step from `start`."""
-        return np.asarray(start + self.newton_move(start[:, None], team))
 
     def far_shift(self, shifted: Array) -> Array | float:
         if not self.in_label_units:
@@ -146,15 +147,15 @@ class Pointwise(Loss):
 
     def medians(self, values: Array) -> Array:
         """The weighted median of each of `values` (outputs, rows)."""
-        return np.concatenate(
-            [quantiles(each, self.weights, np.array([0.5]), self.communicator) for each in values]
-        )
+        half = np.array([0.5])
+        return np.concatenate([quantiles(each, self.weights, half, self.communicator) for each in values])
 
     def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
         table = settings_table(self.outputs, self.settings())
         cells = Cells(type(self).derivatives, gradients.margins, self.labels, table)
-        job = Differentiation(cells, gradients, part_count(gradients.grad.size, team))
-        run, prepare = runner(_differentiate, job, team), self.bind_settings(cells, team)
+        args = PointwiseArgs(cells, gradients, part_count(gradients.grad.size, team))
+        run = runner(_differentiate, args, team)
+        prepare = self.bind_settings(cells, team)
 
         def fill(round_number: int) -> None:
             if prepare is not None:
@@ -172,7 +173,7 @@ class Pointwise(Loss):
 
 
 @compiled
-def _root_residual(margin: Any, label: Any, settings: Any) -> Any:
+def _root_residual(margin: Any, label: Any, settings: Array) -> Any:
     return sqrt(narrow(abs(margin - label)))
 
 
@@ -196,7 +197,7 @@ class FollowsResiduals(Pointwise):
 
 
 @compiled
-def _root_of_tame_residual(margin: Any, label: Any, settings: Any) -> Any:
+def _root_of_tame_residual(margin: Any, label: Any, settings: Array) -> Any:
     size = abs(margin - label)
     return sqrt(narrow(select(size < settings[0], size, 0.0)))
 
@@ -209,9 +210,10 @@ class Smoothed(FollowsResiduals):
     """
 
     @once
-    def _spreads_if_wild(self) -> Array | None:
+    def spreads_if_wild(self) -> Array | None:
         """The spread of each column of labels, if wild ones make most of any's mean root deviation."""
-        spreads, is_wild = [], False
+        spreads = []
+        is_wild = False
         for labels in self.labels:
             median, spread = bulk_of(labels, self.weights, self.communicator)
             distances = abs(labels - median)
@@ -221,12 +223,13 @@ class Smoothed(FollowsResiduals):
             spreads.append(spread)
         return np.array(spreads) if is_wild else None
 
-    @property
-    def has_wild_labels(self) -> bool:
-        return self._spreads_if_wild is not None
+    def settings(self) -> tuple[Array | float, ...]:
+        """Room for the typical residual and the width, which are measured each round."""
+        return 0.0, 0.0
 
     def bind_settings(self, cells: Cells, team: Team) -> Callable[[], None] | None:
-        measure_typical, spreads = super().bind_settings(cells, team), self._spreads_if_wild
+        measure_typical = super().bind_settings(cells, team)
+        spreads = self.spreads_if_wild
         assert measure_typical is not None
         typical, width = cells.settings[:, TYPICAL], cells.settings[:, SMOOTHING]
         if spreads is not None:
@@ -244,10 +247,10 @@ class Smoothed(FollowsResiduals):
 
 
 @compiled
-def narrowing(settings: Any) -> float:
-    """How many times the width of a `Smoothed` loss goes into its typical residual: usually 1."""
-    ratio: float = max(settings[TYPICAL], 1e-100) / max(settings[SMOOTHING], 1e-100)
-    return ratio
+def smoothing(settings: Array) -> tuple[float, float, float]:
+    """A `Smoothed` loss's typical residual, its width, and the one over the other, which is usually 1."""
+    typical, width = settings[TYPICAL], settings[SMOOTHING]
+    return typical, width, max(typical, 1e-100) / max(width, 1e-100)
 
 
 def restoring_factor(typical_hessians: Array) -> Array:

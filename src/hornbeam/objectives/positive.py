@@ -21,7 +21,10 @@ AMPLE_HESSIAN = 1000.0  # over all rows
 
 
 class LogMean(Pointwise):
-    """The labels' variance goes as μ to some power, and the hessian as μ^(2 − power)."""
+    """A likelihood with the margin log μ.
+
+    The labels' variance goes as μ to some `power`, and the hessian as μ^(2 − power).
+    """
 
     domain = NOT_NEGATIVE
     fits_shift = True
@@ -33,6 +36,7 @@ class LogMean(Pointwise):
 
     @once
     def factor(self) -> Array:
+        """What the loss is multiplied by, for each output, where the labels' unit makes hessians small."""
         # Σy²/Σy is at least 1 for counts, however rare, so it is small only when the labels' unit is.
         means = self.means_above_zero
         typical = exp((2 - self.power) * log(means + self.label_variances / means))
@@ -46,38 +50,42 @@ class LogMean(Pointwise):
         return np.asarray(log(self.means_above_zero))
 
     def best_shift(self, margins: Array, team: Team) -> Array:
-        level = self.means(margins)
-        centred = margins - level[:, None]  # or a power of μ might overflow
+        centre = self.means(margins)
+        centred = margins - centre[:, None]  # or a power of μ might overflow
         observed = self.cell_means(self.labels * mapped(exp, (1 - self.power) * centred))
         expected = self.cell_means(mapped(exp, (2 - self.power) * centred))
-        return np.asarray(log(np.where(observed > 0, observed, MEAN_OF_ZEROS) / expected) - level)
+        return np.asarray(log(np.where(observed > 0, observed, MEAN_OF_ZEROS) / expected) - centre)
 
     def far_shift(self, shifted: Array) -> Array | float:
         return FAR_LOG_SHIFT
 
 
 class Poisson(LogMean):
+    """The negative log-likelihood of counts."""
+
     power = 1.0
 
     @staticmethod
     @compiled
-    def derivatives(margin: Any, label: Any, settings: Any) -> tuple[Any, Any]:
+    def derivatives(margin: Any, label: Any, settings: Array) -> tuple[Any, Any]:
         mean = exp(margin)
         return (mean - label) * settings[0], mean * settings[1]
 
-    def settings(self) -> tuple[Any, ...]:
+    def settings(self) -> tuple[Array | float, ...]:
         # The hessian is taken a whole step further up, so that it bounds the curvature along any step.
         return self.factor, self.factor * exp(self.params.max_delta_step)
 
 
 class Gamma(LogMean):
+    """The negative log-likelihood of amounts above 0."""
+
     domain = POSITIVE
     scales_positives = True
     power = 2.0
 
     @staticmethod
     @compiled
-    def derivatives(margin: Any, label: Any, settings: Any) -> tuple[Any, Any]:
+    def derivatives(margin: Any, label: Any, settings: Array) -> tuple[Any, Any]:
         ratio = label * exp(-margin)
         return 1.0 - ratio, max(ratio, settings[0])
 
@@ -89,12 +97,14 @@ class Gamma(LogMean):
     def overshoots(self, steps: Callable[[], Array], least_margin: Callable[[], float]) -> bool:
         return bool(steps().min() < -OVERSHOOT)
 
-    def settings(self) -> tuple[Any, ...]:
+    def settings(self) -> tuple[Array | float, ...]:
         """The hessian's floor: under the safeguard, half of its expected value."""
-        return (0.5 * self.guarded,)
+        return (0.5 if self.guarded else 0.0,)
 
 
 class Tweedie(LogMean):
+    """The negative log-likelihood of amounts that are often exactly 0."""
+
     @property
     def power(self) -> float:  # type: ignore[override]
         return self.params.tweedie_variance_power
@@ -105,10 +115,11 @@ class Tweedie(LogMean):
 
     @staticmethod
     @compiled
-    def derivatives(margin: Any, label: Any, settings: Any) -> tuple[Any, Any]:
-        power, mean = settings[0], exp(margin)
+    def derivatives(margin: Any, label: Any, settings: Array) -> tuple[Any, Any]:
+        power = settings[0]
+        mean = exp(margin)
         weight = exp((1.0 - power) * margin) * settings[1]
         return (mean - label) * weight, ((2.0 - power) * mean + (power - 1.0) * label) * weight
 
-    def settings(self) -> tuple[Any, ...]:
+    def settings(self) -> tuple[Array | float, ...]:
         return self.power, self.factor

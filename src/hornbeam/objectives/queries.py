@@ -21,10 +21,11 @@ EXPONENTIAL_GRADES = Domain(
 
 
 def grade_domain(params: Params) -> Domain:
+    """The labels that NDCG accepts."""
     return EXPONENTIAL_GRADES if params.ndcg_exp_gain else NOT_NEGATIVE
 
 
-class Layout(Record):
+class QueryLayout(Record):
     """How kernels find the queries, and share them out."""
 
     starts: Array  # (queries + 1,) positions
@@ -34,22 +35,25 @@ class Layout(Record):
 
 
 class Queries:
-    """Arrays here are by *position*: each query's rows in turn. Data without queries is one query."""
+    """The queries of one set of targets, with their labels and weights.
+
+    Arrays here are by *position*: each query's rows in turn. Data without queries is one query.
+    """
 
     def __init__(self, targets: Targets, user: str, domain: Domain, communicator: Communicator) -> None:
         labels = checked_labels(targets, user, domain, one_column=True)[0]
         self.starts = np.array([0, targets.rows]) if targets.query_starts is None else targets.query_starts
-        self.rows = (
-            np.arange(targets.rows, dtype=np.int32) if targets.query_rows is None else targets.query_rows
-        )
+        rows = targets.query_rows
+        self.rows = np.arange(targets.rows, dtype=np.int32) if rows is None else rows
         self.labels = labels[self.rows]
         self.sizes = np.diff(self.starts)
         self.longest = int(communicator.allreduce(self.sizes.max(initial=0), max))
         self.query_of = np.repeat(np.arange(len(self.sizes)), self.sizes)
-        self.place = np.arange(targets.rows) - self.starts[self.query_of]  # within the query
+        self.offsets = np.arange(targets.rows) - self.starts[self.query_of]  # within the query
         self.weights = (self.sizes > 0) * (1.0 if targets.weights is None else targets.weights)
 
     def totals(self, values: Array) -> Array:
+        """The sum of `values` in each query."""
         return np.bincount(self.query_of, values, len(self.sizes))
 
     def shares(self, values: Array, totals: Array) -> Array:
@@ -59,14 +63,15 @@ class Queries:
     @once
     def by_label(self) -> Array:
         """The positions of each query from the highest label down, ties in their order."""
-        levels = np.unique(self.labels)
-        return np.argsort(self.query_of * len(levels) - np.searchsorted(levels, self.labels), kind="stable")
+        distinct = np.unique(self.labels)
+        keys = self.query_of * len(distinct) - np.searchsorted(distinct, self.labels)
+        return np.argsort(keys, kind="stable")
 
     @once
     def grade_starts(self) -> Array:
         """Where each run of one label in one query starts in `by_label`, and where the last ends."""
         ordered = self.labels[self.by_label]
-        return np.flatnonzero(np.append((self.place == 0) | (ordered != np.roll(ordered, 1)), True))
+        return np.flatnonzero(np.append((self.offsets == 0) | (ordered != np.roll(ordered, 1)), True))
 
     @once
     def grades(self) -> Array:
@@ -82,18 +87,18 @@ class Queries:
 
     @once
     def discounts(self) -> Array:
+        """NDCG's discount for each rank, 1 / log2(rank + 2)."""
         return LN2 / mapped(log, np.arange(2.0, self.longest + 2))
 
     def normalised_gains(self, params: Params, cut_off: int) -> Array:
         """Gains over the discounted gain of the query's best order, down to `cut_off`."""
         gains = mapped(expm1, self.labels * LN2) if params.ndcg_exp_gain else self.labels
-        best = self.totals(
-            gains[self.by_label] * np.where(self.place < cut_off, self.discounts[self.place], 0)
-        )
-        return self.shares(gains, best)
+        discounts = np.where(self.offsets < cut_off, self.discounts[self.offsets], 0)
+        return self.shares(gains, self.totals(gains[self.by_label] * discounts))
 
-    def layout(self, team: Team) -> Layout:
+    def layout(self, team: Team) -> QueryLayout:
+        """The queries in parts of about equal size for the team's threads."""
         parts = min(part_count(WORK_PER_ROW * len(self.rows), team), len(self.sizes) or 1)
         part_starts = np.searchsorted(self.starts, np.arange(parts + 1) * len(self.rows) // parts)
         keys = aligned((1 if parts == 1 else team.size, 2, self.longest + 8), np.int64)
-        return Layout(self.starts, self.rows, part_starts, keys)
+        return QueryLayout(self.starts, self.rows, part_starts, keys)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.gradients import Gradients
-from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
+from hornbeam.model.model import POSITION_BIAS
 from hornbeam.objectives import lambda_pairs
 from hornbeam.objectives.base import Loss
 from hornbeam.objectives.labels import ANY, BINARY, Domain
@@ -17,7 +17,6 @@ from hornbeam.objectives.queries import DEFAULT_CUT_OFF, Queries, grade_domain
 from hornbeam.objectives.rows import runner
 from hornbeam.params import Params
 from hornbeam.runtime import Array, aligned, sums
-from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.draws import stream
 from hornbeam.runtime.elementary import exp, log
 from hornbeam.runtime.team import Team
@@ -25,18 +24,20 @@ from hornbeam.system.once import once
 
 LONGEST_QUERY = 2**24  # ranks are held in float32
 MAX_PARTNERS = 10_000
-BIAS_NAMES = ("ti+", "tj-")  # as in XGBoost's files
 UNUSED = np.empty(0, np.int64)
 
 
 class LambdaMart(Loss):
-    set_changes: Any
+    """A logistic loss on pairs of rows of one query. A subclass says what a swap of the two changes."""
 
-    def __init__(self, params: Params, targets: Targets, communicator: Communicator) -> None:
-        super().__init__(params, targets, communicator)
+    set_changes: Any  # compiled: see `PairArgs`
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        params, targets = self.params, self.targets
         if targets.query_starts is None:
             raise HornbeamError(f"{self.name} needs queries: give the data qid or group. One group is fine.")
-        self.queries = Queries(targets, self.name, self.domain(), communicator)
+        self.queries = Queries(targets, self.name, self.domain(), self.communicator)
         self.drawn = params.lambdarank_pair_method == "mean"
         self.count = params.lambdarank_num_pair_per_sample or (1 if self.drawn else DEFAULT_CUT_OFF)
         self._check_limits()
@@ -45,7 +46,7 @@ class LambdaMart(Loss):
             used = int(self.communicator.allreduce_sum(np.count_nonzero(weights)))
             self.weights = self.weights * (used / sums.total(weights, self.communicator))
         if params.lambdarank_unbiased:
-            self.state.update({name: np.ones(self._tracked_places()) for name in BIAS_NAMES})
+            self.state.update({name: np.ones(self._tracked_offsets()) for name in POSITION_BIAS})
 
     @classmethod
     def metric_argument(cls, params: Params) -> str | None:
@@ -53,8 +54,8 @@ class LambdaMart(Loss):
             return None
         return str(params.lambdarank_num_pair_per_sample or DEFAULT_CUT_OFF)
 
-    def _tracked_places(self) -> int:
-        """How many of a query's first places have a bias of their own."""
+    def _tracked_offsets(self) -> int:
+        """How many of a query's first offsets have a bias of their own."""
         if self.drawn:
             return min(self.queries.longest, DEFAULT_CUT_OFF)
         return min(self.count, max(self.queries.longest, DEFAULT_CUT_OFF))
@@ -68,41 +69,47 @@ class LambdaMart(Loss):
             )
 
     @abstractmethod
-    def domain(self) -> Domain: ...
+    def domain(self) -> Domain:
+        """The labels that the loss accepts."""
 
     @abstractmethod
     def gains(self) -> Array:
-        """By position. See `pairs` for their meaning."""
+        """The gain of each position. lambda_pairs.py says how it weighs a pair."""
 
     def estimate_intercept(self, team: Team) -> Array:
         return np.zeros(1)  # only differences between scores count
 
     def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
-        job = self._pairing(gradients, team)
-        run = runner(lambda_pairs.differentiate, job, team)
+        args = self._pair_args(gradients, team)
+        run = runner(lambda_pairs.differentiate, args, team)
 
         def fill(round_number: int) -> None:
             if self.drawn:
-                job.draws.key[0] = stream(self.params.seed, f"pairs {round_number}")
-            if job.unbiased:
-                self._read_biases(job.biases)
+                args.draws.key[0] = stream(self.params.seed, f"pairs {round_number}")
+            if args.unbiased:
+                self._read_biases(args.biases)
             run()
-            if job.unbiased:
-                self._learn_biases(job.biases)
+            if args.unbiased:
+                self._learn_biases(args.biases)
 
         return fill
 
-    def _pairing(self, gradients: Gradients, team: Team) -> lambda_pairs.Pairing:
+    def _pair_args(self, gradients: Gradients, team: Team) -> lambda_pairs.PairArgs:
         queries, params = self.queries, self.params
         layout = queries.layout(team)
-        threads, width = len(layout.keys), (queries.longest // 16 + 1) * 16
-        grading = (queries.by_label, queries.grades, queries.grade_starts) if self.drawn else (UNUSED,) * 3
-        ids = self.targets.id_of(queries.rows).astype(np.int64) if self.drawn else UNUSED
-        draws = lambda_pairs.Draws(np.zeros(1, np.int64), np.empty((threads, width), np.int32), ids, *grading)
-        tracked, costed = (
-            (self._tracked_places(), len(queries.rows)) if params.lambdarank_unbiased else (0, 0)
+        threads = len(layout.keys)
+        width = (queries.longest // 16 + 1) * 16
+        draws = lambda_pairs.Draws(
+            key=np.zeros(1, np.int64),
+            rank_of=np.empty((threads, width), np.int32),
+            row_ids=self.targets.id_of(queries.rows).astype(np.int64) if self.drawn else UNUSED,
+            by_label=queries.by_label if self.drawn else UNUSED,
+            grades=queries.grades if self.drawn else UNUSED,
+            grade_starts=queries.grade_starts if self.drawn else UNUSED,
         )
-        return lambda_pairs.Pairing(
+        tracked = self._tracked_offsets() if params.lambdarank_unbiased else 0
+        costed = len(queries.rows) if params.lambdarank_unbiased else 0
+        return lambda_pairs.PairArgs(
             layout=layout,
             gradients=gradients,
             gains=self.gains().astype(np.float32),
@@ -110,7 +117,7 @@ class LambdaMart(Loss):
             set_changes=type(self).set_changes,
             add_pairs=lambda_pairs.drawn_pairs if self.drawn else lambda_pairs.top_pairs,
             count=self.count,
-            lanes=1 if self.drawn else lambda_pairs.LANES,
+            lanes=1 if self.drawn else lambda_pairs.PAIR_LANES,
             draws=draws,
             unbiased=params.lambdarank_unbiased,
             biases=lambda_pairs.Biases(np.ones((2, tracked)), np.zeros((2, costed), np.float32)),
@@ -121,31 +128,33 @@ class LambdaMart(Loss):
         )
 
     def _read_biases(self, biases: lambda_pairs.Biases) -> None:
-        for factors, name in zip(biases.factors, BIAS_NAMES, strict=True):
+        for factors, name in zip(biases.factors, POSITION_BIAS, strict=True):
             known = self.state[name][: len(factors)]
             factors[: len(known)] = known
 
     @once
-    def _by_place(self) -> tuple[Array, list[int]]:
-        """The positions at each tracked place in turn, and where each place's start."""
-        order = np.argsort(self.queries.place, kind="stable")
-        starts = np.searchsorted(self.queries.place[order], np.arange(self._tracked_places() + 1))
+    def _by_offset(self) -> tuple[Array, list[int]]:
+        """The positions at each tracked offset in turn, and where each offset's start."""
+        order = np.argsort(self.queries.offsets, kind="stable")
+        starts = np.searchsorted(self.queries.offsets[order], np.arange(self._tracked_offsets() + 1))
         return order[: starts[-1]], starts.tolist()
 
     def _learn_biases(self, biases: lambda_pairs.Biases) -> None:
-        """A place's bias is its cost over the first place's, drawn towards 1 by a root."""
-        queries, root = self.queries, 1 + self.params.lambdarank_bias_norm
-        positions, starts = self._by_place
+        """A offset's bias is its cost over the first offset's, drawn towards 1 by a root."""
+        queries = self.queries
+        root = 1 + self.params.lambdarank_bias_norm
+        positions, starts = self._by_offset
         weights = 1.0 if self.weights is None else queries.weights[queries.query_of[positions]]
-        for costs, name in zip(biases.costs, BIAS_NAMES, strict=True):
-            totals = np.array(
-                sums.values_of(sums.tally_spans(costs[positions] * weights, starts), self.communicator)
-            )
+        for costs, name in zip(biases.costs, POSITION_BIAS, strict=True):
+            tallies = sums.tally_spans(costs[positions] * weights, starts)
+            totals = np.array(sums.values_of(tallies, self.communicator))
             if totals[0] > MIN_HESSIAN:
                 self.state[name] = np.where(totals > 0, exp(log(totals / totals[0]) / root), 0.0)
 
 
 class Ndcg(LambdaMart):
+    """LambdaMART for the normalised discounted cumulative gain."""
+
     set_changes = staticmethod(lambda_pairs.discount_changes)
 
     def domain(self) -> Domain:
@@ -156,6 +165,8 @@ class Ndcg(LambdaMart):
 
 
 class AveragePrecision(LambdaMart):
+    """LambdaMART for mean average precision."""
+
     set_changes = staticmethod(lambda_pairs.precision_changes)
 
     def domain(self) -> Domain:
@@ -166,6 +177,8 @@ class AveragePrecision(LambdaMart):
 
 
 class Pairwise(LambdaMart):
+    """RankNet: every pair with different labels weighs the same."""
+
     set_changes = staticmethod(lambda_pairs.constant_changes)
 
     def domain(self) -> Domain:

@@ -8,13 +8,12 @@ import numpy as np
 from hornbeam.model.links import EPSILON, mapped
 from hornbeam.objectives.labels import ABOVE_MINUS_ONE
 from hornbeam.objectives.pointwise import (
-    SMOOTHING,
     Cells,
     FollowsResiduals,
     Pointwise,
     Smoothed,
-    narrowing,
     restoring_factor,
+    smoothing,
 )
 from hornbeam.objectives.rows import LANES
 from hornbeam.runtime import Array, compiled, simd
@@ -28,12 +27,14 @@ LARGE_LOG_LABEL = 3.4  # a label of about 30, whose hessian is 0.001
 
 
 class SquaredError(Pointwise):
+    """½·r²."""
+
     in_label_units = scales_positives = True
     fits_shift = True
 
     @staticmethod
     @compiled
-    def derivatives(margin: Any, label: Any, settings: Any) -> tuple[Any, Any]:
+    def derivatives(margin: Any, label: Any, settings: Array) -> tuple[Any, Any]:
         return margin - label, simd.splat(1.0, LANES)
 
     def best_shift(self, margins: Array, team: Team) -> Array:
@@ -45,19 +46,17 @@ class AbsoluteError(Smoothed):
 
     @staticmethod
     @compiled
-    def derivatives(margin: Any, label: Any, settings: Any) -> tuple[Any, Any]:
+    def derivatives(margin: Any, label: Any, settings: Array) -> tuple[Any, Any]:
         residual = margin - label
-        relative = residual * (1.0 / max(settings[SMOOTHING], 1e-100))
-        hess = narrowing(settings) / sqrt(1.0 + relative * relative)
+        _, width, narrowing = smoothing(settings)
+        relative = residual * (1.0 / max(width, 1e-100))
+        hess = narrowing / sqrt(1.0 + relative * relative)
         return residual * hess, hess
 
-    def settings(self) -> tuple[Any, ...]:
-        return 0.0, 0.0
-
     def estimate_intercept(self, team: Team) -> Array:
-        if self.has_wild_labels:
+        if self.spreads_if_wild is not None:
             return self.medians(self.labels)
-        return self.newton_step(self.label_means, team)
+        return np.asarray(self.label_means + self.newton_step(self.label_means[:, None], team))
 
     def best_shift(self, margins: Array, team: Team) -> Array:
         return self.medians(self.labels - margins)
@@ -73,8 +72,9 @@ class PseudoHuber(FollowsResiduals):
 
     @staticmethod
     @compiled
-    def derivatives(margin: Any, label: Any, settings: Any) -> tuple[Any, Any]:
-        residual, per_slope = margin - label, 1.0 / settings[1]
+    def derivatives(margin: Any, label: Any, settings: Array) -> tuple[Any, Any]:
+        residual = margin - label
+        per_slope = 1.0 / settings[1]
         relative = residual * per_slope
         shrink = 1.0 / sqrt(1.0 + relative * relative)
         weight = shrink * max(1.0, settings[0] * per_slope)
@@ -82,6 +82,7 @@ class PseudoHuber(FollowsResiduals):
 
     @once
     def _step_from_zero(self) -> Array:
+        """XGBoost's intercept: one Newton step from 0."""
         shrink = 1 / np.sqrt(1 + np.square(self.labels / self.params.huber_slope))
         hess = self.means(shrink * shrink * shrink)
         return np.asarray(self.means(self.labels * shrink) / np.maximum(hess, 1e-100))
@@ -98,8 +99,9 @@ class PseudoHuber(FollowsResiduals):
     def overshoots(self, steps: Callable[[], Array], least_margin: Callable[[], float]) -> bool:
         return bool(abs(steps()).max() > HUBER_OVERSHOOT * self.params.huber_slope)
 
-    def settings(self) -> tuple[Any, ...]:
-        return 0.0, self.params.huber_slope, 0.5 * self.guarded
+    def settings(self) -> tuple[Array | float, ...]:
+        """The typical residual, the slope, and the hessian's floor as a share of the parabola's."""
+        return 0.0, self.params.huber_slope, 0.5 if self.guarded else 0.0
 
     def bind_settings(self, cells: Cells, team: Team) -> Callable[[], None] | None:
         return super().bind_settings(cells, team) if self.guarded else None
@@ -111,8 +113,10 @@ class PseudoHuber(FollowsResiduals):
 
     def best_shift(self, margins: Array, team: Team) -> Array:
         shift = self.medians(self.labels - margins)
-        for _ in range(HUBER_INTERCEPT_STEPS if self.starts_guarded else 0):  # plain steps have no bound
-            stepped = shift + self.newton_move(margins + shift[:, None], team)
+        if not self.starts_guarded:  # plain steps have no bound
+            return shift
+        for _ in range(HUBER_INTERCEPT_STEPS):
+            stepped = shift + self.newton_step(margins + shift[:, None], team)
             shift = (shift + stepped) / 2  # a whole step may be twice too long
         return shift
 
@@ -137,14 +141,15 @@ class SquaredLogError(Pointwise):
 
     @staticmethod
     @compiled
-    def derivatives(margin: Any, label: Any, settings: Any) -> tuple[Any, Any]:
+    def derivatives(margin: Any, label: Any, settings: Array) -> tuple[Any, Any]:
         margin = max(margin, settings[0])
-        excess, slope = log1p((margin - label) / (1.0 + label)), 1.0 / (1.0 + margin)
+        excess = log1p((margin - label) / (1.0 + label))
+        slope = 1.0 / (1.0 + margin)
         scaled = slope * settings[1]
         hess = max(1.0 - excess, settings[2] * (1.0 + max(excess, 0.0))) * slope * scaled
         return excess * scaled, max(hess, settings[3])
 
-    def settings(self) -> tuple[Any, ...]:
+    def settings(self) -> tuple[Array | float, ...]:
         """The least margin, the factor on the loss, the slope of the hessian's line, and its floor."""
         if not self.guarded:
             return EPSILON - 1, 1.0, 0.0, EPSILON
@@ -161,6 +166,7 @@ class SquaredLogError(Pointwise):
 
     @once
     def _step_from_zero(self) -> Array:
+        """XGBoost's intercept: one Newton step from 0."""
         return np.asarray(self._logs.means / self._logs.hess_at_zero)
 
     @once
@@ -175,6 +181,7 @@ class SquaredLogError(Pointwise):
 
     @once
     def _factor(self) -> Array:
+        """What the loss is multiplied by, for each output."""
         return restoring_factor(exp(-2 * self._logs.large)) if self.starts_guarded else np.ones(1)
 
     def gain_units(self) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.objectives.labels import total_weight
 from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, invoke, select, simd, sums
 from hornbeam.runtime.communicator import LOCAL, Communicator
 from hornbeam.runtime.team import Team, share
@@ -17,39 +18,47 @@ NO_WEIGHTS = np.empty(0)
 
 
 @compiled
-def load(values: Any, row: int) -> Any:
+def load(values: Array, row: int) -> Any:
+    """The vector of values from `row` onwards. Past the end nothing is read."""
     return simd.load_inside(values, row, LANES)
 
 
 @compiled
-def store32(values: Any, row: int, vector: Any) -> None:
+def store32(values: Array, row: int, vector: Any) -> None:
+    """Write a vector as float32 from `row` onwards. Past the end nothing is written."""
     simd.store_inside(values, row, narrow(vector))
 
 
 @compiled
 def narrow(vector: Any) -> Any:
+    """The vector as float32."""
     return simd.convert(vector, np.float32)
 
 
 @compiled
 def widen(vector: Any) -> Any:
+    """The vector as float64."""
     return simd.convert(vector, np.float64)
 
 
 def part_count(cells: int, team: Team) -> int:
+    """How many parts to cut so much work into, for the threads to share."""
     return 1 if team.size == 1 else max(1, min(cells // CELLS_PER_PART, 4 * team.size))
 
 
-def runner(step: Callable[..., None], job: Any, team: Team) -> Callable[[], Any]:
-    """A call that runs `step(job, part, thread)` for each of `job.parts`."""
-    kernel = Kernel(step, job)
-    return partial(kernel, 0, 0) if job.parts == 1 else partial(team.run, kernel, job.parts)
+def runner(function: Callable[..., None], args: Any, team: Team) -> Callable[[], Any]:
+    """A call that runs `function(args, part, thread)` for each of `args.parts`."""
+    kernel = Kernel(function, args)
+    return partial(kernel, 0, 0) if args.parts == 1 else partial(team.run, kernel, args.parts)
 
 
-class Averaging(Record):
-    term: Any
+class MeanArgs(Record):
+    """The arguments of the kernel behind `RowMeans`."""
+
+    term: Any  # compiled: (source, output, row) -> a vector of terms
     source: Record
     weights: Array
+    is_weighted: int
     blocks: Array  # (threads, BLOCK) terms on their way to `add`
     add: Kernel
     outputs: int
@@ -58,18 +67,18 @@ class Averaging(Record):
 
 
 @compiled
-def _add_part(job: Averaging, part: int, thread: int) -> None:
-    first, end = share(job.rows, part, job.parts)
-    for output in range(job.outputs):
+def _add_part(args: MeanArgs, part: int, thread: int) -> None:
+    first, end = share(args.rows, part, args.parts)
+    for output in range(args.outputs):
         for start in range(first, end, BLOCK):
             count = min(BLOCK, end - start)
             for offset in range(0, count, LANES):
-                terms = widen(job.term(job.source, output, start + offset))
-                if len(job.weights):
-                    weights = load(job.weights, start + offset)
+                terms = widen(args.term(args.source, output, start + offset))
+                if args.is_weighted:
+                    weights = load(args.weights, start + offset)
                     terms = select(weights > 0.0, terms * weights, 0.0)
-                simd.store(job.blocks[thread], offset, terms)
-            invoke(job.add, thread * BLOCK, thread * BLOCK + count, output * len(job.blocks) + thread)
+                simd.store(args.blocks[thread], offset, terms)
+            invoke(args.add, thread * BLOCK, thread * BLOCK + count, output * len(args.blocks) + thread)
 
 
 class RowMeans:
@@ -91,40 +100,48 @@ class RowMeans:
         self._tallies = sums.empty_tallies(outputs * threads)
         self._by_output = self._tallies.reshape(outputs, threads, -1)
         self._communicator = communicator
-        self._weight = (
-            int(communicator.allreduce_sum(rows)) if weights is None else sums.total(weights, communicator)
+        self._weight = total_weight(rows, weights, communicator)
+        args = MeanArgs(
+            term=term,
+            source=source,
+            weights=NO_WEIGHTS if weights is None else weights,
+            is_weighted=weights is not None,
+            blocks=blocks,
+            add=Kernel(sums.add_terms, sums.Tallies(blocks.reshape(-1), self._tallies)),
+            outputs=outputs,
+            rows=rows,
+            parts=parts,
         )
-        add = Kernel(sums.add_terms, sums.Tallies(blocks.reshape(-1), self._tallies))
-        job = Averaging(
-            term, source, NO_WEIGHTS if weights is None else weights, blocks, add, outputs, rows, parts
-        )
-        self._run = runner(_add_part, job, team)
+        self._run = runner(_add_part, args, team)
 
     def by_output(self) -> list[float]:
+        """The mean of each output, as the source now stands."""
         self._tallies.fill(0)
         self._run()
         return [total / self._weight for total in sums.values_of(self._by_output, self._communicator)]
 
     def overall(self) -> float:
+        """The mean over all outputs, as the source now stands."""
         self._tallies.fill(0)
         self._run()
         return sums.values_of([self._tallies], self._communicator)[0] / (self._weight * len(self._by_output))
 
 
-class Column(Record):
+class MappedValues(Record):
+    """A compiled function, and the values that it is applied to."""
+
     function: Any
     values: Array
 
 
 @compiled
-def _function_of_values(column: Column, _: int, row: int) -> Any:
-    return column.function(load(column.values, row))
+def _function_of_values(source: MappedValues, _: int, row: int) -> Any:
+    return source.function(load(source.values, row))
 
 
 def mean_of(
     function: Any, values: Array, weights: Array | None, team: Team, communicator: Communicator = LOCAL
 ) -> Callable[[], float]:
     """A call that gives the weighted mean of a compiled function of whatever `values` then holds."""
-    return RowMeans(
-        _function_of_values, Column(function, values), (1, len(values)), weights, team, communicator
-    ).overall
+    source = MappedValues(function, values)
+    return RowMeans(_function_of_values, source, (1, len(values)), weights, team, communicator).overall

@@ -13,9 +13,7 @@ from hornbeam.objectives.base import Loss
 from hornbeam.objectives.labels import checked_labels, whole_numbers_below
 from hornbeam.objectives.pointwise import MIN_HESSIAN
 from hornbeam.objectives.rows import LANES, load, narrow, part_count, runner, store32
-from hornbeam.params import Params
 from hornbeam.runtime import Array, Record, aligned, compiled, select, simd, sums
-from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.elementary import exp32, log
 from hornbeam.runtime.team import Team, share
 
@@ -27,7 +25,8 @@ def class_labels(targets: Targets, user: str, classes: int) -> Array:
 
 
 @compiled
-def largest_margin(margins: Any, row: int) -> Any:
+def largest_margin(margins: Array, row: int) -> Any:
+    """The largest margin of any class, for the vector of rows from `row` onwards."""
     largest = load(margins[0], row)
     for output in range(1, len(margins)):
         largest = max(largest, load(margins[output], row))
@@ -36,11 +35,14 @@ def largest_margin(margins: Any, row: int) -> Any:
 
 @compiled
 def class_derivatives(chance: Any, is_label: Any) -> tuple[Any, Any]:
+    """The gradient and hessian of one class, from its probability."""
     # Twice the diagonal bounds the whole hessian, so every class may step at once.
     return select(is_label, chance - 1.0, chance), max(2.0 * chance * (1.0 - chance), MIN_HESSIAN)
 
 
-class Classes(Record):
+class SoftmaxArgs(Record):
+    """The arguments of the kernel that differentiates all the classes of a row together."""
+
     gradients: Gradients
     labels: Array
     odds: Array  # (threads, classes, LANES) float32
@@ -48,16 +50,19 @@ class Classes(Record):
 
 
 @compiled
-def _differentiate(job: Classes, part: int, thread: int) -> None:
-    gradients, odds = job.gradients, job.odds[thread]
-    first, end = share(len(job.labels), part, job.parts)
+def _differentiate(args: SoftmaxArgs, part: int, thread: int) -> None:
+    gradients = args.gradients
+    odds = args.odds[thread]
+    first, end = share(len(args.labels), part, args.parts)
     for row in range(first, end, LANES):
-        largest, total = largest_margin(gradients.margins, row), simd.splat(np.float32(0), LANES)
+        largest = largest_margin(gradients.margins, row)
+        total = simd.splat(np.float32(0), LANES)
         for output in range(len(odds)):
             relative = exp32(narrow(load(gradients.margins[output], row) - largest))
             simd.store(odds[output], 0, relative)
             total += relative
-        labels, scale = load(job.labels, row), 1.0 / total
+        labels = load(args.labels, row)
+        scale = 1.0 / total
         for output in range(len(odds)):
             grad, hess = class_derivatives(simd.load(odds[output], 0, LANES) * scale, labels == output)
             store32(gradients.grad[output], row, grad)
@@ -65,27 +70,24 @@ def _differentiate(job: Classes, part: int, thread: int) -> None:
 
 
 class Softmax(Loss):
+    """Cross-entropy of the softmax of the margins."""
+
     fits_shift = True
 
-    def __init__(self, params: Params, targets: Targets, communicator: Communicator) -> None:
-        super().__init__(params, targets, communicator)
-        if params.num_class < 1:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.params.num_class < 1:
             raise HornbeamError(f"{self.name} needs num_class, the number of classes.")
-        self.outputs = params.num_class
-        self.labels = class_labels(targets, self.name, self.outputs)
+        self.outputs = self.params.num_class
+        self.labels = class_labels(self.targets, self.name, self.outputs)
 
     def estimate_intercept(self, team: Team) -> Array:
-        if self.weights is None:
-            counts = self.communicator.allreduce_sum(
-                np.bincount(self.labels.astype(np.intp), minlength=self.outputs)
-            )
+        weights, communicator = self.weights, self.communicator
+        if weights is None:
+            counts = communicator.allreduce_sum(np.bincount(self.labels.astype(int), minlength=self.outputs))
         else:
-            counts = np.array(
-                [
-                    sums.total(self.weights[self.labels == each], self.communicator)
-                    for each in range(self.outputs)
-                ]
-            )
+            by_class = (weights[self.labels == label] for label in range(self.outputs))
+            counts = np.array([sums.total(each, communicator) for each in by_class])
         margins: Array = log(counts / sums.total(counts) + EPSILON)
         return margins - sums.mean(margins)
 
@@ -95,6 +97,6 @@ class Softmax(Loss):
 
     def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
         odds = aligned((team.size, self.outputs, LANES), np.float32)
-        job = Classes(gradients, self.labels, odds, part_count(gradients.grad.size, team))
-        run = runner(_differentiate, job, team)
+        args = SoftmaxArgs(gradients, self.labels, odds, part_count(gradients.grad.size, team))
+        run = runner(_differentiate, args, team)
         return lambda round_number: run()

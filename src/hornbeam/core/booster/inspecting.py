@@ -12,9 +12,9 @@ from hornbeam.errors import warn
 from hornbeam.model.files import warn_if_misnamed, write_atomically
 from hornbeam.model.files.writing import rounding_obstacle
 from hornbeam.model.inspection import dumps, importance
-from hornbeam.model.inspection.feature_map import PathLike
 from hornbeam.model.model import Model
 from hornbeam.system.interrupts import import_whole, importing
+from hornbeam.typing import PathLike
 
 DUMP_SUFFIXES = {
     "text": (".txt", ".text"),

@@ -14,10 +14,10 @@ from hornbeam.errors import HornbeamError, warn
 from hornbeam.model import files
 from hornbeam.model.files import configuration
 from hornbeam.model.files.extras import OF_THE_MACHINE
-from hornbeam.model.inspection.feature_map import PathLike
 from hornbeam.model.model import Model
 from hornbeam.objectives import OBJECTIVES
 from hornbeam.params import as_dict, read_params
+from hornbeam.typing import PathLike
 
 PICKLE_VERSION = 1
 OF_THE_TASK = ("objective", "num_class", "num_target", "base_score", "quantile_alpha", "expectile_alpha")

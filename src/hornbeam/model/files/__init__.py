@@ -11,10 +11,10 @@ from hornbeam.errors import HornbeamError, warn
 from hornbeam.model.files import json_text, reading, ubjson_in, ubjson_out, writing
 from hornbeam.model.files.destinations import open_atomically, write_atomically
 from hornbeam.model.files.suffixes import warn_if_misnamed
-from hornbeam.model.inspection.feature_map import PathLike
 from hornbeam.model.model import Model
 from hornbeam.model.objective_facts import FACTS
 from hornbeam.system.libraries import orjson
+from hornbeam.typing import PathLike
 
 __all__ = [
     "load",

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from hornbeam.errors import HornbeamError
-from hornbeam.model.files import task
+from hornbeam.model.files import header
 from hornbeam.model.model import Model
 from hornbeam.model.objective_facts import FACTS
 from hornbeam.params import FIELD_OF, Params, as_dict, read_params
@@ -28,19 +28,19 @@ UNUSED = {"fail_on_invalid_gpu_id": "0", "rng_state": "", "seed_per_iteration": 
 
 
 def save_config(model: Model, default_metric: str | None = None) -> str:
-    """`default_metric` is the objective's own, which is listed if the parameters name none."""
+    """The model's parameters as JSON. `default_metric` is listed if they name no metric."""
     params = model.params
     standing_in = [default_metric] if default_metric and not params.disable_default_eval_metric else []
     derived: dict[str, Any] = {
-        "learner_model_param": task.model_section(model, task.base_score(model.intercept, params)),
+        "learner_model_param": header.model_section(model, header.base_score(model.intercept, params)),
         "metrics": [_metric(name, params) for name in params.eval_metric or standing_in],
     }
     learner = _learner(params, len(model.forest.trees)) | derived
-    learner["objective"] |= task.position_bias(model)
+    learner["objective"] |= header.position_bias(model)
     document = {
         OURS: {"params": as_dict(params), "derived": derived},
         "learner": learner,
-        "version": task.XGBOOST_VERSION,
+        "version": header.XGBOOST_VERSION,
     }
     return orjson.dumps(document, option=orjson.OPT_SORT_KEYS | orjson.OPT_SERIALIZE_NUMPY).decode()
 
@@ -49,12 +49,12 @@ def _metric(name: str, params: Params) -> dict[str, Any]:
     """A metric's entry. One that reads all the parameters of its objective repeats their section."""
     for objective, facts in FACTS.items():
         if facts.metric == name and facts.metric_parameters == facts.parameters:
-            return task.objective_section(replace(params, objective=objective)) | {"name": name}
+            return header.objective_section(replace(params, objective=objective)) | {"name": name}
     return {"name": name}
 
 
 def _learner(params: Params, trees: int) -> dict[str, Any]:
-    """Settings that only tune XGBoost's implementation are given at its defaults."""
+    """The section `learner`, with XGBoost's defaults for settings that only tune its implementation."""
     if params.leaf_penalty is not None:
         params = replace(params, gamma=2 * params.leaf_penalty)
     updaters = _updaters(params)
@@ -63,7 +63,7 @@ def _learner(params: Params, trees: int) -> dict[str, Any]:
         "generic_param": _block(params, GENERIC) | UNUSED,
         "gradient_booster": {
             "dart_train_param": _block(params, DROPOUT),
-            "gbtree_model_param": task.forest_section(params, trees),
+            "gbtree_model_param": header.forest_section(params, trees),
             "gbtree_train_param": _block(params, ("process_type", "tree_method")) | sequence,
             "name": "gbtree",
             "specified_updater": bool(params.updater),
@@ -71,7 +71,7 @@ def _learner(params: Params, trees: int) -> dict[str, Any]:
             "updater": updaters,
         },
         "learner_train_param": _block(params, LEARNER),
-        "objective": task.objective_section(params),
+        "objective": header.objective_section(params),
     }
 
 
@@ -87,6 +87,7 @@ def _updaters(params: Params) -> list[dict[str, Any]]:
 
 
 def _block(params: Params, names: tuple[str, ...]) -> dict[str, str]:
+    """The parameters of these names, spelt as XGBoost spells them."""
     return {name: _spelt(FIELD_OF[name], getattr(params, FIELD_OF[name])) for name in names}
 
 
@@ -95,7 +96,7 @@ def _spelt(name: str, value: Any) -> str:
         return repr(value).replace(", ", ",").replace(",)", ")")
     if name == "interaction_constraints":
         return orjson.dumps(value).decode() if value else ""
-    return task.spelt(value)
+    return header.spelt(value)
 
 
 def load_config(text: str | bytes, base: Params | None = None) -> Params:
@@ -122,7 +123,7 @@ def _settings(node: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any
         elif isinstance(value, dict | list):
             yield from _settings(value, (*path, name))
         elif name in FIELD_OF:
-            yield (*path, name), task.shortest(value)
+            yield (*path, name), header.shortest(value)
 
 
 def _chosen_in_xgboost(settings: dict[Any, Any], learner: dict[str, Any]) -> dict[Any, Any]:

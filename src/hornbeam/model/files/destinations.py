@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from hornbeam.errors import HornbeamError
-from hornbeam.model.inspection.feature_map import PathLike
+from hornbeam.typing import PathLike
 
 DESCRIPTOR_PATHS = ("/dev/fd/", "/dev/std", "/proc/")  # such a path names a file that is already open
 MAX_BYTES_STAGED_IN_MEMORY = 1 << 28
@@ -38,22 +38,20 @@ def open_atomically(path: PathLike) -> Iterator[IO[bytes]]:
     """
     target = os.path.expanduser(path)
     try:
-        with _open(target) as file:
+        try:
+            existing = os.stat(target)
+        except FileNotFoundError:
+            existing = None
+        is_stream = existing is not None and not stat.S_ISREG(existing.st_mode)
+        with open(target, "wb") if is_stream else _open_draft(target, existing) as file:
             yield file
     except OSError as error:
         raise HornbeamError(f"{target} cannot be written: {error.strerror or error}.") from error
 
 
 @contextmanager
-def _open(target: str) -> Iterator[IO[bytes]]:
-    try:
-        existing = os.stat(target)
-    except FileNotFoundError:
-        existing = None
-    if existing is not None and not stat.S_ISREG(existing.st_mode):
-        with open(target, "wb") as stream:
-            yield stream
-        return
+def _open_draft(target: str, existing: os.stat_result | None) -> Iterator[IO[bytes]]:
+    """A file beside `target`, or failing that a temporary one, whose content replaces the target's."""
     if existing is not None and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
 
@@ -73,7 +71,7 @@ def _open(target: str) -> Iterator[IO[bytes]]:
             with draft:
                 yield draft
                 _flush_to_disk(draft)
-            _put_in_place(draft_path, real_path, exists=existing is not None)
+            _publish(draft_path, real_path, exists=existing is not None)
     finally:
         with suppress(OSError):
             os.unlink(draft_path)
@@ -101,10 +99,9 @@ def _is_open_for_writing(status: os.stat_result) -> bool:
         return False
     for descriptor in map(int, descriptors):
         with suppress(OSError):  # closed since it was listed
-            if os.path.samestat(os.fstat(descriptor), status):
-                access = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
-                if access != os.O_RDONLY:
-                    return True
+            is_same = os.path.samestat(os.fstat(descriptor), status)
+            if is_same and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
+                return True
     return False
 
 
@@ -152,7 +149,8 @@ def _extended_attributes(file: str | int) -> dict[str, bytes]:
         raise
 
 
-def _put_in_place(draft_path: str, target: str, *, exists: bool) -> None:
+def _publish(draft_path: str, target: str, *, exists: bool) -> None:
+    """Rename the finished draft to `target`, or where that is refused, copy it in."""
     try:
         _replace(draft_path, target, exists=exists)
     except OSError as error:
@@ -190,6 +188,7 @@ def _overwrite(target: str, content: IO[bytes]) -> None:
 
 
 def _reserve(descriptor: int, size: int) -> None:
+    """Claim room on the disk for the file to grow to `size`, where the system can."""
     old_size = os.fstat(descriptor).st_size
     if size <= old_size or not hasattr(os, "posix_fallocate"):
         return

@@ -1,4 +1,4 @@
-"""What XGBoost's format has no place for, kept as one attribute.
+"""What XGBoost's format has no field for, kept as one attribute.
 
 XGBoost carries attributes along when it slices a model or trains it further, so each extra is taken only
 while the part of the file that it describes is still as it was written.
@@ -13,7 +13,7 @@ import numpy as np
 import hornbeam
 from hornbeam.data.schema import TIMES, Schema, levels_from_json, levels_to_json
 from hornbeam.errors import HornbeamError
-from hornbeam.model.files import task
+from hornbeam.model.files import header
 from hornbeam.model.files.label_arrays import pack, unpack
 from hornbeam.model.files.levels import as_text, is_plain
 from hornbeam.model.files.section import Section, as_whole, damaged
@@ -28,13 +28,12 @@ OF_THE_MACHINE = ("nthread", "device", "verbosity")  # not of the model, whose f
 
 
 def write(model: Model, checksum: int, *, is_sparse: bool) -> str:
+    """The text of the attribute. `is_sparse` records that sparse training input bars XGBoost."""
     schema = model.schema
     extras: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "checksum": checksum,
-        "params": {
-            name: value for name, value in as_dict(model.params).items() if name not in OF_THE_MACHINE
-        },
+        "params": {key: value for key, value in as_dict(model.params).items() if key not in OF_THE_MACHINE},
         "intercept": model.intercept.tolist(),
         "missing": repr(float(schema.missing)),
         "sparse_absent": schema.sparse_absent,
@@ -73,15 +72,12 @@ def parse(text: str) -> Section:
 
 def apply(extras: Section, model: Model, checksum: int, scores: Array) -> None:
     """Add to a model that was read as XGBoost reads it. `scores` is the file's `base_score`."""
-    params = task.checked_params(extras.get("params", dict))
+    params = header.checked_params(extras.get("params", dict))
     intercept = extras.finite("intercept", np.float64)
-    same_task = params.objective == model.params.objective and len(intercept) == model.outputs
-    same_intercept = same_task and task.base_score(intercept, params).tolist() == scores.tolist()
-    untouched = (
-        same_intercept
-        and task.same_objective(params, model.params)
-        and extras.get("checksum", int) == checksum
-    )
+    same_outputs = params.objective == model.params.objective and len(intercept) == model.outputs
+    same_intercept = same_outputs and header.base_score(intercept, params).tolist() == scores.tolist()
+    same_trees = same_intercept and extras.get("checksum", int) == checksum
+    untouched = same_trees and header.same_objective(params, model.params)
     schema = model.schema
     model.schema = replace(
         schema,
@@ -90,7 +86,7 @@ def apply(extras: Section, model: Model, checksum: int, scores: Array) -> None:
         times=_times(extras, schema) if "times" in extras else schema.times,
         sparse_absent=_sparse_absent(extras) if untouched else schema.sparse_absent,
     )
-    if same_task and "classes" in extras:
+    if same_outputs and "classes" in extras:
         model.classes = _classes(extras, model.outputs)
     if same_intercept:
         model.intercept = intercept
@@ -127,12 +123,14 @@ def _classes(extras: Section, outputs: int) -> Array:
 
 
 def _levels(stored: Section, schema: Schema) -> dict[int, Array]:
+    """The schema's levels, with the true values of those that the file holds as text."""
     levels = dict(schema.levels)
     for name, content in stored.content.items():
         try:
-            column, exact = as_whole(name), levels_from_json(content)
+            exact = levels_from_json(content)
         except (ValueError, TypeError, LookupError, OverflowError):
             raise stored.refuse(name, "is not a list of distinct levels") from None
+        column = as_whole(name)
         categorical = 0 <= column < schema.columns and schema.meaning(column) != "number"
         if categorical and as_text(exact) == as_text(levels.get(column, exact[:0])):
             levels[column] = exact

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from hornbeam.model.files.section import damaged, incomplete
-from hornbeam.model.files.tree_fields import Column, TreeTable, TreeTables, tree_param
+from hornbeam.model.files.tree_fields import TreeField, TreeTable, TreeTables, tree_param
 from hornbeam.model.files.tree_index import TreeIndex
+from hornbeam.model.node_arrays import span_holding
 from hornbeam.runtime import Array
 from hornbeam.system.libraries import orjson
 
-BARE_WORDS = {b"-Infinity": b'"-inf"', b"Infinity": b'"inf"', b"NaN": b'"nan"'}
+BARE_NUMBERS = {b"-Infinity": b'"-inf"', b"Infinity": b'"inf"', b"NaN": b'"nan"'}
 # XGBoost leaves a backslash unescaped when a "u" follows it.
 ESCAPE = re.compile(rb'\\(?:(")|(\\|(?=u(?![0-9a-fA-F]{4}))))')
 # None of these can stand inside a string, since their quotation marks are bare.
@@ -32,6 +33,7 @@ def _encode_trees(tables: Any) -> Any:
 
 
 def _objects(table: TreeTable) -> list[dict[str, Any]]:
+    """The object of each tree in a batch."""
     params = {shape: tree_param(shape) for shape in set(table.shapes)}
     entries: dict[str, Any] = {name: _arrays(column) for name, column in table.columns.items()}
     entries |= {"id": table.ids, "tree_param": [params[shape] for shape in table.shapes]}
@@ -40,22 +42,23 @@ def _objects(table: TreeTable) -> list[dict[str, Any]]:
     return [dict(zip(fields, row, strict=True)) for row in rows]
 
 
-def _arrays(column: Column) -> list[Any]:
+def _arrays(column: TreeField) -> list[Any]:
+    """Each tree's share of one field."""
     values, starts = column
     if not len(values):
         return [()] * (len(starts) - 1)
     arrays: list[Any] = [values[start:end] for start, end in pairwise(starts.tolist())]
     if values.dtype.kind == "f" and (infinite := np.isinf(values)).any():
-        for tree in set((starts.searchsorted(infinite.nonzero()[0], "right") - 1).tolist()):
+        for tree in set((span_holding(starts, infinite.nonzero()[0])).tolist()):
             arrays[tree] = _with_infinities(arrays[tree])
     return arrays
 
 
 def _with_infinities(values: Array) -> "orjson.Fragment":
+    """An array as JSON text, in which orjson would have written null for infinity."""
     template = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY).replace(b"null", b"%bInfinity")
-    return orjson.Fragment(
-        template % tuple(b"-" * (value < 0) for value in values[np.isinf(values)].tolist())
-    )
+    signs = tuple(b"-" if value < 0 else b"" for value in values[np.isinf(values)].tolist())
+    return orjson.Fragment(template % signs)
 
 
 def decode(data: bytes) -> Any:
@@ -69,8 +72,9 @@ def decode(data: bytes) -> Any:
 
 
 def _decode_by_tree(data: bytes) -> Any:
-    """Text laid out as XGBoost does it is parsed a tree at a time, in a fraction of the memory. Else None."""
-    start, last = data.find(TREES_START), TREES_END.match(data, data.rfind(b'"size_leaf_vector":'))
+    """The document, parsed a tree at a time in little memory, or None if its layout is unusual."""
+    start = data.find(TREES_START)
+    last = TREES_END.match(data, data.rfind(b'"size_leaf_vector":'))
     if start < 0 or not last or last.start() < start:
         return None
     start += len(b'"trees":[')
@@ -93,25 +97,21 @@ def _tree_texts(data: bytes, start: int, end: int) -> Iterator[bytes]:
     yield data[start:end]
 
 
-def _parse(text: bytes) -> Any:
-    return orjson.loads(_standardised(text))
-
-
-def _standardised(data: bytes) -> bytes:
-    """Standard JSON, in which every quotation mark opens or closes a string."""
+def _parse(data: bytes) -> Any:
+    """Parse the dialect as standard JSON, in which every quotation mark opens or closes a string."""
     if b"\\" in data:
         data = ESCAPE.sub(lambda match: rb"\u0022" if match[1] else rb"\u005c", data)
     if b"I" in data or b"N" in data:
-        for word, quoted in BARE_WORDS.items():
-            data = _replace_outside_strings(data, word, quoted)
-    return data
+        for bare, quoted in BARE_NUMBERS.items():
+            data = _replace_outside_strings(data, bare, quoted)
+    return orjson.loads(data)
 
 
-def _replace_outside_strings(data: bytes, word: bytes, replacement: bytes) -> bytes:
-    *pieces, last = data.split(word)
+def _replace_outside_strings(data: bytes, bare: bytes, replacement: bytes) -> bytes:
+    *pieces, last = data.split(bare)
     parts: list[bytes] = []
     quotes = 0
     for piece in pieces:
         quotes += piece.count(b'"')
-        parts += (piece, word if quotes % 2 else replacement)
+        parts += (piece, bare if quotes % 2 else replacement)
     return b"".join([*parts, last])

@@ -16,7 +16,7 @@ MAX_TEXT_CELLS = 1 << 26  # fixed-width strings take the longest one's room each
 
 
 def pack(array: Array, what: str) -> dict[str, Any]:
-    """A one-dimensional array."""
+    """A one-dimensional array as a JSON object. `what` names it in an error."""
     kind = array.dtype.kind
     if kind in "mM":
         return {"dtype": array.dtype.name, "values": array.astype(np.int64).tolist()}
@@ -32,13 +32,12 @@ def pack(array: Array, what: str) -> dict[str, Any]:
             raise HornbeamError(
                 f"The model cannot be saved: {what} include {value!r}, which is no string or number."
             )
-    return {
-        "dtype": array.dtype.name if kind in "biu" else "str" if kind == "U" else "object",
-        "values": values,
-    }
+    dtype = array.dtype.name if kind in "biu" else "str" if kind == "U" else "object"
+    return {"dtype": dtype, "values": values}
 
 
 def unpack(parent: Section, name: str) -> Array:
+    """The array that `pack` made into a member of `parent`."""
     section = parent.section(name)
     dtype, values = section.get("dtype", str), section.get("values", list)
     try:

@@ -32,7 +32,8 @@ def cats_section(schema: Schema) -> dict[str, Any]:
     if not schema.levels:
         return {"enc": [], "feature_segments": NO_LEVELS["offsets"], "sorted_idx": NO_LEVELS["offsets"]}
     encodings: list[Any] = [NO_LEVELS] * schema.columns
-    counts, orders = np.zeros(schema.columns, np.int64), []
+    counts = np.zeros(schema.columns, np.int64)
+    orders = []
     for column, levels in sorted(schema.levels.items()):
         encodings[column], order = _integers(levels) if _is_integer(levels) else _strings(as_text(levels))
         counts[column] = len(levels)
@@ -45,14 +46,15 @@ def cats_section(schema: Schema) -> dict[str, Any]:
 
 
 def _integers(levels: Array) -> tuple[dict[str, Any], Array]:
+    """A feature's entry in `enc`, and its codes in XGBoost's order of their levels."""
     # UBJSON's only unsigned type is a byte, so the wider ones travel as their signed twins.
     values = levels if levels.itemsize == 1 else levels.view(f"i{levels.itemsize}")
-    return {"type": TYPE_OF[levels.dtype], "values": np.ascontiguousarray(values)}, levels.argsort(
-        kind="stable"
-    )
+    encoding = {"type": TYPE_OF[levels.dtype], "values": np.ascontiguousarray(values)}
+    return encoding, levels.argsort(kind="stable")
 
 
 def _strings(levels: list[str]) -> tuple[dict[str, Any], Array]:
+    """A feature's entry in `enc`, and its codes in XGBoost's order of their levels."""
     # Python keeps the bytes of a name that is not UTF-8 as lone surrogates.
     encoded = [level.encode(errors="surrogatepass") for level in levels]
     offsets = starts_of(np.array(list(map(len, encoded)), np.int64))
@@ -64,6 +66,7 @@ def _strings(levels: list[str]) -> tuple[dict[str, Any], Array]:
 
 
 def read_levels(cats: Section, features: int) -> dict[int, Array]:
+    """The levels of each feature that has any, by column."""
     encodings = cats.get("enc", list, [])
     if encodings and len(encodings) != features:
         raise cats.refuse("enc", f"has {len(encodings)} entries, not {features}")

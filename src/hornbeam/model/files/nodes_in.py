@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.thresholds import least_rounding_to
-from hornbeam.model.files.tree_fields import Likes, kernel_of
+from hornbeam.model.files.tree_fields import ArrayTypes, kernel_of
 from hornbeam.model.files.tree_index import NODE_FIELDS
 from hornbeam.model.forest import NODE
 from hornbeam.runtime import Array, compiled, machine
@@ -27,7 +27,7 @@ PROBLEMS = (
 KINDS_OF_PROBLEM = len(PROBLEMS)
 SOUND, LEAF_HAS_CHILD, CHILD_OUTSIDE, CHILDREN_APART, CHILD_SHARED = range(5)
 BAD_FEATURE, BAD_DEFAULT, BAD_KIND, BAD_CONDITION, BAD_GAIN, BAD_COVER = range(5, KINDS_OF_PROBLEM)
-UNREACHABLE = -1  # as a level. A root has level 1, and a node that has no parent 0.
+ORPHAN, REACHABLE, UNREACHABLE = 0, 1, -1  # a node's standing: it has no parent yet, or that of its parent
 
 
 class Unsound(Exception):
@@ -35,21 +35,23 @@ class Unsound(Exception):
 
 
 @compiled
-def _link(fields: Array, at: int, root: int, end: int, levels: Array) -> int:
-    left, level = fields[LEFT, at], levels[at]
+def _link(fields: Array, at: int, root: int, end: int, standings: Array) -> int:
+    """Check a split's children and mark them as taken. Return the problem, if any."""
+    left = fields[LEFT, at]
     if (left <= at - root) | (left >= end - root - 1):
         return CHILD_OUTSIDE
     if fields[RIGHT, at] != left + 1:
         return CHILDREN_APART
     child = root + np.int64(left)
-    if levels[child] | levels[child + 1]:
+    if (standings[child] != ORPHAN) | (standings[child + 1] != ORPHAN):
         return CHILD_SHARED
-    levels[child] = levels[child + 1] = level + 1 if level > 0 else UNREACHABLE
+    standings[child] = standings[child + 1] = REACHABLE if standings[at] == REACHABLE else UNREACHABLE
     return SOUND
 
 
 @compiled
 def _read_test(fields: Array, at: int, features: int, wide: int, node: Any) -> int:
+    """Fill in a split's feature, threshold and default direction. Return the problem, if any."""
     feature, default, kind = fields[FEATURE, at], fields[DEFAULT, at], fields[KIND, at]
     condition = fields[CONDITION, at] if kind == 0 else 0.0
     if (feature < 0) | (feature >= features):
@@ -65,37 +67,38 @@ def _read_test(fields: Array, at: int, features: int, wide: int, node: Any) -> i
 
 @compiled
 def _read_nodes(
-    like: Likes,
+    types: ArrayTypes,
     fields_id: int,
     starts_id: int,
     nodes_id: int,
     values_id: int,
-    levels_id: int,
+    standings_id: int,
     features: int,
     width: int,
     wide: int,
 ) -> int:
-    fields, starts = machine.borrow(fields_id, like.float64s), machine.borrow(starts_id, np.int64)
-    nodes, values = machine.borrow(nodes_id, like.nodes), machine.borrow(values_id, np.float32)
-    levels = machine.borrow(levels_id, np.int32)
+    """Fill the nodes and values. The first unsound node gives `node * KINDS_OF_PROBLEM + problem`."""
+    fields, starts = machine.borrow(fields_id, types.float64s), machine.borrow(starts_id, np.int64)
+    nodes, values = machine.borrow(nodes_id, types.nodes), machine.borrow(values_id, np.float32)
+    standings = machine.borrow(standings_id, np.int32)
     for tree in range(len(starts) - 1):
         root, end = starts[tree], starts[tree + 1]
-        levels[root] = 1
+        standings[root] = REACHABLE
         for at in range(root, end):
-            node, is_split = nodes[at], fields[LEFT, at] != -1
+            node = nodes[at]
+            is_split = fields[LEFT, at] != -1
             node.gain, node.cover = fields[GAIN, at], fields[COVER, at]
             if is_split:
-                problem = _link(fields, at, root, end, levels)
+                problem = _link(fields, at, root, end, standings)
             else:
                 problem = LEAF_HAS_CHILD if (width == 1) & (fields[RIGHT, at] != -1) else SOUND
-            if is_split & (levels[at] > 0):
+            if is_split & (standings[at] == REACHABLE):
                 problem = problem or _read_test(fields, at, features, wide, node)
             elif width == 1:
                 values[at] = fields[CONDITION, at]
-                problem = problem or BAD_CONDITION * (values[at] - values[at] != 0)
-            problem = problem or (
-                BAD_COVER * (node.cover - node.cover != 0) if node.gain > -np.inf else BAD_GAIN
-            )
+                problem = problem or (SOUND if values[at] - values[at] == 0 else BAD_CONDITION)
+            problem = problem or (SOUND if node.gain > -np.inf else BAD_GAIN)
+            problem = problem or (SOUND if node.cover - node.cover == 0 else BAD_COVER)
             if problem:
                 return int(at * KINDS_OF_PROBLEM + problem)
     return SOUND
@@ -104,13 +107,13 @@ def _read_nodes(
 def read_nodes(fields: Array, starts: Array, features: int, width: int, wide: bool) -> tuple[Array, Array]:
     """The nodes, and if `width` is 1 their values, from `(NODE_FIELDS, nodes)` float64."""
     count = fields.shape[1]
-    nodes, values, levels = np.zeros(count, NODE), np.zeros(count, np.float32), np.zeros(count, np.int32)
-    arrays = id(fields), id(starts), id(nodes), id(values), id(levels)
+    nodes, values = np.zeros(count, NODE), np.zeros(count, np.float32)
+    standings = np.full(count, ORPHAN, np.int32)
+    arrays = id(fields), id(starts), id(nodes), id(values), id(standings)
     if outcome := kernel_of(_read_nodes)(*arrays, features, width, wide):
         node, problem = divmod(outcome, KINDS_OF_PROBLEM)
         found = dict(zip(NODE_FIELDS, fields[:, node], strict=True))
         found |= {name: np.float32(found[name]) for name in NODE_FIELDS[CONDITION:]}
-        raise Unsound(
-            node, PROBLEMS[problem].format(**found, sibling=fields[LEFT, node] + 1, features=features)
-        )
+        sibling = fields[LEFT, node] + 1
+        raise Unsound(node, PROBLEMS[problem].format(**found, sibling=sibling, features=features))
     return nodes, values

@@ -11,7 +11,7 @@ import numpy as np
 
 from hornbeam.data.schema import Schema
 from hornbeam.errors import HornbeamError
-from hornbeam.model.files import task
+from hornbeam.model.files import header
 from hornbeam.model.forest import Tree
 from hornbeam.model.inspection.importance import splits_of
 from hornbeam.model.model import Model
@@ -35,6 +35,7 @@ class Obstacle(NamedTuple):
 
 
 def _feature(schema: Schema, column: int) -> str:
+    """A feature as a message names it."""
     return f"feature {schema.names[column] if schema.names else column!r}"
 
 
@@ -56,13 +57,9 @@ def wide_threshold(schema: Schema, column: int) -> Obstacle:
 def rounded_intercept(model: Model, scores: Array) -> Obstacle | None:
     """The obstacle, if any, of writing the intercept as the float32 `scores`."""
     try:
-        errors = abs(task.intercept_in_xgboost(scores, model.params) - model.intercept)
+        errors = abs(header.intercept_in_xgboost(scores, model.params) - model.intercept)
     except HornbeamError:  # a positive score was rounded to 0
         errors = np.full(model.outputs, np.inf)
-    if model.outputs == 1 and model.forest.trees:  # the first tree's first split nearly always settles it
-        weights = model.forest.trees[0].weights[:3, 0].tolist()
-        if errors.item() <= INTERCEPT_TOLERANCE * (max(weights) - min(weights)):
-            return None
     spreads = np.zeros(model.outputs)
     for tree in model.forest.trees:
         if (errors <= INTERCEPT_TOLERANCE * spreads).all():  # as it nearly always is after one round
@@ -82,7 +79,7 @@ def absent_cells(model: Model) -> Obstacle | None:
     schema = model.schema
     if not model.training_input.is_sparse or schema.sparse_absent != "zero" or schema.missing == 0:
         return None
-    column = _column_that_tells_from_missing(model, 0.0)
+    column = _column_unlike_missing(model, 0.0)
     if column is None:
         return None
     return Obstacle(
@@ -96,7 +93,7 @@ def missing_marker(model: Model) -> Obstacle | None:
     schema = model.schema
     if math.isnan(schema.missing):
         return None
-    column = _column_that_tells_from_missing(model, schema.missing, skipped=[*schema.levels, *schema.times])
+    column = _column_unlike_missing(model, schema.missing, skipped=[*schema.levels, *schema.times])
     if column is None:
         return None
     return Obstacle(
@@ -125,12 +122,11 @@ def marker_as_code(schema: Schema, trees: Sequence[Tree] | None = None) -> Obsta
     )
 
 
-def _column_that_tells_from_missing(
-    model: Model, value: float, skipped: list[int] | None = None
-) -> int | None:
+def _column_unlike_missing(model: Model, value: float, skipped: Sequence[int] = ()) -> int | None:
     """A column in which `value` and a missing value can lead to different leaves."""
     for batch in batches(model.forest.trees):
-        nodes, goes_left = batch.nodes, _goes_left(batch, value)
+        nodes = batch.nodes
+        goes_left = _goes_left(batch, value)
         splits = batch.splits[goes_left[batch.splits] != nodes["default_left"][batch.splits]]
         if skipped:
             splits = splits[~np.isin(nodes["feature"][splits], skipped)]

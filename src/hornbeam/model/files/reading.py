@@ -8,42 +8,45 @@ import numpy as np
 
 from hornbeam.data.schema import TYPES, Schema
 from hornbeam.errors import HornbeamError
-from hornbeam.model.files import classifiers, extras, task
+from hornbeam.model.files import classifiers, extras, header
 from hornbeam.model.files.levels import read_levels
 from hornbeam.model.files.section import Section, damaged
 from hornbeam.model.files.tree_fields import Checksum
 from hornbeam.model.files.tree_index import TreeIndex
-from hornbeam.model.files.trees_in import Bounds, read_trees
+from hornbeam.model.files.trees_in import TreeLimits, read_trees
 from hornbeam.model.forest import Forest
-from hornbeam.model.model import Model
+from hornbeam.model.model import POSITION_BIAS, Model
 from hornbeam.params import Params
 from hornbeam.params.kinds import INT32_MAX
 from hornbeam.runtime import Array
 
 
 def read_model(document: dict[str, Any], objectives: Container[str]) -> Model:
+    """The model that a document holds, which must have one of `objectives`."""
     learner = Section(document).section("learner")
-    attributes = _attributes(learner.section("attributes", {}))
+    stored = learner.section("attributes", {})
+    attributes = classifiers.unguarded_attributes({name: stored.get(name, str) for name in stored.content})
     ours = extras.parse(attributes.pop(extras.ATTRIBUTE)) if extras.ATTRIBUTE in attributes else None
     booster, trees_section, dropout = _booster(learner.section("gradient_booster"))
-    wide = booster == task.OUR_BOOSTER
+    wide = booster == header.OUR_BOOSTER
     if wide and ours is None:
         raise damaged(f"learner.attributes.{extras.ATTRIBUTE} is missing")
 
     shape = learner.section("learner_model_param")
-    scores, classes = task.read_base_score(shape)
-    schema = _schema(learner, trees_section, task.read_features(shape))
+    scores, classes = header.read_base_score(shape)
+    schema = _schema(learner, trees_section, shape.whole("num_feature", 0, INT32_MAX))
     parallel = trees_section.section("gbtree_model_param").whole("num_parallel_tree", 1, INT32_MAX, "1")
-    forest, checksum = _forest(
-        trees_section, dropout, Bounds(schema.columns, len(scores), [], wide), parallel
-    )
+    limits = TreeLimits(schema.columns, len(scores), wide)
+    forest, checksum = _forest(trees_section, dropout, limits, parallel)
     objective = learner.section("objective")
-    params = _params(task.read_objective(objective, objectives), forest, classes, parallel)
+    params = _params(header.read_objective(objective, objectives), forest, classes, parallel)
     if forest.trees:
-        task.check_outputs(params, len(scores))
+        header.check_outputs(params, len(scores))
 
-    intercept = np.full(len(scores), np.nan) if wide else task.intercept_in_xgboost(scores, params)
-    model = Model(schema, params, intercept, forest, attributes, objective_state=_position_bias(objective))
+    intercept = np.full(len(scores), np.nan) if wide else header.intercept_in_xgboost(scores, params)
+    model = Model(schema, params, intercept, forest)
+    model.attributes = attributes
+    model.objective_state = _position_bias(objective)
     if ours is not None:
         extras.apply(ours, model, checksum, scores)
     if not all(map(math.isfinite, model.intercept.tolist())):
@@ -51,16 +54,12 @@ def read_model(document: dict[str, Any], objectives: Container[str]) -> Model:
     return model
 
 
-def _attributes(section: Section) -> dict[str, str]:
-    return classifiers.unguarded_attributes({name: section.get(name, str) for name in section.content})
-
-
 def _booster(section: Section) -> tuple[str, Section, Section]:
     """The booster's name, the section with its trees, and the section that may have their weights."""
     name = section.get("name", str)
     if name == "dart":  # before XGBoost 3.3
         return name, section.section("gbtree").section("model"), section
-    if name not in ("gbtree", task.OUR_BOOSTER):
+    if name not in ("gbtree", header.OUR_BOOSTER):
         raise HornbeamError(f"The model file has the booster {name[:100]!r}, but Hornbeam has only trees.")
     return name, section.section("model"), section.section("model")
 
@@ -73,27 +72,27 @@ def _schema(learner: Section, trees_section: Section, features: int) -> Schema:
         raise learner.refuse("feature_types", f"holds a type other than {', '.join(TYPES)}")
     levels = read_levels(trees_section.section("cats", {}), features)
     if levels:
-        types = tuple(
-            "c" if column in levels else kind for column, kind in enumerate(types or "q" * features)
-        )
-    return Schema(features, names, types, levels, sparse_absent="missing")
+        given = types or "q" * features
+        types = tuple("c" if column in levels else kind for column, kind in enumerate(given))
+    return Schema(columns=features, names=names, types=types, levels=levels, sparse_absent="missing")
 
 
-def _forest(section: Section, dropout: Section, bounds: Bounds, parallel: int) -> tuple[Forest, int]:
+def _forest(section: Section, dropout: Section, limits: TreeLimits, parallel: int) -> tuple[Forest, int]:
+    """The trees, and their checksum."""
     stored = section.get("trees")
     if not isinstance(stored, TreeIndex):
         stored = TreeIndex.of(section.get("trees", list))
     count = section.section("gbtree_model_param").whole("num_trees", 0, INT32_MAX)
-    if len(stored.places) != count:
-        raise section.refuse("trees", f"has {len(stored.places)} entries, but num_trees is {count}")
+    if len(stored.members) != count:
+        raise section.refuse("trees", f"has {len(stored.members)} entries, but num_trees is {count}")
     outputs = section.numbers("tree_info", np.int64, count).tolist()
     checksum = Checksum()
-    trees = read_trees(stored, bounds._replace(tree_outputs=outputs), checksum)
+    trees = read_trees(stored, outputs, limits, checksum)
     scales = np.ones(count, np.float32)
     if "weight_drop" in dropout:
         scales = dropout.finite("weight_drop", np.float32, count)
     checksum.add("weight_drop", scales)
-    round_starts = _round_starts(section, count, parallel * bounds.outputs)
+    round_starts = _round_starts(section, count, parallel * limits.outputs)
     return Forest(trees, round_starts, scales.tolist()), checksum.value
 
 
@@ -113,9 +112,9 @@ def _params(settings: dict[str, Any], forest: Forest, classes: int, parallel: in
     given = {"num_class": classes, "num_parallel_tree": parallel, "sparse_absent": "missing"}
     if forest.trees and forest.trees[-1].values.shape[1] > 1:
         given["multi_strategy"] = "multi_output_tree"
-    return task.checked_params(given | {name: text for name, text in settings.items() if text != "[]"})
+    return header.checked_params(given | {name: text for name, text in settings.items() if text != "[]"})
 
 
 def _position_bias(objective: Section) -> dict[str, Array]:
-    state = {name: objective.finite(name, np.float32) for name in task.POSITION_BIAS if name in objective}
+    state = {name: objective.finite(name, np.float32) for name in POSITION_BIAS if name in objective}
     return {name: array.astype(np.float64) for name, array in state.items() if len(array)}

@@ -10,14 +10,17 @@ from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
 
 REQUIRED: Any = object()
+NOT_FINITE = ("inf", "-inf", "nan")  # as json_text.py hands them on
 KIND_NAMES = {dict: "an object", list: "an array", str: "a string", int: "a whole number", bool: "a boolean"}
 
 
 def damaged(problem: str) -> HornbeamError:
+    """The error for a file with this problem."""
     return HornbeamError(f"The model file is damaged: {problem}.")
 
 
 def incomplete() -> HornbeamError:
+    """The error for a file that is cut short."""
     return HornbeamError("The model file is incomplete: it ends in the middle of the model.")
 
 
@@ -33,9 +36,7 @@ def as_numbers(items: Any, dtype: type) -> Array:
     try:
         packed = struct.pack(f"{len(items)}{'q' if whole else 'd'}", *items)
     except struct.error:
-        if whole or not all(
-            isinstance(item, float | int) or item in ("inf", "-inf", "nan") for item in items
-        ):
+        if whole or not all(isinstance(item, float | int) or item in NOT_FINITE for item in items):
             raise ValueError from None
         return np.array(items, np.float64).astype(dtype)
     return np.frombuffer(packed, np.int64 if whole else np.float64).astype(dtype)
@@ -56,9 +57,11 @@ class Section:
         return name in self.content
 
     def refuse(self, name: str, problem: str) -> HornbeamError:
+        """The error for a member with this problem."""
         return damaged(f"{self.path}{name} {problem}")
 
     def get(self, name: str, kind: type = object, default: Any = REQUIRED) -> Any:
+        """A member, which must be of this kind."""
         value = self.content.get(name, default)
         if value is REQUIRED:
             raise self.refuse(name, "is missing")
@@ -77,16 +80,19 @@ class Section:
         return number
 
     def numbers(self, name: str, dtype: type, length: int | None = None) -> Array:
+        """A member that is an array of numbers."""
         items = self.get(name)
         try:
             numbers = as_numbers(items, dtype)
         except ValueError:
-            raise self.refuse(name, f"is not an array of {'whole ' * (dtype is np.int64)}numbers") from None
+            kind = "whole numbers" if dtype is np.int64 else "numbers"
+            raise self.refuse(name, f"is not an array of {kind}") from None
         if length is not None and len(numbers) != length:
             raise self.refuse(name, f"has {len(numbers)} entries, not {length}")
         return numbers
 
     def finite(self, name: str, dtype: type, length: int | None = None) -> Array:
+        """A member that is an array of finite numbers."""
         numbers = self.numbers(name, dtype, length)
         if np.count_nonzero(finite := np.isfinite(numbers)) < len(numbers):
             raise self.refuse(f"{name}[{finite.argmin()}]", f"is {numbers[finite.argmin()]}")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Container
 
 from hornbeam.errors import warn
-from hornbeam.model.inspection.feature_map import PathLike
+from hornbeam.typing import PathLike
 
 SUFFIXES_OF_FORMATS = {
     "compressed": ".7z .br .bz2 .gz .gzip .lz4 .lzma .rar .snappy .tar .tgz .xz .z .zip .zst .zstd",

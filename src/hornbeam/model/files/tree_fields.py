@@ -14,16 +14,21 @@ from hornbeam.runtime import Array, Kernel, Record, compiled
 NO_PARENT = PRUNED = 2**31 - 1  # as `parents` marks a root and `split_indices` a pruned node
 PLACEHOLDER = np.float32(1e-45)  # in `split_conditions`, where there is neither a threshold nor a value
 
+# Where one member of a tree's object lies in a run of bytes. A lone number is held as a count.
+MEMBER = np.dtype([("start", np.int64), ("count", np.int64), ("marker", np.int64)])
+# UBJSON's types of number, by their markers.
+NUMBER_TYPES = dict(zip(b"iUIlLdD", map(np.dtype, ("i1", "u1", "i2", "i4", "i8", "f4", "f8")), strict=True))
 
-class Likes(Record):
-    """The kernels that read and write files borrow all their arrays. These give the types."""
+
+class ArrayTypes(Record):
+    """Empty arrays that give their types to the kernels here, which borrow the real ones by `id`."""
 
     nodes: Array = field(default_factory=lambda: np.empty(0, NODE))
     int32s: Array = field(default_factory=lambda: np.empty((0, 0), np.int32))
     float32s: Array = field(default_factory=lambda: np.empty((0, 0), np.float32))
     float64s: Array = field(default_factory=lambda: np.empty((0, 0)))
     flags: Array = field(default_factory=lambda: np.empty((0, 0), np.uint8))
-    places: Array = field(default_factory=lambda: np.empty((0, 0, 0), np.int64))
+    members: Array = field(default_factory=lambda: np.empty((0, 0), MEMBER))
 
 
 @compiled
@@ -35,18 +40,19 @@ def reversed_bytes(word: Any) -> int:
 
 @cache
 def kernel_of(function: Any) -> Kernel:
-    return Kernel(function, Likes())
+    """The kernel of a function whose first argument is `ArrayTypes`."""
+    return Kernel(function, ArrayTypes())
 
 
 # One array field of a batch of trees: its values, and (trees + 1,) int64 bounds of each tree's share.
-Column: TypeAlias = tuple[Array, Array]
+TreeField: TypeAlias = tuple[Array, Array]
 
 
 class TreeTable(NamedTuple):
     """A batch of trees, ready to be written."""
 
     ids: range
-    columns: dict[str, Column]
+    columns: dict[str, TreeField]
     shapes: list[tuple[int, int, int, int]]  # each tree's TREE_PARAMS
 
     @property
@@ -58,6 +64,7 @@ TREE_PARAMS = ("num_deleted", "num_feature", "num_nodes", "size_leaf_vector")
 
 
 def tree_param(shape: tuple[int, ...]) -> dict[str, str]:
+    """A tree's section `tree_param`, from its TREE_PARAMS."""
     return dict(zip(TREE_PARAMS, map(str, shape), strict=True))
 
 
@@ -66,7 +73,7 @@ class TreeTables(tuple[TreeTable, ...]):
 
 
 class Checksum:
-    """Tells whether another program has changed the trees. It does not depend on how they are batched."""
+    """A CRC that tells whether another program has changed the trees, however they are batched."""
 
     def __init__(self) -> None:
         self.by_field = {"split_conditions": 0, "leaf_weights": 0, "weight_drop": 0}

@@ -12,17 +12,17 @@ from hornbeam.model.files.tree_fields import (
     NO_PARENT,
     PLACEHOLDER,
     PRUNED,
-    Column,
-    Likes,
+    ArrayTypes,
+    TreeField,
     TreeTable,
     kernel_of,
 )
 from hornbeam.model.forest import NODE, Tree
-from hornbeam.model.node_arrays import joined, starts_of
+from hornbeam.model.node_arrays import joined, span_holding, starts_of
 from hornbeam.params.kinds import FLOAT32_MAX
 from hornbeam.runtime import Array, compiled, machine
 
-LEFT, RIGHT, PARENT, FEATURE, LEVEL = range(5)  # rows of integers; level 0 is a node that no row can reach
+LEFT, RIGHT, PARENT, FEATURE, REACHED = range(5)  # rows of integers
 CONDITION, GAIN, COVER = range(3)  # rows of floats
 DEFAULT, KIND = range(2)  # rows of flags
 NOT_FINITE, NOT_FLOAT32, OUTCOMES = 1, 2, 3
@@ -35,17 +35,18 @@ class NeedsFloat64(Exception):
 
 @compiled
 def _write_split(node: Any, at: int, root: int, integers: Array, floats: Array, flags: Array) -> None:
-    child, categorical = root + node.left, node.category_count > 0
+    child = root + node.left
+    categorical = node.category_count > 0
     integers[LEFT, at], integers[RIGHT, at], integers[FEATURE, at] = node.left, node.left + 1, node.feature
     integers[PARENT, child] = integers[PARENT, child + 1] = at - root
-    integers[LEVEL, child] = integers[LEVEL, child + 1] = integers[LEVEL, at] + 1
+    integers[REACHED, child] = integers[REACHED, child + 1] = 1
     flags[DEFAULT, at], flags[KIND, at] = node.default_left, categorical
     floats[CONDITION, at] = PLACEHOLDER if categorical else np.float32(node.threshold) + np.float32(0)
 
 
 @compiled
 def _write_nodes(
-    like: Likes,
+    types: ArrayTypes,
     nodes_id: int,
     values_id: int,
     weights_id: int,
@@ -58,15 +59,17 @@ def _write_nodes(
     wide: int,
 ) -> int:
     """Fill the rows, which start as zeros. A node that cannot be written gives `node * OUTCOMES + cause`."""
-    nodes, starts = machine.borrow(nodes_id, like.nodes), machine.borrow(starts_id, np.int64)
+    nodes, starts = machine.borrow(nodes_id, types.nodes), machine.borrow(starts_id, np.int64)
     values, weights = machine.borrow(values_id, np.float32), machine.borrow(weights_id, np.float32)
-    integers, floats = machine.borrow(integers_id, like.int32s), machine.borrow(floats_id, like.float32s)
-    flags, pruned = machine.borrow(flags_id, like.flags), machine.borrow(pruned_id, np.int64)
+    integers, floats = machine.borrow(integers_id, types.int32s), machine.borrow(floats_id, types.float32s)
+    flags, pruned = machine.borrow(flags_id, types.flags), machine.borrow(pruned_id, np.int64)
     for tree in range(len(pruned)):
         root = starts[tree]
-        integers[LEVEL, root], integers[PARENT, root] = 1, NO_PARENT if width == 1 else -1
+        integers[REACHED, root] = 1
+        integers[PARENT, root] = NO_PARENT if width == 1 else -1
         for at in range(root, starts[tree + 1]):
-            node, level = nodes[at], integers[LEVEL, at]
+            node = nodes[at]
+            is_reached = integers[REACHED, at] == 1
             for cell in range(at * width, (at + 1) * width):
                 if (values[cell] - values[cell]) + (weights[cell] - weights[cell]) != 0:
                     return int(at * OUTCOMES + NOT_FINITE)
@@ -75,39 +78,43 @@ def _write_nodes(
             # An overflow here must not lose the model.
             floats[GAIN, at] = node.gain if node.gain > -FLOAT32_MAX else -FLOAT32_MAX
             floats[COVER, at] = node.cover if node.cover < FLOAT32_MAX else FLOAT32_MAX
-            if (level > 0) & (node.left > 0):
+            if is_reached & (node.left > 0):
                 _write_split(node, at, root, integers, floats, flags)
                 if not wide | flags[KIND, at] and least_rounding_to(floats[CONDITION, at]) != node.threshold:
                     return int(at * OUTCOMES + NOT_FLOAT32)
-            elif (level == 0) & (width == 1):
+            elif not is_reached and width == 1:
                 integers[FEATURE, at], flags[DEFAULT, at] = PRUNED, 1
                 pruned[tree] += 1
     return 0
 
 
 def tree_table(trees: Sequence[Tree], ids: range, features: int, *, wide: bool) -> TreeTable:
-    """For trees whose leaves have one width. `wide` keeps thresholds as they are, in float64."""
+    """The fields of trees whose leaves have one width. `wide` keeps thresholds in float64."""
     all_nodes, all_values, all_weights, categories, _ = zip(*trees, strict=True)
-    nodes, values, weights = (
-        joined(all_nodes, NODE),
-        joined(all_values, np.float32),
-        joined(all_weights, np.float32),
-    )
+    nodes = joined(all_nodes, NODE)
+    values, weights = joined(all_values, np.float32), joined(all_weights, np.float32)
     # Under a small learning rate, a weight can overflow although its leaf does not.
     weights = np.maximum(np.minimum(weights, np.float32(FLOAT32_MAX)), np.float32(-FLOAT32_MAX))
-    sizes, count, width = list(map(len, all_nodes)), len(nodes), all_values[0].shape[1]
-    starts, pruned = np.array([0, *accumulate(sizes)], np.int64), np.zeros(len(trees), np.int64)
-    integers, floats = np.zeros((5, count), np.int32), np.empty((3, count), np.float32)
+    sizes = list(map(len, all_nodes))
+    count = len(nodes)
+    width = all_values[0].shape[1]
+    starts = np.array([0, *accumulate(sizes)], np.int64)
+    pruned = np.zeros(len(trees), np.int64)
+    integers = np.zeros((5, count), np.int32)
+    floats = np.empty((3, count), np.float32)
     flags = np.zeros((2, count), np.uint8)
     arrays = map(id, (nodes, values, weights, starts, integers, floats, flags, pruned))
     if outcome := kernel_of(_write_nodes)(*arrays, width, wide):
         node, cause = divmod(outcome, OUTCOMES)
-        raise _refusal(cause, ids[_tree_of(starts, node)], int(nodes["feature"][node]))
+        if cause == NOT_FLOAT32:
+            raise NeedsFloat64(int(nodes["feature"][node]))
+        tree = ids[int(span_holding(starts, node))]  # what loading would refuse is not written
+        raise HornbeamError(f"The model cannot be saved: tree {tree} has a weight that is not finite.")
     conditions = floats[CONDITION]
     if wide:
         conditions = np.where((integers[LEFT] > 0) & (flags[KIND] == 0), nodes["threshold"], conditions)
     columns = {
-        "base_weights": (weights, starts if width == 1 else starts * width),
+        "base_weights": (weights, starts * width),
         "default_left": (flags[DEFAULT], starts),
         "left_children": (integers[LEFT], starts),
         "loss_changes": (floats[GAIN], starts),
@@ -117,7 +124,7 @@ def tree_table(trees: Sequence[Tree], ids: range, features: int, *, wide: bool) 
         "split_indices": (integers[FEATURE], starts),
         "split_type": (flags[KIND], starts),
         "sum_hessian": (floats[COVER], starts),
-        **_category_columns(nodes, starts, categories, flags[KIND].view(bool).nonzero()[0]),
+        **_category_fields(nodes, starts, categories, flags[KIND].view(bool).nonzero()[0]),
     }
     if width > 1:
         columns["leaf_weights"] = _number_leaves(integers, starts, values.reshape(-1, width))
@@ -125,22 +132,14 @@ def tree_table(trees: Sequence[Tree], ids: range, features: int, *, wide: bool) 
     return TreeTable(ids, columns, shapes)
 
 
-def _refusal(cause: int, tree: int, feature: int) -> Exception:
-    """What loading would refuse is not written."""
-    if cause == NOT_FINITE:
-        return HornbeamError(f"The model cannot be saved: tree {tree} has a weight that is not finite.")
-    return NeedsFloat64(feature)
-
-
-def _tree_of(starts: Array, nodes: Any) -> Any:
-    return starts.searchsorted(nodes, "right") - 1
-
-
-def _category_columns(nodes: Array, starts: Array, held: Sequence[Array], splits: Array) -> dict[str, Column]:
+def _category_fields(
+    nodes: Array, starts: Array, held: Sequence[Array], splits: Array
+) -> dict[str, TreeField]:
+    """The four fields that describe the categorical `splits`. `held` is each tree's codes."""
     split_starts = code_starts = splits.searchsorted(starts)
     codes, node_ids, segments, sizes = NONE32, NONE32, NONE64, NONE64
     if len(splits):
-        trees = _tree_of(starts, splits)
+        trees = span_holding(starts, splits)
         sizes = nodes["category_count"][splits].astype(np.int64)
         offsets = starts_of(sizes)
         code_starts = offsets[split_starts]
@@ -156,9 +155,9 @@ def _category_columns(nodes: Array, starts: Array, held: Sequence[Array], splits
     }
 
 
-def _number_leaves(integers: Array, starts: Array, values: Array) -> Column:
-    """Vector leaves have an array of their own, and a leaf's right child is its row there."""
+def _number_leaves(integers: Array, starts: Array, values: Array) -> TreeField:
+    """The field `leaf_weights` of vector leaves. Each leaf's right child is set to its row there."""
     leaves = (integers[LEFT] < 0).nonzero()[0]
     leaf_starts = leaves.searchsorted(starts)
-    integers[RIGHT, leaves] = np.arange(len(leaves)) - leaf_starts[_tree_of(starts, leaves)]
+    integers[RIGHT, leaves] = np.arange(len(leaves)) - leaf_starts[span_holding(starts, leaves)]
     return values[leaves].reshape(-1), leaf_starts * values.shape[1]

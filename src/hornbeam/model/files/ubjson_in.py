@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from hornbeam.errors import HornbeamError
-from hornbeam.model.files.limits import MAX_NESTING
 from hornbeam.model.files.section import damaged, incomplete
 from hornbeam.model.files.ubjson_trees import find_trees
 
@@ -14,6 +13,7 @@ NUMBERS = {ord(marker): struct.Struct(">" + code) for marker, code in zip("iUIlL
 DTYPES = {marker: np.dtype(layout.format) for marker, layout in NUMBERS.items()}
 CONSTANTS = {ord("T"): True, ord("F"): False, ord("Z"): None}
 STRING, OBJECT, OBJECT_END, ARRAY, ARRAY_END, TYPE, COUNT = b"S{}[]$#"
+MAX_NESTING = 64  # the JSON parser stops at 1,024
 INTEGERS = frozenset(b"iUIlL")
 
 _int64_at = struct.Struct(">q").unpack_from
@@ -35,8 +35,11 @@ def decode(data: bytes) -> Any:
 
 
 class _Reader:
+    """A cursor over UBJSON. Each method reads one thing at `at`, and moves past it."""
+
     def __init__(self, data: bytes) -> None:
-        self.data, self.at = data, 0
+        self.data = data
+        self.at = 0
         self.seen_trees = False
 
     def value(self, depth: int) -> Any:
@@ -56,6 +59,7 @@ class _Reader:
         raise damaged(f"byte {self.at - 1} is {marker:#04x}, which starts no UBJSON value")
 
     def length(self, itemsize: int = 1) -> int:
+        """A count of items, which are known to fit in the rest of the data."""
         if (marker := self.data[self.at]) not in INTEGERS:
             raise damaged(f"byte {self.at} is {marker:#04x}, which starts no UBJSON length")
         layout = NUMBERS[marker]
@@ -68,11 +72,11 @@ class _Reader:
         return length
 
     def text(self) -> str:
-        data, start = self.data, self.at + 9
+        data = self.data
+        start = self.at + 9
         # Nearly every length is a sound 64-bit one.
-        if data[start - 9] != INT64 or not start <= (end := start + _int64_at(data, start - 8)[0]) <= len(
-            data
-        ):
+        end = start + _int64_at(data, start - 8)[0] if data[self.at] == INT64 else -1
+        if not start <= end <= len(data):
             length = self.length()
             start, end = self.at, self.at + length
         self.at = end
@@ -82,12 +86,14 @@ class _Reader:
             raise damaged(f"the text at byte {start} is not UTF-8") from None
 
     def skip(self, marker: int) -> bool:
+        """Whether the next byte is `marker`, which is then passed."""
         found = self.data[self.at] == marker
         self.at += found
         return found
 
     def members(self, depth: int) -> dict[str, Any]:
-        members, data, text = {}, self.data, self.text
+        members = {}
+        data, text = self.data, self.text
         while data[self.at] != OBJECT_END:
             name = text()
             if data[self.at] == STRING:  # as most are
@@ -115,18 +121,18 @@ class _Reader:
         return items
 
     def counted(self, count: int, depth: int) -> list[Any]:
-        """Runs of numbers of one type, which is what long arrays hold, are each read in one step."""
+        """An array of `count` items. Runs of numbers of one type, as long arrays hold, are read at once."""
         items: list[Any] = []
         while len(items) < count:
             marker = self.data[self.at]
             if marker not in NUMBERS:
                 items.append(self.value(depth))
                 continue
-            step = 1 + NUMBERS[marker].size
-            markers = self.data[self.at : self.at + step * min(count - len(items), LONGEST_RUN) : step]
+            stride = 1 + NUMBERS[marker].size
+            markers = self.data[self.at : self.at + stride * min(count - len(items), LONGEST_RUN) : stride]
             run = len(markers) - len(markers.lstrip(markers[:1]))
             items += struct.unpack_from(">" + f"x{NUMBERS[marker].format[1]}" * run, self.data, self.at)
-            self.at += step * run
+            self.at += stride * run
         return items
 
     def item_type(self) -> np.dtype:
@@ -137,6 +143,7 @@ class _Reader:
         return DTYPES[marker]
 
     def trees(self, depth: int) -> Any:
+        """The member `trees`: as a `TreeIndex` if it has the usual form."""
         start = self.at
         if self.data.startswith(b"[#L", start) and not self.seen_trees:
             self.seen_trees = True  # the search may cover the whole file, so it is made once

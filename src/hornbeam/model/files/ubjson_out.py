@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from hornbeam.model.files.tree_fields import (
-    Likes,
+    NUMBER_TYPES,
+    ArrayTypes,
     TreeTable,
     TreeTables,
     kernel_of,
@@ -17,18 +18,7 @@ from hornbeam.model.files.tree_fields import (
 )
 from hornbeam.runtime import Array, compiled, machine, simd
 
-ARRAY_HEADS = {
-    np.dtype(code): b"[$%b#L" % marker
-    for code, marker in {
-        "i1": b"i",
-        "u1": b"U",
-        "i2": b"I",
-        "i4": b"l",
-        "i8": b"L",
-        "f4": b"d",
-        "f8": b"D",
-    }.items()
-}
+ARRAY_HEADS = {dtype: b"[$%c#L" % marker for marker, dtype in NUMBER_TYPES.items()}
 
 _length = struct.Struct(">q").pack
 
@@ -92,6 +82,7 @@ def _copy(source: Array, out: Array, at: int) -> int:
 
 @compiled
 def _put(number: int, size: int, out: Array, at: int) -> int:
+    """Write a big-endian integer of `size` bytes, and return where it ends."""
     for index in range(size):
         out[at + index] = number >> 8 * (size - 1 - index)
     return at + size
@@ -99,6 +90,7 @@ def _put(number: int, size: int, out: Array, at: int) -> int:
 
 @compiled
 def _put_items(values_id: int, size: int, first: int, end: int, out: Array, at: int) -> int:
+    """Write some of an array's items in big-endian order, and return where they end."""
     if size == 1:
         return _copy(machine.borrow(values_id, np.uint8)[first:end], out, at)
     if size == 4:
@@ -113,7 +105,7 @@ def _put_items(values_id: int, size: int, first: int, end: int, out: Array, at: 
 
 
 @compiled
-def _deal(like: Likes, parts_id: int, texts_id: int, text_starts_id: int, out_id: int) -> None:
+def _write_trees(types: ArrayTypes, parts_id: int, texts_id: int, text_starts_id: int, out_id: int) -> None:
     """Write each part of each tree: a head that all trees share, and then an array or a text of its own.
 
     A part is three numbers: the ids of an array's values and starts, and its item size; or else which of
@@ -121,7 +113,8 @@ def _deal(like: Likes, parts_id: int, texts_id: int, text_starts_id: int, out_id
     """
     parts, out = machine.borrow(parts_id, np.int64), machine.borrow(out_id, np.uint8)
     texts, bounds = machine.borrow(texts_id, np.uint8), machine.borrow(text_starts_id, np.int64)
-    count, at = len(parts) // 3, 0
+    count = len(parts) // 3
+    at = 0
     for tree in range((len(bounds) - count) // 2):
         for part in range(count):
             at = _copy(texts[bounds[part] : bounds[part + 1]], out, at)
@@ -136,7 +129,10 @@ def _deal(like: Likes, parts_id: int, texts_id: int, text_starts_id: int, out_id
 
 
 def _trees(table: TreeTable) -> Array:
-    texts, parts, size = [], list[int](), 0
+    """The bytes of a batch of trees."""
+    texts = []
+    parts: list[int] = []
+    size = 0
     for name in table.fields:
         if column := table.columns.get(name):
             values, starts = column
@@ -145,17 +141,16 @@ def _trees(table: TreeTable) -> Array:
             size += values.nbytes
         else:
             texts.append(_key(name))
-            parts += (int(name == "tree_param"), 0, 0)
+            parts += (1 if name == "tree_param" else 0, 0, 0)
     texts[0] = b"{" + texts[0]
     size += (len(table.ids) - 1) * sum(map(len, texts)) + 8 * len(table.ids) * len(table.columns)
     for tree, shape in zip(table.ids, table.shapes, strict=True):
         texts += (_integer(tree), _tree_end(shape))
-    text, bounds = (
-        np.frombuffer(b"".join(texts), np.uint8),
-        np.array([0, *accumulate(map(len, texts))], np.int64),
-    )
-    listed, out = np.array(parts, np.int64), np.empty(size + len(text), np.uint8)
-    kernel_of(_deal)(id(listed), id(text), id(bounds), id(out))
+    text = np.frombuffer(b"".join(texts), np.uint8)
+    bounds = np.array([0, *accumulate(map(len, texts))], np.int64)
+    listed = np.array(parts, np.int64)
+    out = np.empty(size + len(text), np.uint8)
+    kernel_of(_write_trees)(id(listed), id(text), id(bounds), id(out))
     return out
 
 
@@ -164,4 +159,5 @@ _key = lru_cache(maxsize=128)(_text)
 
 @lru_cache(maxsize=1024)
 def _tree_end(shape: tuple[int, ...]) -> bytes:
+    """The value of `tree_param`, which is a tree's last member, and the tree's closing brace."""
     return encode(tree_param(shape)) + b"}"

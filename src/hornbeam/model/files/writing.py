@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hornbeam.errors import HornbeamError
-from hornbeam.model.files import classifiers, extras, obstacles, task
+from hornbeam.model.files import classifiers, extras, header, obstacles
 from hornbeam.model.files.levels import cats_section
 from hornbeam.model.files.obstacles import Obstacle
 from hornbeam.model.files.tree_fields import Checksum, TreeTables
@@ -25,9 +25,10 @@ class Contents(NamedTuple):
 
 
 def contents(model: Model) -> Contents:
+    """The model's numbers for its file, and whatever keeps XGBoost from reading them rightly."""
     if not all(map(math.isfinite, model.intercept.tolist())):
         raise HornbeamError("The model cannot be saved: its intercept is not finite.")
-    scores = task.base_score(model.intercept, model.params)
+    scores = header.base_score(model.intercept, model.params)
     tables, rounding = _in_float32(model, scores)
     obstacle = (
         obstacles.unknown_loss(model)
@@ -41,10 +42,11 @@ def contents(model: Model) -> Contents:
 
 def rounding_obstacle(model: Model) -> Obstacle | None:
     """The obstacle, if any, for a reader that rounds thresholds and the intercept to float32."""
-    return _in_float32(model, task.base_score(model.intercept, model.params))[1]
+    return _in_float32(model, header.base_score(model.intercept, model.params))[1]
 
 
 def _in_float32(model: Model, scores: Array) -> tuple[TreeTables, Obstacle | None]:
+    """The trees with float32 thresholds, and the obstacle, if any, of rounding so."""
     try:
         return _tables(model, wide=False), obstacles.rounded_intercept(model, scores)
     except NeedsFloat64 as found:
@@ -52,12 +54,14 @@ def _in_float32(model: Model, scores: Array) -> tuple[TreeTables, Obstacle | Non
 
 
 def _tables(model: Model, *, wide: bool) -> TreeTables:
-    trees, ids = model.forest.trees, range(len(model.forest.trees))
+    trees = model.forest.trees
+    ids = range(len(trees))
     batches = spans([tree.values.shape for tree in trees])
     return TreeTables(tree_table(trees[span], ids[span], model.schema.columns, wide=wide) for span in batches)
 
 
 def document(model: Model, contents: Contents) -> dict[str, Any]:
+    """The whole file as nested dicts and lists."""
     if extras.ATTRIBUTE in model.attributes:
         raise HornbeamError(
             f"The model cannot be saved: the attribute name {extras.ATTRIBUTE!r} is reserved."
@@ -73,19 +77,19 @@ def document(model: Model, contents: Contents) -> dict[str, Any]:
         "feature_types": list(model.schema.types or ()),
         "gradient_booster": {
             "model": _forest(model, tables),
-            "name": task.OUR_BOOSTER if obstacle else "gbtree",
+            "name": header.OUR_BOOSTER if obstacle else "gbtree",
         },
-        "learner_model_param": task.model_section(model, scores),
-        "objective": task.objective_section(model.params) | task.position_bias(model),
+        "learner_model_param": header.model_section(model, scores),
+        "objective": header.objective_section(model.params) | header.position_bias(model),
     }
-    return {"learner": learner, "version": task.XGBOOST_VERSION}
+    return {"learner": learner, "version": header.XGBOOST_VERSION}
 
 
 def _forest(model: Model, tables: TreeTables) -> dict[str, Any]:
     forest = model.forest
     section = {
         "cats": cats_section(model.schema),
-        "gbtree_model_param": task.forest_section(model.params, len(forest.trees)),
+        "gbtree_model_param": header.forest_section(model.params, len(forest.trees)),
         "iteration_indptr": list(map(int, forest.round_starts)),
         "tree_info": [int(tree.output) for tree in forest.trees],
         "trees": tables,

@@ -8,9 +8,10 @@ from typing import Any
 
 from hornbeam.errors import HornbeamError
 from hornbeam.model.forest import Tree
-from hornbeam.model.inspection.feature_map import Features, PathLike, features_of
-from hornbeam.model.inspection.outline import Leaf, Split, outlines
+from hornbeam.model.inspection.feature_map import FeatureMap, features_of
+from hornbeam.model.inspection.outline import LeafOutline, NodeOutline, SplitOutline, outlines
 from hornbeam.model.model import Model
+from hornbeam.typing import PathLike
 
 TABLE_DTYPES = {
     **dict.fromkeys(("Tree", "Target", "Node"), "Int64"),
@@ -42,12 +43,13 @@ def table(model: Model) -> dict[str, list[Any]]:
         for node in sorted(nodes)
         for row in _rows(position, model.forest.trees[position], node, features)
     ]
-    return {name: [row[place] for row in rows] for place, name in enumerate(TABLE_DTYPES)}
+    return {name: [row[index] for row in rows] for index, name in enumerate(TABLE_DTYPES)}
 
 
-def _rows(position: int, tree: Tree, node: Leaf | Split, features: Features) -> Iterator[tuple[Any, ...]]:
+def _rows(position: int, tree: Tree, node: NodeOutline, features: FeatureMap) -> Iterator[tuple[Any, ...]]:
+    """A node's rows in `table`: one for a split, and one for each output of a leaf."""
     name = f"{position}-{node.id}"
-    if isinstance(node, Leaf):
+    if isinstance(node, LeafOutline):
         for target, value in enumerate(node.values, tree.output):
             yield position, target, node.id, name, "Leaf", None, None, None, None, value, node.cover, None
     else:
@@ -58,6 +60,7 @@ def _rows(position: int, tree: Tree, node: Leaf | Split, features: Features) -> 
 
 
 def _one_line(text: str) -> str:
+    """The text with its control characters escaped."""
     return CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
@@ -69,49 +72,55 @@ def _abridged(values: list[float]) -> str:
 
 
 class _Writer:
-    def __init__(self, features: Features, with_stats: bool) -> None:
+    """Writes trees in one of the forms of a dump."""
+
+    def __init__(self, features: FeatureMap, with_stats: bool) -> None:
         self.with_stats = with_stats
         self.name = cache(lambda feature: self.escaped(features.name(feature)))
 
     def escaped(self, text: str) -> str:
         return _one_line(text)
 
-    def tree(self, nodes: list[Leaf | Split]) -> str:
+    def tree(self, nodes: list[NodeOutline]) -> str:
         raise NotImplementedError
 
-    def question(self, node: Split) -> str:
+    def question(self, node: SplitOutline) -> str:
         if node.codes:
             return f"{self.name(node.feature)}:{{{','.join(map(str, node.codes))}}}"
         return self.name(node.feature) + ("" if node.is_indicator else f"<{node.condition}")
 
-    def stats(self, node: Leaf | Split, before: str) -> str:
+    def stats(self, node: NodeOutline, before: str) -> str:
         if not self.with_stats:
             return ""
-        gain = f"{before}gain={node.gain:.9g}" if isinstance(node, Split) else ""
+        gain = f"{before}gain={node.gain:.9g}" if isinstance(node, SplitOutline) else ""
         return f"{gain}{before}cover={node.cover:.9g}"
 
 
 class _Text(_Writer):
-    def tree(self, nodes: list[Leaf | Split]) -> str:
+    """An indented line for each node."""
+
+    def tree(self, nodes: list[NodeOutline]) -> str:
         return "".join([f"{self.line(node)}{self.stats(node, ',')}\n" for node in nodes])
 
-    def line(self, node: Leaf | Split) -> str:
+    def line(self, node: NodeOutline) -> str:
         start = "\t" * node.depth + str(node.id)
-        if isinstance(node, Leaf):
+        if isinstance(node, LeafOutline):
             return f"{start}:leaf={_abridged(node.values)}"
         missing = "" if node.is_indicator else f",missing={node.missing}"
         return f"{start}:[{self.question(node)}] yes={node.yes},no={node.no}{missing}"
 
 
 class _Json(_Writer):
+    """Nested objects, spaced as XGBoost spaces them."""
+
     def escaped(self, text: str) -> str:
         return json.dumps(text, ensure_ascii=False)
 
-    def tree(self, nodes: list[Leaf | Split]) -> str:
+    def tree(self, nodes: list[NodeOutline]) -> str:
         parts = []
         for node, next_depth in zip(nodes, [*(node.depth for node in nodes[1:]), 0], strict=True):
             parts.append("  " * (node.depth + 1))
-            if isinstance(node, Split):
+            if isinstance(node, SplitOutline):
                 parts.append(self.split(node))
             else:
                 parts.append(self.leaf(node))
@@ -119,13 +128,13 @@ class _Json(_Writer):
                 parts.append(", \n" if next_depth else "")
         return "".join(parts)
 
-    def leaf(self, node: Leaf) -> str:
+    def leaf(self, node: LeafOutline) -> str:
         values = ", ".join([f"{value:.9g}" for value in node.values])
         values = values if len(node.values) == 1 else f"[{values}]"
-        cover = f', "cover": {node.cover:.9g}' if self.with_stats else ""
-        return f'{{ "nodeid": {node.id}, "leaf": {values} {cover}{" " * self.with_stats}}}'
+        cover = f', "cover": {node.cover:.9g} ' if self.with_stats else ""
+        return f'{{ "nodeid": {node.id}, "leaf": {values} {cover}}}'
 
-    def split(self, node: Split) -> str:
+    def split(self, node: SplitOutline) -> str:
         test = f'"yes": {node.yes}, "no": {node.no}'
         if not node.is_indicator:
             condition = str(node.codes) if node.codes else node.condition.replace("inf", "Infinity")
@@ -136,17 +145,15 @@ class _Json(_Writer):
 
 
 class _Dot(_Writer):
-    def __init__(self, features: Features, with_stats: bool, options: str) -> None:
+    """A graph for Graphviz."""
+
+    def __init__(self, features: FeatureMap, with_stats: bool, options: str) -> None:
         super().__init__(features, with_stats)
         try:
             given = json.loads(options or "{}")
             self.graph = self.attributes(given.get("graph_attrs", {}))
-            self.split_style = "".join(
-                f"{each} " for each in self.attributes(given.get("condition_node_params", {}))
-            )
-            self.leaf_style = "".join(
-                f"{each} " for each in self.attributes(given.get("leaf_node_params", {}))
-            )
+            self.split_style = self.style(given.get("condition_node_params", {}))
+            self.leaf_style = self.style(given.get("leaf_node_params", {}))
             colours = {"yes_color": "#FF0000", "no_color": "#0000FF"} | given.get("edge", {})
         except (ValueError, AttributeError, TypeError):
             raise HornbeamError(f"The options of a dot dump must be JSON objects, not {options!r}.") from None
@@ -159,18 +166,21 @@ class _Dot(_Writer):
         names = {name if name.isidentifier() else f'"{self.escaped(name)}"': name for name in sorted(given)}
         return [f'{written}="{self.escaped(str(given[name]))}"' for written, name in names.items()]
 
-    def tree(self, nodes: list[Leaf | Split]) -> str:
+    def style(self, given: Mapping[str, Any]) -> str:
+        return "".join(f"{attribute} " for attribute in self.attributes(given))
+
+    def tree(self, nodes: list[NodeOutline]) -> str:
         graph = "".join(f"    graph [ {attribute} ]\n" for attribute in ("rankdir=TB", *self.graph))
         return "digraph {\n" + graph + "".join(map(self.node, nodes)) + "}"
 
-    def node(self, node: Leaf | Split) -> str:
+    def node(self, node: NodeOutline) -> str:
         stats = self.stats(node, "\n")
-        if isinstance(node, Leaf):
+        if isinstance(node, LeafOutline):
             return f'\n    {node.id} [ label="leaf={_abridged(node.values)}{stats}" {self.leaf_style}]\n'
         edges = self.edge(node, node.left) + self.edge(node, node.left + 1)
         return f'\n    {node.id} [ label="{self.question(node)}{stats}" {self.split_style}]\n{edges}'
 
-    def edge(self, node: Split, child: int) -> str:
+    def edge(self, node: SplitOutline, child: int) -> str:
         answer = "yes" if child == node.yes else "no"
         label = f"{answer}, missing" if child == node.missing else answer
         return f'    {node.id} -> {child} [label="{label}" color="{self.colours[answer]}"]\n'

@@ -1,8 +1,7 @@
 """Features and thresholds as people are shown them."""
 
-import os
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,11 +9,12 @@ from hornbeam.data.schema import TYPES, Schema
 from hornbeam.data.thresholds import is_ordinary, to_float32
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
+from hornbeam.typing import PathLike
 
-PathLike: TypeAlias = str | os.PathLike[str]
 
+class FeatureMap(NamedTuple):
+    """The names and types under which features are shown."""
 
-class Features(NamedTuple):
     columns: int
     names: tuple[str, ...] | None
     types: tuple[str, ...] | None
@@ -26,10 +26,10 @@ class Features(NamedTuple):
         return self.types[feature] if self.types else "q"
 
 
-def features_of(schema: Schema, fmap: PathLike = "") -> Features:
+def features_of(schema: Schema, fmap: PathLike = "") -> FeatureMap:
     """The model's own names and types, unless a feature map gives others in lines like `0 age int`."""
     if not fmap:
-        return Features(schema.columns, schema.names, schema.types)
+        return FeatureMap(schema.columns, schema.names, schema.types)
     try:
         lines = Path(fmap).expanduser().read_text("utf-8").splitlines()
     except (OSError, UnicodeDecodeError) as error:
@@ -42,17 +42,18 @@ def features_of(schema: Schema, fmap: PathLike = "") -> Features:
         )
     if len(set(names)) < len(names):
         raise HornbeamError(f"The feature map {fmap} gives two features one name.")
-    return Features(schema.columns, names, types)
+    return FeatureMap(schema.columns, names, types)
 
 
 def _entry(line: str, position: int, fmap: PathLike) -> tuple[str, str]:
-    words = line.split()
-    if len(words) < 3 or words[0] != str(position) or words[-1] not in TYPES:
+    """The name and type on one line of a feature map."""
+    parts = line.split()
+    if len(parts) < 3 or parts[0] != str(position) or parts[-1] not in TYPES:
         raise HornbeamError(
             f"In the feature map {fmap}, {line[:100]!r} is not {position}, a name and one of the types "
             f"{', '.join(TYPES)}."
         )
-    return " ".join(words[1:-1]), words[-1]
+    return " ".join(parts[1:-1]), parts[-1]
 
 
 def as_shown(thresholds: Array) -> Array:

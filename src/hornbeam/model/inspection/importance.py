@@ -7,10 +7,11 @@ import numpy as np
 
 from hornbeam.errors import HornbeamError, suggestion
 from hornbeam.model.forest import NODE, Tree
-from hornbeam.model.inspection.feature_map import Features, PathLike, as_shown, features_of
+from hornbeam.model.inspection.feature_map import FeatureMap, as_shown, features_of
 from hornbeam.model.model import Model
 from hornbeam.model.node_arrays import batches, joined
 from hornbeam.runtime import Array
+from hornbeam.typing import PathLike
 
 KINDS = ("weight", "gain", "cover", "total_gain", "total_cover")
 
@@ -37,10 +38,12 @@ def split_values(model: Model, feature: str, fmap: PathLike = "") -> Array:
 
 
 def splits_of(trees: Sequence[Tree]) -> Array:
+    """The NODE records of all the splits that a row can reach."""
     return joined([batch.nodes.take(batch.splits) for batch in batches(trees)], NODE)
 
 
-def _position(features: Features, name: str) -> int:
+def _position(features: FeatureMap, name: str) -> int:
+    """The column of the feature with this name."""
     if features.names is not None and name in features.names:
         return features.names.index(name)
     number = re.fullmatch("f(0|[1-9][0-9]{0,9})", str(name))

@@ -2,23 +2,27 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from hornbeam.data.thresholds import is_ordinary
 from hornbeam.model.forest import Tree
-from hornbeam.model.inspection.feature_map import Features, as_shown
+from hornbeam.model.inspection.feature_map import FeatureMap, as_shown
 from hornbeam.model.model import Model
 from hornbeam.model.node_arrays import batches
 
 
-class Leaf(NamedTuple):
+class LeafOutline(NamedTuple):
+    """A leaf as dumps show it."""
+
     id: int
     depth: int
     cover: float
     values: list[float]
 
 
-class Split(NamedTuple):
+class SplitOutline(NamedTuple):
+    """A split as dumps show it. `yes`, `no` and `missing` are the children that rows go to."""
+
     id: int
     depth: int
     cover: float
@@ -37,7 +41,11 @@ class Split(NamedTuple):
         return self.threshold is None and not self.codes
 
 
-def outlines(model: Model, features: Features) -> Iterator[list[Leaf | Split]]:
+NodeOutline: TypeAlias = LeafOutline | SplitOutline
+
+
+def outlines(model: Model, features: FeatureMap) -> Iterator[list[NodeOutline]]:
+    """Each tree's nodes, depth first."""
     absent_is_missing = model.schema.sparse_absent == "missing"
     for batch in batches(model.forest.trees):
         thresholds = batch.nodes["threshold"]
@@ -48,31 +56,48 @@ def outlines(model: Model, features: Features) -> Iterator[list[Leaf | Split]]:
 
 
 def _depth_first(
-    tree: Tree, thresholds: list[float], ordinary: list[bool], features: Features, absent_is_missing: bool
-) -> Iterator[Leaf | Split]:
+    tree: Tree, thresholds: list[float], ordinary: list[bool], features: FeatureMap, absent_is_missing: bool
+) -> Iterator[NodeOutline]:
     records, values = tree.nodes.tolist(), tree.values.tolist()
     stack = [(0, 0)]
     while stack:
         node, depth = stack.pop()
         _, feature, left, gain, cover, first, count, default_left = records[node]
         if not left:
-            yield Leaf(node, depth, cover, values[node])
+            yield LeafOutline(node, depth, cover, values[node])
             continue
-        right, missing, kind = left + 1, left + 1 - default_left, features.type(feature)
+        right = left + 1
+        kind = features.type(feature)
         stack += ((right, depth + 1), (left, depth + 1))
-        threshold, condition, codes, yes = None, "", [], left
+        threshold, condition = None, ""
+        codes = []
+        yes = left
         if count:
-            codes, yes = tree.categories[first : first + count].tolist(), right
+            codes = tree.categories[first : first + count].tolist()
+            yes = right
         elif kind == "i" and (absent_is_missing or (0 < thresholds[node] <= 1 and default_left)):
             # An indicator's no is the way of missing values. If 0 is a value, it must go that way too.
-            yes = left + default_left
+            yes = right if default_left else left
         else:
             threshold, condition = thresholds[node], _condition(thresholds[node], ordinary[node], kind)
-        no = left + right - yes
-        yield Split(node, depth, cover, gain, feature, threshold, condition, codes, left, yes, no, missing)
+        yield SplitOutline(
+            id=node,
+            depth=depth,
+            cover=cover,
+            gain=gain,
+            feature=feature,
+            threshold=threshold,
+            condition=condition,
+            codes=codes,
+            left=left,
+            yes=yes,
+            no=right if yes == left else left,
+            missing=left if default_left else right,
+        )
 
 
 def _condition(threshold: float, ordinary: bool, kind: str) -> str:
+    """A threshold as text."""
     if kind == "int" and math.isfinite(threshold):
         return str(math.ceil(threshold))
     return f"{threshold:.9g}" if ordinary else repr(threshold)

@@ -1,4 +1,4 @@
-"""The sections of settings, which model files and configurations share."""
+"""The sections besides the trees, which model files and configurations share."""
 
 import math
 from collections.abc import Container
@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from hornbeam.errors import HornbeamError
-from hornbeam.model.files.limits import MAX_FEATURES
 from hornbeam.model.files.section import Section, damaged
 from hornbeam.model.links import EPSILON, EXPECTILES, LOG, LOGIT
-from hornbeam.model.model import Model
+from hornbeam.model.model import POSITION_BIAS, Model
 from hornbeam.model.objective_facts import FACTS, RANKING_SECTION, facts_of, link_of
 from hornbeam.params import Params, read_params
 from hornbeam.params.declarations import MAX_OUTPUTS
@@ -20,7 +19,6 @@ from hornbeam.runtime.elementary import log
 
 XGBOOST_VERSION = [3, 4, 1]  # the release whose documents ours follow
 OUR_BOOSTER = "hornbeam"  # XGBoost refuses a booster that it does not know
-POSITION_BIAS = ("ti+", "tj-")
 UNSET_PAIR_COUNT = 2**32 - 1
 NEARLY_CERTAIN = 0.99
 
@@ -38,10 +36,13 @@ def spelt(value: Any) -> str:
         return f"[{','.join(str(np.float32(item)) for item in value)}]"
     if isinstance(value, float):
         return str(np.float32(value)).removesuffix(".0")
-    return str(UNSET_PAIR_COUNT if value is None else int(value) if isinstance(value, bool) else value)
+    if isinstance(value, bool):
+        return str(int(value))
+    return str(UNSET_PAIR_COUNT if value is None else value)
 
 
 def objective_section(params: Params) -> dict[str, Any]:
+    """The objective's name and parameters, as XGBoost saves them."""
     saved = {name: spelt(getattr(params, name)) for name in _saved_parameters(params.objective)}
     section = facts_of(params.objective).section
     settings = {section: saved} if section else {}
@@ -63,7 +64,10 @@ def position_bias(model: Model) -> dict[str, Array]:
 
 
 def base_score(intercept: Array, params: Params) -> Array:
-    """Scores past the range of float32 stop at its ends; the exact intercept is among the extras."""
+    """The intercept as a file's float32 scores.
+
+    Scores past the range of float32 stop at its ends; the exact intercept is among the extras.
+    """
     scores = link_of(params).to_base_score(intercept)
     return np.maximum(np.minimum(scores, FLOAT32_MAX), -FLOAT32_MAX).astype(np.float32)
 
@@ -92,6 +96,7 @@ def float32_intercept(intercept: Array, params: Params) -> Array:
 
 
 def model_section(model: Model, scores: Array) -> dict[str, str]:
+    """The section `learner_model_param`: the model's shape, and `scores` as its `base_score`."""
     params = model.params
     classes = params.num_class if params.num_class in (1, model.outputs) else 0
     return {
@@ -104,6 +109,7 @@ def model_section(model: Model, scores: Array) -> dict[str, str]:
 
 
 def forest_section(params: Params, trees: int) -> dict[str, str]:
+    """The section `gbtree_model_param`."""
     return {"num_parallel_tree": str(params.num_parallel_tree), "num_trees": str(trees)}
 
 
@@ -120,7 +126,7 @@ def read_objective(section: Section, known: Container[str]) -> dict[str, Any]:
 
 
 def shortest(text: str) -> str:
-    """XGBoost writes 0.7 as 0.699999988."""
+    """A setting with no more digits than float32 needs: XGBoost writes 0.7 as 0.699999988."""
     try:
         return text if text.lstrip("-").isdigit() else spelt(float(text))
     except ValueError:
@@ -128,14 +134,11 @@ def shortest(text: str) -> str:
 
 
 def checked_params(settings: dict[str, Any]) -> Params:
+    """A file's parameters, checked as a user's are."""
     try:
         return read_params(settings)
     except HornbeamError as error:
         raise HornbeamError(f"The model file has a parameter that cannot be used. {error}") from None
-
-
-def read_features(section: Section) -> int:
-    return section.whole("num_feature", 0, MAX_FEATURES)
 
 
 def read_base_score(section: Section) -> tuple[Array, int]:
@@ -156,7 +159,7 @@ def read_base_score(section: Section) -> tuple[Array, int]:
 
 
 def check_outputs(params: Params, outputs: int) -> None:
-    """The objective of a trained model must be able to turn its margins into predictions."""
+    """Refuse a file whose objective cannot turn the model's margins into predictions."""
     facts = facts_of(params.objective)
     declared = facts.declared_outputs(params)
     if facts.in_xgboost and declared not in (None, outputs):  # another's parameters are among the extras
