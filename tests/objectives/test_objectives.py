@@ -12,7 +12,7 @@ from scipy import optimize, stats
 
 import hornbeam
 from hornbeam.errors import HornbeamError
-from hornbeam.model.objective_facts import link_of
+from hornbeam.model.objective_facts import FACTS, link_of
 from hornbeam.objectives import OBJECTIVES, default_metric
 from hornbeam.params import read_params
 from tests.support.loss_cases import Case, case_for
@@ -20,6 +20,7 @@ from tests.support.loss_cases import Case, case_for
 pytestmark = pytest.mark.filterwarnings("ignore:.*manually specified the `updater`")
 
 RANKERS = [name for name in OBJECTIVES if name.startswith("rank")]
+IN_XGBOOST = [name for name, facts in FACTS.items() if facts.in_xgboost]
 BY_ROW = [name for name in OBJECTIVES if name not in RANKERS]
 VARIANTS = [
     *((name, {}) for name in OBJECTIVES),
@@ -47,7 +48,7 @@ def where_xgboost_is_right(case):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize(("name", "params"), VARIANTS, ids=str)
+@pytest.mark.parametrize(("name", "params"), [each for each in VARIANTS if each[0] in IN_XGBOOST], ids=str)
 def test_gradients_and_intercepts_are_xgboosts(name, params, weighted):
     case = case_for(name, **params)
     case = where_xgboost_is_right(case.weighted() if weighted else case)
@@ -57,7 +58,7 @@ def test_gradients_and_intercepts_are_xgboosts(name, params, weighted):
         assert_allclose(base_score, case.xgboost_base_score(), rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
+@pytest.mark.parametrize("name", IN_XGBOOST)
 def test_training_gives_xgboosts_model(name):
     case = case_for(name, rows=1000)
     if name == "reg:pseudohubererror":
@@ -121,7 +122,7 @@ def test_safeguards_are_the_same_after_a_resume(name, unit, start):
     assert_array_equal(resumed.predict(data), hornbeam.train(params, data, 6).predict(data))
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
+@pytest.mark.parametrize("name", IN_XGBOOST)
 def test_predictions_and_base_scores_mean_what_xgboosts_do(name):
     case = case_for(name, rows=3000)
     link, scores = link_of(read_params(case.params)), [0.2, 0.3, 0.7][: case.margins.shape[1]]
