@@ -1,7 +1,6 @@
 """Hooks that run around each round of `train`, `cv` and an estimator's `fit`."""
 
 import math
-import os
 import pickle
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -10,10 +9,11 @@ from typing import Any, TypeAlias
 from hornbeam.boosting.direction import is_higher_better
 from hornbeam.boosting.learner import Checkpoint
 from hornbeam.core import Booster, DMatrix
-from hornbeam.core.arguments import keywords_by_position, whole_number
+from hornbeam.core.arguments import CustomMetric, keywords_by_position, whole_number
 from hornbeam.core.booster import learner_of, scores_of
 from hornbeam.errors import HornbeamError, suggestion
 from hornbeam.model.files import write_atomically
+from hornbeam.typing import PathLike
 
 __all__ = [
     "CallbackContainer",
@@ -31,7 +31,20 @@ HOOKS = ("before_training", "after_training", "before_iteration", "after_iterati
 
 
 class TrainingCallback:
-    """The hooks. Any object that has all four will do. `model` is a Booster, or under `cv` all the folds."""
+    """The base of callbacks, whose four hooks do nothing. Any object that has all four will do.
+
+    A hook's `model` is the Booster. Under `cv` it stands for all the folds, which are in its `cvfolds`.
+
+    Examples
+    --------
+    >>> import hornbeam as xgb
+    >>> class ThreeRounds(xgb.callback.TrainingCallback):
+    ...     def after_iteration(self, model, epoch, evals_log):
+    ...         return epoch == 2
+    >>> dtrain = xgb.DMatrix([[0.0], [1.0]], [0, 1])
+    >>> xgb.train({}, dtrain, 100, callbacks=[ThreeRounds()]).num_boosted_rounds()
+    3
+    """
 
     EvalsLog: TypeAlias = History
 
@@ -39,27 +52,94 @@ class TrainingCallback:
         pass
 
     def before_training(self, model: Any) -> Any:
+        """Run before the first round.
+
+        Parameters
+        ----------
+        model : Booster
+
+        Returns
+        -------
+        Booster
+            The model to train.
+        """
         return model
 
     def after_training(self, model: Any) -> Any:
+        """Run after the last round.
+
+        Parameters
+        ----------
+        model : Booster
+
+        Returns
+        -------
+        Booster
+            The model that training gives.
+        """
         return model
 
     def before_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
-        """Return true to stop before this round."""
+        """Run before each round.
+
+        Parameters
+        ----------
+        model : Booster
+        epoch : int
+            The round's number in this training, from 0.
+        evals_log : dict
+            The scores so far, as `evals_log[name][metric][epoch]`. Under `cv` each is `(mean, std)`.
+
+        Returns
+        -------
+        bool
+            True to stop without this round.
+        """
         return False
 
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
-        """Return true to make this round the last."""
+        """Run after each round has been scored.
+
+        Parameters
+        ----------
+        model : Booster
+        epoch : int
+            The round's number in this training, from 0.
+        evals_log : dict
+            The scores so far, as `evals_log[name][metric][epoch]`. Under `cv` each is `(mean, std)`.
+
+        Returns
+        -------
+        bool
+            True to make this round the last.
+        """
         return False
 
 
 class CallbackContainer:
-    """Evaluates after each round, keeps the history, and runs callbacks in order."""
+    """What a training loop calls around each round: it evaluates, keeps the history, and runs callbacks.
+
+    Parameters
+    ----------
+    callbacks : list of TrainingCallback
+        They run in this order, and one that is listed twice runs once.
+    metric : callable, optional
+        `metric(predictions, dmatrix)` returns `(name, score)`, or a list of those.
+    output_margin : bool, default True
+        Whether `metric` sees margins in place of predictions.
+    is_cv : bool, default False
+        Whether the model is the folds of `cv`.
+
+    Attributes
+    ----------
+    history : dict
+        The scores, as `history[name][metric][epoch]`.
+    """
 
     def __init__(
         self,
         callbacks: Sequence[TrainingCallback],
-        metric: Callable[..., Any] | None = None,
+        metric: CustomMetric | None = None,
         output_margin: bool = True,
         is_cv: bool = False,
     ) -> None:
@@ -75,20 +155,76 @@ class CallbackContainer:
         self._output_margin = output_margin
 
     def before_training(self, model: Any) -> Any:
+        """Clear the history, and pass the model through every callback's `before_training`.
+
+        Parameters
+        ----------
+        model : Booster
+
+        Returns
+        -------
+        Booster
+            What the last of them returned.
+        """
         self.history = {}
         return self._pass_through("before_training", model)
 
     def after_training(self, model: Any) -> Any:
+        """Pass the model through every callback's `after_training`.
+
+        Parameters
+        ----------
+        model : Booster
+
+        Returns
+        -------
+        Booster
+            What the last of them returned.
+        """
         return self._pass_through("after_training", model)
 
     def before_iteration(
         self, model: Any, epoch: int, dtrain: DMatrix | None, evals: Sequence[tuple[DMatrix, str]] | None
     ) -> bool:
+        """Run the callbacks' `before_iteration`, until one asks to stop.
+
+        Parameters
+        ----------
+        model : Booster
+        epoch : int
+            The round's number in this training, from 0.
+        dtrain : DMatrix or None
+            Accepted only for compatibility.
+        evals : list of (DMatrix, str) or None
+            Accepted only for compatibility.
+
+        Returns
+        -------
+        bool
+            Whether a callback asks to stop.
+        """
         return any(callback.before_iteration(model, epoch, self.history) for callback in self.callbacks)
 
     def after_iteration(
         self, model: Any, epoch: int, dtrain: DMatrix | None, evals: Sequence[tuple[DMatrix, str]] | None
     ) -> bool:
+        """Score the model, and run every callback's `after_iteration`.
+
+        Parameters
+        ----------
+        model : Booster
+        epoch : int
+            The round's number in this training, from 0.
+        dtrain : DMatrix or None
+            Accepted only for compatibility.
+        evals : list of (DMatrix, str) or None
+            The sets to score, with their names.
+
+        Returns
+        -------
+        bool
+            Whether a callback asks to stop.
+        """
         if self.is_cv:
             record_scores(self.history, model.mean_scores(self.metric, self._output_margin))
         elif evals:
@@ -106,7 +242,21 @@ class CallbackContainer:
 
 
 class LearningRateScheduler(TrainingCallback):
-    """Sets the learning rate after each round, so entry `i` serves round `i + 1`."""
+    """Changes the learning rate as training goes on.
+
+    The rate is set after each round, so entry `i` serves round `i + 1`. Round 0 has the parameter's own rate.
+
+    Parameters
+    ----------
+    learning_rates : callable or sequence of float
+        A function of the round's number, or an entry for each round.
+
+    Examples
+    --------
+    >>> import hornbeam as xgb
+    >>> decay = xgb.callback.LearningRateScheduler(lambda epoch: 0.3 * 0.9**epoch)
+    >>> booster = xgb.train({}, xgb.DMatrix([[0.0], [1.0]], [0, 1]), 5, callbacks=[decay])
+    """
 
     def __init__(self, learning_rates: Callable[[int], float] | Sequence[float]) -> None:
         if not callable(learning_rates) and not hasattr(learning_rates, "__len__"):
@@ -114,6 +264,7 @@ class LearningRateScheduler(TrainingCallback):
         self.learning_rates = learning_rates
 
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
+        """Set the next round's rate."""
         rates = self.learning_rates
         if not callable(rates) and epoch >= len(rates):
             raise HornbeamError(f"learning_rates has {len(rates)} entries, too few for {epoch + 1} rounds.")
@@ -122,10 +273,31 @@ class LearningRateScheduler(TrainingCallback):
 
 
 class EarlyStopping(TrainingCallback):
-    """Stops after `rounds` rounds in which a score has not improved by more than `min_delta`.
+    """Stops training once a score has ceased to improve, and sets `best_iteration` and `best_score`.
 
-    It watches the last metric of the last evaluation set unless told otherwise. The model is cut at the best
-    round, unless `save_best` is False.
+    Parameters
+    ----------
+    rounds : int
+        Stop after this many rounds without an improvement.
+    metric_name : str, optional
+        The metric to watch. By default it is the last.
+    data_name : str, optional
+        The evaluation set to watch. By default it is the last.
+    maximize : bool, optional
+        Whether higher scores are better. By default the metric's name tells.
+    save_best : bool, optional
+        The model is cut at its best round, unless this is False.
+    min_delta : float, default 0
+        An improvement must be larger than this.
+
+    Examples
+    --------
+    >>> import hornbeam as xgb
+    >>> dtrain, dvalid = xgb.DMatrix([[0.0], [1.0]], [0, 1]), xgb.DMatrix([[0.0], [1.0]], [1, 0])
+    >>> stop = xgb.callback.EarlyStopping(rounds=3)
+    >>> booster = xgb.train({}, dtrain, 100, evals=[(dvalid, "valid")], callbacks=[stop], verbose_eval=False)
+    >>> booster.best_iteration, booster.num_boosted_rounds()
+    (0, 1)
     """
 
     @keywords_by_position
@@ -153,16 +325,18 @@ class EarlyStopping(TrainingCallback):
         self.current_rounds = 0
         self.stopping_history: History = {}  # the watched score of each round
         self.best_scores: History = {}  # those that were the best so far
-        self._sign = 0
+        self._sign = 0  # 1 if higher scores are better, -1 if lower ones, and 0 until the metric is known
         self._best_score = math.nan
         self._best_rounds = 0
         self._checkpoints: list[Checkpoint] = []  # of each Booster, at the best round
 
     def before_training(self, model: Any) -> Any:
+        """Forget any earlier training."""
         self._forget()
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
+        """Note the round if it is the best so far, and stop if the best is `rounds` rounds old."""
         data, metric, score = self._watched(evals_log)
         record_scores(self.stopping_history, [(data, metric, score)])
         if not self._sign:
@@ -178,6 +352,7 @@ class EarlyStopping(TrainingCallback):
         return self.current_rounds >= max(self.rounds, 1)
 
     def after_training(self, model: Any) -> Any:
+        """Cut the model at its best round, unless `save_best` is False."""
         if self._checkpoints and self.save_best in (None, True):
             for booster, checkpoint in zip(_boosters_in(model), self._checkpoints, strict=True):
                 learner_of(booster).rewind(checkpoint)
@@ -208,6 +383,7 @@ def record_scores(history: History, scores: Iterable[tuple[str, str, Score]]) ->
 
 
 def _chosen(kind: str, name: str | None, known: dict[str, Any]) -> str:
+    """The name that was asked for, or else the last that is known."""
     if not name:
         return next(reversed(known))
     if name not in known:
@@ -218,7 +394,19 @@ def _chosen(kind: str, name: str | None, known: dict[str, Any]) -> str:
 
 
 class EvaluationMonitor(TrainingCallback):
-    """Logs the scores of every `period`-th round, and of the last. Only rank 0 exists in one process."""
+    """Logs the scores as training goes on. `verbose_eval` stands for this callback.
+
+    Parameters
+    ----------
+    rank : int, default 0
+        The worker that logs. Callbacks run in one process, also on a cluster, so any other logs nothing.
+    period : int, default 1
+        Log every so many rounds, and the last.
+    show_stdv : bool, default False
+        Under `cv`, add the folds' standard deviation.
+    logger : callable, optional
+        It takes each line, with its newline. By default lines are printed.
+    """
 
     def __init__(
         self,
@@ -234,6 +422,7 @@ class EvaluationMonitor(TrainingCallback):
         self._unlogged: tuple[int, History] | None = None
 
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
+        """Log the round's scores, if it is their turn."""
         if evals_log and self.printer_rank == 0:
             self._unlogged = epoch, evals_log
             if epoch % self.period == 0:
@@ -241,6 +430,7 @@ class EvaluationMonitor(TrainingCallback):
         return False
 
     def after_training(self, model: Any) -> Any:
+        """Log the last round's scores, unless that is done."""
         self._log()
         return model
 
@@ -265,13 +455,25 @@ class EvaluationMonitor(TrainingCallback):
 
 
 class TrainingCheckPoint(TrainingCallback):
-    """Every `interval` rounds, writes `<name>_<round>.ubj` (or `.pkl`) in `directory`."""
+    """Saves the model as training goes on, in files named `<name>_<round>.ubj`.
+
+    Parameters
+    ----------
+    directory : path
+        Where the files go. It is made if need be.
+    name : str, default "model"
+        The start of each file's name.
+    as_pickle : bool, default False
+        Write pickles, named `.pkl`, in place of model files.
+    interval : int, default 100
+        The rounds between two files.
+    """
 
     default_format = "ubj"
 
     def __init__(
         self,
-        directory: str | os.PathLike[str],
+        directory: PathLike,
         name: str = "model",
         as_pickle: bool = False,
         interval: int = 100,
@@ -282,10 +484,12 @@ class TrainingCheckPoint(TrainingCallback):
         self._interval = whole_number("interval", interval, 1)
 
     def before_training(self, model: Any) -> Any:
+        """Make the directory."""
         self._directory.mkdir(parents=True, exist_ok=True)
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
+        """Save the model, if it is this round's turn."""
         if epoch and epoch % self._interval == 0:
             stem = f"{self._name}_{model.num_boosted_rounds() - 1}"
             if self._as_pickle:

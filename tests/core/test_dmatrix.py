@@ -88,10 +88,10 @@ def test_bins_are_kept_until_what_they_depend_on_changes(rng):
     sparse, y = scipy.sparse.csr_array(X * (X > -0.5)), X[:, 0]
     data = xgb.DMatrix(sparse, y)
     model_of(data)
-    first = data._samples.features.last_bins
+    first = data._contents.features.last_bins
     data.set_label(-y)
     assert model_of(data, max_depth=2) == model_of(xgb.DMatrix(sparse, -y), max_depth=2)
-    assert data._samples.features.last_bins is first
+    assert data._contents.features.last_bins is first
     data.set_weight(weights)
     for params in ({}, {"max_bin": 8}, {"max_bin": 8, "sparse_absent": "missing"}):
         assert model_of(data, **params) == model_of(xgb.DMatrix(sparse, -y, weight=weights), **params)

@@ -178,7 +178,7 @@ def test_cuts_equal_the_hosts(rng, device, dtype, weighted):
     ]
     X, weights = np.column_stack(columns).astype(dtype), rng.random(rows).round(1) if weighted else None
     ours = find_cuts(Matrix.of(to_device(X), device, copy=False), [], weights, 256)
-    theirs = xgb.QuantileDMatrix(X, weight=weights)._samples.features.last_bins.cuts
+    theirs = xgb.QuantileDMatrix(X, weight=weights)._contents.features.last_bins.cuts
     assert [part.tobytes() for part in ours] == [part.tobytes() for part in theirs]
 
 
@@ -193,7 +193,7 @@ def test_predictions_and_explanations(table, rng):
             options = {kind: True, "iteration_range": rounds}
             assert_same_bits(on_gpu.predict(ours, **options), on_cpu.predict(theirs, **options))
         assert len(on_gpu.predict(matrix(to_device(rows[:0])), **{kind: True})) == 0
-    assert "table" not in vars(ours._samples.features)
+    assert "table" not in vars(ours._contents.features)
     for given in (rows, to_device(rows), OnlyDLPack(rows), to_device(np.asfortranarray(rows))):
         assert_same_bits(on_gpu.inplace_predict(given), on_cpu.inplace_predict(rows))
     assert_same_bits(on_cpu.inplace_predict(to_device(rows)), on_cpu.inplace_predict(rows))
@@ -217,7 +217,7 @@ def test_features_never_visit_the_host(table, kind):
         runs.append((xgb.train({"device": name}, data, 1, xgb_model=booster), history, data, held_out))
     assert_same_model(runs[0][0], runs[1][0])
     assert runs[0][1] == runs[1][1]
-    assert not any("table" in vars(each._samples.features) for each in runs[0][2:])
+    assert not any("table" in vars(each._contents.features) for each in runs[0][2:])
 
 
 def test_a_matrix_on_the_device_does_all_that_one_on_the_host_does(table):

@@ -21,7 +21,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 import hornbeam as xgb
 from hornbeam import dask as dxgb
 from hornbeam.callback import LearningRateScheduler, TrainingCallback, TrainingCheckPoint
-from hornbeam.dask.transport import posts_of
+from hornbeam.dask.transport import channels_of
 
 ROWS = 3000
 CHUNKS = (700, 0, 1, 1299, 400, 600)
@@ -45,7 +45,7 @@ def client(_client):
     _client.wait_for_workers(3, 120)
     with _client.as_current():
         yield _client
-    assert not any(_client.run(posts_of).values())
+    assert not any(_client.run(channels_of).values())
 
 
 @pytest.fixture
@@ -365,7 +365,7 @@ def test_a_worker_is_killed_within_a_round(client, table, tmp_path):
             if (
                 iteration == 3
                 and os.getpid() in victims
-                and data._samples.communicator.rank == 1
+                and data._contents.communicator.rank == 1
                 and not mark.exists()
             ):
                 mark.touch()

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import hornbeam as xgb
-from hornbeam.dask.partitions import MatrixSpec, local_matrix, make_partition
 from hornbeam.distributed.allreduce import PairwiseCommunicator, stages_of
+from hornbeam.distributed.partitions import MatrixSpec, local_matrix, make_partition
 from hornbeam.metrics import METRICS
 from hornbeam.objectives import OBJECTIVES
 from hornbeam.objectives.labels import quantiles

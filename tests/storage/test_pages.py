@@ -144,11 +144,11 @@ def test_cuts_are_even_and_the_same_for_any_batches(name, weighs, rng):
     rows = 80_000
     column, weights = COLUMNS[name](rng, rows), rng.exponential(size=rows) if weighs else np.ones(rows)
     fields = {"data": column[:, None], "label": np.zeros(rows)} | ({"weight": weights} if weighs else {})
-    cuts = xgb.QuantileDMatrix(**fields)._samples.features.last_bins.thresholds(0)
+    cuts = xgb.QuantileDMatrix(**fields)._contents.features.last_bins.thresholds(0)
     for count in (1, 9):
         bounds = [0, *np.sort(rng.integers(0, rows, count)), rows]
         assert np.array_equal(
-            xgb.QuantileDMatrix(Batches(bounds, fields))._samples.features.last_bins.thresholds(0), cuts
+            xgb.QuantileDMatrix(Batches(bounds, fields))._contents.features.last_bins.thresholds(0), cuts
         )
     values, counts = np.unique(column, return_counts=True)
     rare = np.isin(column, values[counts < 100])

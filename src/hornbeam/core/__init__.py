@@ -1,12 +1,14 @@
 """The native interface's classes."""
 
+import copyreg
 import platform
 from typing import Any
 
 import hornbeam
 from hornbeam.core.booster import Booster
-from hornbeam.core.dmatrix import DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
+from hornbeam.core.dmatrix import DMatrix
 from hornbeam.core.iterators import DataIter
+from hornbeam.core.quantile_dmatrix import ExtMemQuantileDMatrix, QuantileDMatrix
 from hornbeam.errors import HornbeamError
 
 XGBoostError = HornbeamError
@@ -23,7 +25,21 @@ __all__ = [
 
 
 def build_info() -> dict[str, Any]:
-    """The releases that make the machine code, and XGBoost's feature flags."""
+    """Describe this installation, as for a bug report.
+
+    Returns
+    -------
+    dict
+        The releases of Hornbeam, Python, NumPy, Numba and llvmlite. XGBoost's flags for how its library was
+        built, such as `USE_CUDA`, are there only for compatibility. They are all False, since nothing is
+        built ahead, and do not say whether a GPU can be used.
+
+    Examples
+    --------
+    >>> import hornbeam as xgb
+    >>> xgb.build_info()["hornbeam"] == xgb.__version__
+    True
+    """
     from importlib.metadata import version
 
     flags = dict.fromkeys(("DEBUG", "USE_CUDA", "USE_FEDERATED", "USE_NCCL", "USE_OPENMP", "USE_RMM"), False)
@@ -31,5 +47,12 @@ def build_info() -> dict[str, Any]:
     return {**flags, **releases, "hornbeam": hornbeam.__version__, "python": platform.python_version()}
 
 
-# Pickles name a class by its module, and this one will last.
-Booster.__module__ = DMatrix.__module__ = QuantileDMatrix.__module__ = __name__
+def _unpickle(name: str) -> object:
+    """An instance that awaits its state. Pickles name this function, so it must stay here."""
+    return object.__new__(globals()[name])
+
+
+# Pickles name only this module, so that the classes are free to move. Overwriting their `__module__` would do
+# that too, but would hide their source from `inspect` and IPython.
+for _kind in (Booster, DMatrix, QuantileDMatrix):
+    copyreg.pickle(_kind, lambda each: (_unpickle, (type(each).__name__,), each.__getstate__()))

@@ -4,7 +4,6 @@ import io
 import json
 import os
 import zipfile
-import zlib
 from typing import Any
 
 import numpy as np
@@ -13,17 +12,19 @@ from hornbeam.data.dataset import Dataset
 from hornbeam.data.readers.containers import read_table, relabel
 from hornbeam.data.readers.sparse import with_sparse_absent
 from hornbeam.data.schema import Schema
-from hornbeam.data.table import Dense
+from hornbeam.data.table import Dense, Table
 from hornbeam.data.targets import read_feature_weights, read_targets
 from hornbeam.errors import HornbeamError
 from hornbeam.model.files import warn_if_misnamed, write_atomically
 from hornbeam.system.interrupts import importing
+from hornbeam.typing import PathLike
 
 XGBOOST_MARK = b"\x01\xab\xff\xff"
 ARCHIVE_MARK = b"PK\x03\x04"
 
 
-def save_archive(dataset: Dataset, path: str | os.PathLike[str]) -> None:
+def save_archive(dataset: Dataset, path: PathLike) -> None:
+    """Write the file of `DMatrix.save_binary`."""
     table = dataset.table
     arrays: dict[str, Any] = dataset.targets.as_given() | {"feature_weights": dataset.feature_weights}
     if isinstance(table, Dense):
@@ -39,6 +40,7 @@ def save_archive(dataset: Dataset, path: str | os.PathLike[str]) -> None:
 
 
 def is_archive(path: str) -> bool:
+    """Whether a file begins as an archive does. One of XGBoost's own is an error."""
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
@@ -51,21 +53,13 @@ def is_archive(path: str) -> bool:
 
 
 def load_archive(path: str) -> Dataset:
+    """Read an archive, with the checks that any data gets."""
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
             if any(member.compress_type != zipfile.ZIP_STORED for member in archive.zip.infolist()):
                 raise ValueError("it is compressed")
             return _dataset(dict(archive))
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        LookupError,
-        TypeError,
-        ValueError,
-        OSError,
-        EOFError,
-        MemoryError,
-    ) as error:
+    except (zipfile.BadZipFile, LookupError, TypeError, ValueError, OSError, EOFError, MemoryError) as error:
         raise HornbeamError(f"{path} is not a whole file from save_binary: {error!r}") from error
 
 
@@ -88,7 +82,8 @@ def _dataset(arrays: dict[str, Any]) -> Dataset:
     return Dataset(table, schema, read_targets(table.rows, **arrays), weights)
 
 
-def _codes_fit(table: Any, schema: Schema) -> bool:
+def _codes_fit(table: Table, schema: Schema) -> bool:
+    """Whether every categorical code has a level."""
     return all(
         isinstance(table, Dense) and not (table.matrix[:, column] >= len(levels)).any()
         for column, levels in schema.levels.items()

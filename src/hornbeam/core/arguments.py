@@ -1,17 +1,20 @@
-"""Checks on the plain arguments of public functions."""
+"""Types of, and checks on, the plain arguments of public functions."""
 
 import functools
 import inspect
 from collections.abc import Callable
 from numbers import Real
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 from hornbeam.errors import HornbeamError, warn
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+CustomObjective: TypeAlias = Callable[..., Any]  # (margins, dtrain) -> (grad, hess), or an `Objective`
+CustomMetric: TypeAlias = Callable[..., Any]  # (predictions, dmatrix) -> (name, score), or a list of those
 
 
 def whole_number(name: str, value: Any, at_least: int) -> int:
+    """`value` as an int, or an error that names the argument."""
     if not isinstance(value, Real) or not float(value).is_integer() or value < at_least:
         raise HornbeamError(f"{name} must be a whole number of at least {at_least}, not {value!r}.")
     return int(float(value))

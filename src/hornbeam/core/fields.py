@@ -16,60 +16,66 @@ FLOAT_FIELDS = ("label", "weight", "base_margin", "label_lower_bound", "label_up
 TOLERATED_ROUNDING = 1e-4  # of the range of the values
 
 
-def with_fields(samples: DMatrixData, **fields: Any) -> DMatrixData:
-    """None leaves a field as it is. An empty array, which is how an absent field reads, removes it."""
+def with_fields(data: DMatrixData, **fields: Any) -> DMatrixData:
+    """The data with new fields. None keeps one, and an empty array, as an absent field reads, removes it."""
     given = {
         name: None if _is_empty(value) else on_host(value)
         for name, value in fields.items()
         if value is not None
     }
     if "feature_weights" in given:
-        weights = read_feature_weights(given.pop("feature_weights"), samples.schema.columns)
-        samples = replace(samples, feature_weights=weights)
+        weights = read_feature_weights(given.pop("feature_weights"), data.schema.columns)
+        data = replace(data, feature_weights=weights)
     if not given:
-        return samples
-    kept = samples.targets.as_given() | ({"qid": None} if "group" in given else {})
-    old = samples.targets
-    return replace(
-        samples,
-        targets=read_targets(
-            old.rows, **kept | given, communicator=samples.communicator, row_ids=old.row_ids
-        ),
-    )
+        return data
+    old = data.targets
+    kept = old.as_given() | ({"qid": None} if "group" in given else {})
+    targets = read_targets(old.rows, **kept | given, communicator=data.communicator, row_ids=old.row_ids)
+    return replace(data, targets=targets)
 
 
 def _is_empty(value: Any) -> bool:
     return value == [] if isinstance(value, list) else getattr(value, "shape", None) == (0,)
 
 
-def _stored(samples: DMatrixData, field: str) -> Array | None:
-    targets = samples.targets
-    stored = (
-        *(by_row(targets.labels), targets.weights, by_row(targets.base_margin)),
-        *(targets.lower_bound, targets.upper_bound, samples.feature_weights),
-    )
-    return stored[FLOAT_FIELDS.index(field)]
+def _stored(data: DMatrixData, field: str) -> Array | None:
+    targets = data.targets
+    return {
+        "label": by_row(targets.labels),
+        "weight": targets.weights,
+        "base_margin": by_row(targets.base_margin),
+        "label_lower_bound": targets.lower_bound,
+        "label_upper_bound": targets.upper_bound,
+        "feature_weights": data.feature_weights,
+    }[field]
 
 
-def agree_on_types(samples: DMatrixData) -> None:
+def present(data: DMatrixData) -> list[str]:
+    """The names of the fields that are set."""
+    names = [field for field in FLOAT_FIELDS if _stored(data, field) is not None]
+    return names if data.targets.query_starts is None else [*names, "queries"]
+
+
+def agree_on_types(data: DMatrixData) -> None:
     """Have the workers show each field in the type that suits all their rows."""
     for field in FLOAT_FIELDS:
-        if (values := _stored(samples, field)) is not None:
-            samples.shown_types[field] = _narrowest_type(values, samples.communicator)
+        if (values := _stored(data, field)) is not None:
+            data.shown_types[field] = _narrowest_type(values, data.communicator)
 
 
-def float_field(samples: DMatrixData, field: str) -> Array:
-    """A copy, since custom objectives are free to write into it."""
+def float_field(data: DMatrixData, field: str) -> Array:
+    """A copy of a field, since custom objectives are free to write into it."""
     check_field(field, FLOAT_FIELDS)
-    values = _stored(samples, field)
+    values = _stored(data, field)
     if values is None or not values.size:
         return np.empty(0, np.float32)
-    if field not in samples.shown_types:
-        samples.shown_types[field] = _narrowest_type(values)
-    return np.array(values, samples.shown_types[field], order="C")
+    if field not in data.shown_types:
+        data.shown_types[field] = _narrowest_type(values)
+    return np.array(values, data.shown_types[field], order="C")
 
 
 def query_starts(targets: Targets) -> Array:
+    """The field `group_ptr`: where each query's rows begin, and where the last one's end."""
     if targets.query_starts is None or targets.query_rows is None:
         return np.empty(0, np.uint32)
     if (np.diff(targets.query_rows) < 0).any():
@@ -80,6 +86,7 @@ def query_starts(targets: Targets) -> Array:
 
 
 def check_field(field: str, known: tuple[str, ...]) -> None:
+    """Refuse a field that is not `known`."""
     if field not in known:
         raise HornbeamError(f"The field must be one of {', '.join(known)}, not {field!r}.")
 

@@ -1,5 +1,6 @@
 """DataIter, through which a matrix reads its rows a batch at a time."""
 
+import itertools
 import os
 import tempfile
 from abc import ABC, abstractmethod
@@ -19,26 +20,53 @@ from hornbeam.errors import HornbeamError, suggestion
 from hornbeam.storage.data import DMatrixData
 from hornbeam.storage.values import store_for
 from hornbeam.system.cpus import thread_count
+from hornbeam.typing import PathLike
 
-Path = str | os.PathLike[str]
 ROW_FIELDS = ("label", "weight", "base_margin", "group", "qid", "label_lower_bound", "label_upper_bound")
 COLUMN_FIELDS = ("feature_names", "feature_types", "feature_weights")
+FIELDS = ROW_FIELDS + COLUMN_FIELDS
 
 
 class DataIter(ABC):
-    """Batches of rows, which are read several times. A subclass writes `reset` and `next`.
+    """The base of a source that gives its rows a batch at a time. A subclass writes `reset` and `next`.
 
-    `cache_prefix` is where pages go: a folder, the start of a name in one, or a list of those, which share
-    the pages. By default it is the system's temporary folder. Batches are joined until a page has
-    `min_cache_page_bytes` cells. `release_data` and `on_host` allow copies that Hornbeam never keeps.
+    Any kind of DMatrix takes one as its `data`. The batches are read several times, and must be the same
+    each time.
+
+    Parameters
+    ----------
+    cache_prefix : path or list of paths, optional
+        Where pages go: a folder, or the start of a name in one. Several share the pages. By default it is
+        the system's temporary folder.
+    release_data, on_host : bool
+        Accepted only for compatibility: they allow copies that Hornbeam never keeps.
+    min_cache_page_bytes : int, optional
+        Batches are joined until a page has this many cells.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import hornbeam as xgb
+    >>> class Batches(xgb.DataIter):
+    ...     def reset(self):
+    ...         self.done = 0
+    ...     def next(self, input_data):
+    ...         if self.done == 3:
+    ...             return False
+    ...         X = np.random.default_rng(self.done).normal(size=(100, 2))
+    ...         input_data(data=X, label=X[:, 0])
+    ...         self.done += 1
+    ...         return True
+    >>> xgb.ExtMemQuantileDMatrix(Batches(cache_prefix="."))
+    <ExtMemQuantileDMatrix rows=300 features=2 with label>
     """
 
-    cache_prefix: Path | Sequence[Path] | None = None
+    cache_prefix: PathLike | Sequence[PathLike] | None = None
     min_cache_page_bytes: int | None = None
 
     def __init__(
         self,
-        cache_prefix: Path | Sequence[Path] | None = None,
+        cache_prefix: PathLike | Sequence[PathLike] | None = None,
         release_data: bool = True,
         *,
         on_host: bool = True,
@@ -54,17 +82,30 @@ class DataIter(ABC):
 
     @abstractmethod
     def next(self, input_data: Callable[..., None]) -> bool:
-        """Call `input_data(data=..., label=...)` as you would DMatrix, and return True; at the end, False."""
+        """Hand over the next batch.
+
+        Parameters
+        ----------
+        input_data : callable
+            Call it once with keywords of DMatrix's: `data`, and any of `label`, `weight`, `base_margin`,
+            `group`, `qid`, the label bounds, `feature_names`, `feature_types` and `feature_weights`.
+
+        Returns
+        -------
+        bool
+            True if there was a batch. At the end, return False without calling `input_data`.
+        """
 
 
 def storage_at(given: Any, compress: bool | None = None) -> PageStorage:
+    """Where pages are kept, from a `cache_prefix`."""
     prefixes = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(prefix, str | os.PathLike) for prefix in prefixes):
         raise HornbeamError(f"cache_prefix must be a path or a list of paths, not {given!r}.")
     return PageStorage(tuple(os.path.abspath(os.path.expanduser(prefix)) for prefix in prefixes), compress)
 
 
-class _Passes:
+class _BatchReader:
     """An iterator's batches, as often as they are asked for."""
 
     def __init__(self, source: DataIter, options: dict[str, Any]) -> None:
@@ -74,10 +115,10 @@ class _Passes:
     def __call__(self) -> Iterator[Batch]:
         self._source.reset()
         try:
-            number = 0
-            while (batch := self._next(number)) is not None:
+            for number in itertools.count():
+                if (batch := self._next(number)) is None:
+                    return
                 yield batch
-                number += 1
         finally:
             self._source.reset()
 
@@ -96,26 +137,25 @@ class _Passes:
         return batches[0] if batches else None
 
     def _take(self, batches: list[Batch], *, data: Any, **given: Any) -> None:
-        for name in given.keys() - {*ROW_FIELDS, *COLUMN_FIELDS}:
-            raise HornbeamError(
-                f"input_data takes no {name!r}.{suggestion(name, ROW_FIELDS + COLUMN_FIELDS)}"
-            )
-        data, given = on_host(data), {name: on_host(value) for name, value in given.items()}
+        if unknown := given.keys() - FIELDS:
+            raise HornbeamError(f"input_data takes no {min(unknown)!r}.{suggestion(min(unknown), FIELDS)}")
+        given = {name: on_host(value) for name, value in given.items()}
         names, types, weights = (given.pop(name, None) for name in COLUMN_FIELDS)
         labels = {"feature_names": names, "feature_types": None if isinstance(types, Categories) else types}
         options = self._options | {name: value for name, value in labels.items() if value is not None}
         self.feature_weights = self.feature_weights if weights is None else weights
-        batches.append(read_batch(data, options, given))
+        batches.append(read_batch(on_host(data), options, given))
 
 
 def read_batches(
     source: DataIter, nthread: int | None, compress: bool | None = None, **options: Any
 ) -> DMatrixData:
     """DMatrixData whose features are read from the iterator each time. `options` are for `read_table`."""
-    passes, threads = _Passes(source, options), thread_count(requested_threads(nthread))
+    reader = _BatchReader(source, options)
+    threads = thread_count(requested_threads(nthread))
     storage = storage_at(source.cache_prefix or tempfile.gettempdir(), compress)
     table, schema, given = scan_batches(
-        passes, storage, threads, least_page_cells=source.min_cache_page_bytes
+        reader, storage, threads, least_page_cells=source.min_cache_page_bytes
     )
-    samples = DMatrixData(store_for(table), schema, Targets(rows=table.rows))
-    return fields.with_fields(samples, feature_weights=passes.feature_weights, **given)
+    data = DMatrixData(store_for(table), schema, Targets(rows=table.rows))
+    return fields.with_fields(data, feature_weights=reader.feature_weights, **given)

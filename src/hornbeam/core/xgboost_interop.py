@@ -28,6 +28,7 @@ def stands_in_for_xgboost() -> bool:
 
 
 def real_xgboost() -> ModuleType:
+    """The `xgboost` package, unless Hornbeam stands in for it."""
     if stands_in_for_xgboost():
         raise HornbeamError(
             "After install_as_xgboost(), XGBoost is out of reach. Pass the model on with save_model."

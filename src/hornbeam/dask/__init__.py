@@ -1,4 +1,4 @@
-"""Training and prediction on a Dask cluster, with the interface of `xgboost.dask`. See docs/dask.md."""
+"""Training and prediction on a Dask cluster, with the interface of `xgboost.dask`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

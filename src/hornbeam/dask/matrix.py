@@ -11,14 +11,16 @@ import dask.array
 import numpy as np
 from distributed import Client, Future, get_client
 
-from hornbeam.core.categories import Categories
-from hornbeam.dask.partitions import MatrixSpec, Piece, make_partition
+from hornbeam.core.categories import FeatureTypes, table_options
 from hornbeam.dask.queries import with_whole_queries
+from hornbeam.distributed.partitions import MatrixSpec, Piece, make_partition
 from hornbeam.errors import HornbeamError
 from hornbeam.params import read_params
+from hornbeam.typing import ArrayLike, PathLike, TableLike
 
 
 def client_or_default(client: Client | None) -> Client:
+    """A checked client, or for None the current one."""
     client = get_client() if client is None else client
     if not isinstance(client, Client):
         raise TypeError(
@@ -54,6 +56,7 @@ def in_whole_rows(name: str, collection: Any, data: Any = None) -> Any:
 
 
 def partitions_of(collection: Any) -> list[Any]:
+    """A `Delayed` for each partition."""
     if isinstance(collection, dask.array.Array):
         return list(collection.to_delayed().ravel())
     # Dask's full optimiser joins more Parquet files the fewer columns are read, so X and y would not match.
@@ -72,9 +75,30 @@ class Recoded(NamedTuple):
 
 
 class DaskDMatrix:
-    """Computes Dask collections and keeps their partitions on the workers. The arguments are DMatrix's.
+    """Features and labels that stay on a cluster's workers, partition by partition.
 
-    With `cache_prefix`, each worker keeps its bins in pages on its own disk, as a `DataIter` does.
+    The collections are computed at once. Bins are made in each training, so the attributes `missing`,
+    `feature_names` and `feature_types` may be set until then.
+
+    Parameters
+    ----------
+    client : distributed.Client or None
+        None stands for the current client.
+    data : Dask array or frame of shape (rows, features)
+        Its partitions may be NumPy arrays, SciPy sparse matrices or pandas frames.
+    label, weight, base_margin, qid, label_lower_bound, label_upper_bound : Dask array or series, optional
+        As for DMatrix, and partitioned as the rows are. Arrays of known size are rechunked to match.
+        Weights are by row, also where there are queries.
+    missing : float, optional
+        A value that stands for a missing one, besides NaN.
+    silent : bool
+        Accepted only for compatibility: nothing is printed.
+    feature_names, feature_types, feature_weights, enable_categorical
+        As for DMatrix.
+    group : None
+        Refused, since sizes cannot be partitioned with the rows. Give `qid`.
+    cache_prefix : path or list of paths, optional
+        Where each worker keeps its bins in pages on its own disk. By default they are in memory.
     """
 
     max_bin: int | None = None
@@ -82,31 +106,32 @@ class DaskDMatrix:
     def __init__(
         self,
         client: Client | None,
-        data: Any,
-        label: Any = None,
+        data: TableLike,
+        label: ArrayLike | Recoded | None = None,
         *,
-        weight: Any = None,
-        base_margin: Any = None,
+        weight: ArrayLike | None = None,
+        base_margin: ArrayLike | None = None,
         missing: float | None = None,
         silent: bool = False,
         feature_names: Sequence[str] | None = None,
-        feature_types: Any = None,
-        group: Any = None,
-        qid: Any = None,
-        label_lower_bound: Any = None,
-        label_upper_bound: Any = None,
-        feature_weights: Any = None,
+        feature_types: FeatureTypes | None = None,
+        group: None = None,
+        qid: ArrayLike | None = None,
+        label_lower_bound: ArrayLike | None = None,
+        label_upper_bound: ArrayLike | None = None,
+        feature_weights: ArrayLike | None = None,
         enable_categorical: bool = True,
-        cache_prefix: Any = None,
+        cache_prefix: PathLike | Sequence[PathLike] | None = None,
     ) -> None:
-        client, data = client_or_default(client), in_whole_rows("data", data)
+        client = client_or_default(client)
+        rows = in_whole_rows("data", data)
         if group is not None:
             raise HornbeamError("group cannot be partitioned with the rows. Give qid instead.")
-        if data.ndim != 2:
-            raise HornbeamError(f"Features must have 2 dimensions, not {data.ndim}.")
+        if rows.ndim != 2:
+            raise HornbeamError(f"Features must have 2 dimensions, not {rows.ndim}.")
         label, recode = label if isinstance(label, Recoded) else (label, dict)
         given = {
-            "data": data,
+            "data": rows,
             "label": label,
             "weight": weight,
             "base_margin": base_margin,
@@ -115,7 +140,7 @@ class DaskDMatrix:
             "label_upper_bound": label_upper_bound,
         }
         columns = {
-            name: partitions_of(in_whole_rows(name, each, data))
+            name: partitions_of(in_whole_rows(name, each, rows))
             for name, each in given.items()
             if each is not None
         }
@@ -123,33 +148,33 @@ class DaskDMatrix:
         self._partitions: list[Future] = client.compute(
             [
                 make(number, **{name: parts[number] for name, parts in columns.items()})
-                for number in range(data.npartitions)
+                for number in range(rows.npartitions)
             ]
         )
         shapes = client.gather(client.map(_shape, self._partitions))
         self._columns = int(shapes[0][1])
+        # What a worker trains on: the partitions, or their pieces regrouped so that queries are whole.
         self._shares = self._partitions if qid is None else with_whole_queries(client, self._partitions)
-        self.missing, self.enable_categorical = missing, enable_categorical
+        self.missing = missing
+        self.enable_categorical = enable_categorical
         self.feature_names, self.feature_types = feature_names, feature_types
         self._starts = np.cumsum([0, *(shape[0] for shape in shapes)])
-        self._feature_weights, self._cache_prefix = dask.compute(feature_weights)[0], cache_prefix
-        self._sample = sample_of(data)
+        [self._feature_weights] = dask.compute(feature_weights)
+        self._cache_prefix = cache_prefix
+        self._sample = sample_of(rows)
 
     @property
     def _spec(self) -> MatrixSpec:
-        """Made when it is needed, since the public attributes may be set until then."""
-        options = {
-            "missing": self.missing,
-            "feature_names": self.feature_names,
-            "feature_types": None if isinstance(self.feature_types, Categories) else self.feature_types,
-            "enable_categorical": self.enable_categorical,
-        }
+        """What the workers must know. It is made late, since attributes may be set until then."""
+        options = table_options(self.missing, self.feature_names, self.feature_types, self.enable_categorical)
         return MatrixSpec(self._starts, options, self._feature_weights, self._cache_prefix)
 
     def num_row(self) -> int:
+        """The number of rows on all workers."""
         return int(self._starts[-1])
 
     def num_col(self) -> int:
+        """The number of features."""
         return self._columns
 
 
@@ -163,13 +188,23 @@ def sample_of(data: Any) -> Any:
 
 
 class DaskQuantileDMatrix(DaskDMatrix):
-    """A DaskDMatrix for `hist` with this `max_bin`. Evaluation uses the values, whatever `ref` is."""
+    """A DaskDMatrix for training with `hist` at one `max_bin`.
+
+    Parameters
+    ----------
+    client, data, label, **options
+        As for DaskDMatrix.
+    max_bin : int, optional
+        The most bins of a feature. Training must have the same.
+    ref : DaskDMatrix, optional
+        Accepted only for compatibility: evaluation uses the values, and needs no other matrix's bins.
+    """
 
     def __init__(
         self,
         client: Client | None,
-        data: Any,
-        label: Any = None,
+        data: TableLike,
+        label: ArrayLike | Recoded | None = None,
         *,
         max_bin: int | None = None,
         ref: DaskDMatrix | None = None,

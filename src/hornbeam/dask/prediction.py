@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import dask
 import dask.array
@@ -11,23 +11,36 @@ import numpy as np
 from distributed import Client, Future
 
 from hornbeam.config import config_context
-from hornbeam.core import Booster, DMatrix
+from hornbeam.core import Booster
 from hornbeam.core.arguments import keywords_by_position
 from hornbeam.core.booster import booster_of
+from hornbeam.core.categories import table_options
 from hornbeam.core.dmatrix import dmatrix_view
-from hornbeam.dask.matrix import DaskDMatrix, client_or_default, in_whole_rows, partitions_of, sample_of
-from hornbeam.dask.partitions import Piece
+from hornbeam.dask.matrix import (
+    DaskDMatrix,
+    client_or_default,
+    in_whole_rows,
+    partitions_of,
+    sample_of,
+)
+from hornbeam.dask.training import TrainReturnT
 from hornbeam.dask.unseen_levels import reporting_to
+from hornbeam.distributed.partitions import Piece
 from hornbeam.runtime import Array
+from hornbeam.typing import ArrayLike, IterationRange, TableLike
+
+if TYPE_CHECKING:
+    from hornbeam.sklearn import XGBModel
 
 Predict = Callable[..., Array]  # (model, data, base_margin=)
+ModelLike: TypeAlias = Union[Booster, TrainReturnT, Future, "XGBModel"]
 
 
 @keywords_by_position
 def predict(
     client: Client | None,
-    model: Any,
-    data: Any,
+    model: ModelLike,
+    data: DaskDMatrix | TableLike,
     *,
     output_margin: bool = False,
     missing: float = math.nan,
@@ -36,15 +49,33 @@ def predict(
     approx_contribs: bool = False,
     pred_interactions: bool = False,
     validate_features: bool = True,
-    iteration_range: tuple[int, int] = (0, 0),
+    iteration_range: IterationRange = (0, 0),
     strict_shape: bool = False,
 ) -> Any:
-    """`Booster.predict` on a DaskDMatrix, array or frame. `model` may be what `train` gave, or a future.
+    """Predict lazily, with a task for each partition.
 
-    A frame gives a series or frame with its index, unless the result has more than two axes.
+    Parameters
+    ----------
+    client : distributed.Client or None
+        None stands for the current client.
+    model : Booster, fitted estimator, the result of `train`, or a future of one
+        It is copied, so later changes to it do not alter the predictions.
+    data : DaskDMatrix, Dask array or Dask frame
+        The rows to predict.
+    missing : float, default NaN
+        A value that stands for a missing one. A DaskDMatrix has its own.
+    output_margin, pred_leaf, pred_contribs, approx_contribs, pred_interactions : bool
+        What to give in place of predictions, as for `Booster.predict`.
+    validate_features, iteration_range, strict_shape
+        As for `Booster.predict`.
+
+    Returns
+    -------
+    Dask array, series or frame
+        A frame gives a series or frame with its index, unless the result has more than two axes.
     """
     client = client_or_default(client)
-    options = data._spec.options if isinstance(data, DaskDMatrix) else {"missing": missing}
+    options = data._spec.options if isinstance(data, DaskDMatrix) else table_options(missing)
     request = {
         "output_margin": output_margin,
         "pred_leaf": pred_leaf,
@@ -55,10 +86,12 @@ def predict(
         "iteration_range": iteration_range,
         "strict_shape": strict_shape,
     }
-    function, booster = partial(_through_matrix, options, request), _booster_of(model)
+    function = partial(_through_matrix, options, request)
+    booster = _booster_of(model)
     if not isinstance(data, DaskDMatrix):
         return map_rows(client, function, booster, data)
-    sample, node = function(booster, data._sample), dask.delayed(booster, traverse=False)
+    sample = function(booster, data._sample)
+    node = dask.delayed(booster, traverse=False)
     task = dask.delayed(partial(_on_partition, reporting_to(client, function)))
     parts = [task(node, each) for each in data._partitions]
     return _stacked(parts, np.diff(data._spec.starts).tolist(), sample)
@@ -67,17 +100,36 @@ def predict(
 @keywords_by_position
 def inplace_predict(
     client: Client | None,
-    model: Any,
-    data: Any,
+    model: ModelLike,
+    data: TableLike,
     *,
-    iteration_range: tuple[int, int] = (0, 0),
+    iteration_range: IterationRange = (0, 0),
     predict_type: str = "value",
     missing: float = math.nan,
     validate_features: bool = True,
-    base_margin: Any = None,
+    base_margin: ArrayLike | None = None,
     strict_shape: bool = False,
 ) -> Any:
-    """`Booster.inplace_predict` on a Dask array or frame."""
+    """Predict lazily and straight from the partitions, as `Booster.inplace_predict` does.
+
+    Parameters
+    ----------
+    client : distributed.Client or None
+        None stands for the current client.
+    model : Booster, fitted estimator, the result of `train`, or a future of one
+        It is copied, so later changes to it do not alter the predictions.
+    data : Dask array or frame of shape (rows, features)
+        The rows to predict.
+    base_margin : Dask array, series or frame, optional
+        Margins that take the place of the model's intercept, partitioned as the rows are.
+    iteration_range, predict_type, missing, validate_features, strict_shape
+        As for `Booster.inplace_predict`.
+
+    Returns
+    -------
+    Dask array, series or frame
+        A frame gives a series or frame with its index.
+    """
     client = client_or_default(client)
     function = partial(
         _in_place,
@@ -98,9 +150,11 @@ def map_rows(
     base_margin: Any = None,
     as_array: bool = False,
 ) -> Any:
+    """`function(model, partition)` for each partition, as a lazy collection of the data's kind."""
     data = in_whole_rows("data", data)
     # Trying no rows gives the result's form, and refuses a bad request before anything is computed.
-    sample, node = function(model, sample_of(data)), dask.delayed(model, traverse=False)
+    sample = function(model, sample_of(data))
+    node = dask.delayed(model, traverse=False)
     function = reporting_to(client, function)
     inputs = [data] if base_margin is None else [data, in_whole_rows("base_margin", base_margin, data)]
     is_array = isinstance(data, dask.array.Array)
@@ -124,8 +178,8 @@ def map_rows(
     )
 
 
-def _booster_of(model: Any) -> Booster:
-    """A copy, since the result is computed later."""
+def _booster_of(model: ModelLike) -> Booster:
+    """A copy of the model's Booster, since the result is computed later."""
     model = model.result() if isinstance(model, Future) else model
     return booster_of(model["booster"] if isinstance(model, dict) else model).copy()
 
@@ -141,9 +195,9 @@ def _stacked(parts: list[Any], lengths: Any, sample: Array) -> Any:
 def _through_matrix(
     options: dict[str, Any], request: dict[str, Any], booster: Booster, data: Any, base_margin: Any = None
 ) -> Array:
-    types, allowed = options.get("feature_types"), options.get("enable_categorical", True)
-    matrix: DMatrix = dmatrix_view(data, options["missing"], types, allowed, base_margin=base_margin)
-    matrix.set_info(feature_names=options.get("feature_names"))
+    types, categorical = options["feature_types"], options["enable_categorical"]
+    matrix = dmatrix_view(data, options["missing"], types, categorical, base_margin=base_margin)
+    matrix.set_info(feature_names=options["feature_names"])
     return booster.predict(matrix, **request)
 
 
@@ -168,8 +222,6 @@ def _on_frame(function: Predict, *arguments: Any) -> Any:
 def _labelled(values: Array, index: Any) -> Any:
     import pandas
 
-    return (
-        pandas.Series(values, index, name="prediction")
-        if values.ndim == 1
-        else pandas.DataFrame(values, index)
-    )
+    if values.ndim == 1:
+        return pandas.Series(values, index, name="prediction")
+    return pandas.DataFrame(values, index)

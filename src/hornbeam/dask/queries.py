@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from distributed import Client, Future
 
-from hornbeam.dask.partitions import PARTITION, POSITIONS, Piece
 from hornbeam.data.readers.vectors import read_ids
+from hornbeam.distributed.partitions import PARTITION, POSITIONS, Piece
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
 
@@ -16,6 +16,7 @@ MAX_MOVES_PER_PARTITION = 32
 
 
 def with_whole_queries(client: Client, partitions: list[Future]) -> list[Future]:
+    """The shares of the data: lists of pieces, such that no query lies in two of them."""
     distinct = client.gather(client.map(_distinct_ids, partitions))
     holders = np.arange(len(partitions)).repeat([len(ids) for ids in distinct])
     every = np.concatenate([ids for ids in distinct if len(ids)] or [holders])
@@ -41,6 +42,7 @@ def _distinct_ids(partition: list[Piece]) -> Array:
 
 
 def _of_queries(partition: list[Piece], ids: Array, invert: bool) -> list[Piece]:
+    """The rows of a partition that belong to the queries `ids`, or with `invert` all others."""
     [piece] = partition
     positions = np.flatnonzero(np.isin(read_ids("qid", piece["qid"]), ids, invert=invert))
     in_one_run = positions[-1] - positions[0] < len(positions)

@@ -1,203 +1,145 @@
-"""Training on a cluster.
+"""Training on a Dask cluster, whose client is the driver."""
 
-The client runs the ordinary loop and its callbacks, and holds the model. The workers only do one round at a
-time, so after a loss any workers can take over from the last round that the client has.
-"""
-
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from distributed import Client
 
-from hornbeam.boosting.dropout import has_dropout
-from hornbeam.callback import CallbackContainer, History, TrainingCallback, record_scores
-from hornbeam.config import get_config, requested_threads
+from hornbeam.callback import CallbackContainer, History, TrainingCallback
 from hornbeam.core import Booster
-from hornbeam.core.arguments import keywords_by_position, whole_number
-from hornbeam.core.booster import learner_of, verbosity_of
+from hornbeam.core.arguments import CustomMetric, CustomObjective, keywords_by_position, whole_number
+from hornbeam.core.booster import ModelSource, learner_of
 from hornbeam.dask.matrix import DaskDMatrix, client_or_default
-from hornbeam.dask.member import RoundRequest, RoundResult, WorkerJob
-from hornbeam.dask.worker_group import WorkerGroup, WorkerLost
-from hornbeam.errors import HornbeamError, warn, warning_once
-from hornbeam.model.forest import Forest
-from hornbeam.model.model import STOPPING_ATTRIBUTES, Model
-from hornbeam.objective import TreeObjective
-from hornbeam.params import Params
-from hornbeam.training.loop import run_rounds, with_built_ins
-from hornbeam.tree.weights import MAX_ROWS
+from hornbeam.dask.worker_group import WorkerGroup
+from hornbeam.distributed.driver import Driver, job_for
+from hornbeam.errors import HornbeamError
+from hornbeam.params import UserParams
+from hornbeam.training.loop import checked_evals, with_built_ins
 
 
 @dataclass(frozen=True)
 class Config:
-    """How long training persists when workers are lost or stall."""
+    """How long training persists when workers are lost or stall. It is given as `coll_cfg`.
 
-    retry: int = 5  # new starts in a row that finish no round
-    # Seconds in which a worker must answer, or Dask compute some lost partition again. By default, the
-    # scheduler drops a frozen worker sooner, and training goes on without it.
+    Parameters
+    ----------
+    retry : int, default 5
+        How many new starts in a row may finish no round.
+    timeout : float, default 900
+        Seconds in which a worker must answer, or Dask must compute some lost partition again. By default the
+        scheduler drops a frozen worker sooner, and training goes on without it.
+    """
+
+    retry: int = 5
     timeout: float = 900
 
 
 class TrainReturnT(TypedDict):
+    """What `train` returns."""
+
     booster: Booster
     history: History
-
-
-class _Rounds:
-    """Adds rounds to a model, with one crew after another if need be."""
-
-    def __init__(
-        self, client: Client, matrices: list[tuple[DaskDMatrix, bool]], job: WorkerJob, config: Config
-    ) -> None:
-        self._client, self._matrices, self._job, self._config = client, matrices, job, config
-        self._group: WorkerGroup | None = None
-        self._known: tuple[object, ...] = ()  # of the workers' model
-        self._params: Params | None = None
-
-    def advance(self, model: Model, epoch: int | None) -> list[tuple[str, str, float]]:
-        for _ in range(self._config.retry + 1):
-            try:
-                report = self._ask(model, epoch)
-            except WorkerLost:
-                if error := self.dismiss():
-                    raise error from None
-                continue
-            _apply(report, model)
-            self._known, self._params = _identity(model), model.params
-            for warning in report.warnings:
-                warn(str(warning), type(warning))
-            return report.scores
-        raise HornbeamError(f"A worker was lost in each of {self._config.retry + 1} attempts at one round.")
-
-    def _ask(self, model: Model, epoch: int | None) -> RoundResult:
-        if self._group is None:
-            self._group, self._known = WorkerGroup(self._client, self._matrices, self._config.timeout), ()
-            self._group.start(self._job)
-        if _identity(model) != self._known:
-            return self._group.ask(RoundRequest(model, None, epoch))
-        return self._group.ask(
-            RoundRequest(None, None if model.params is self._params else model.params, epoch)
-        )
-
-    def dismiss(self) -> BaseException | None:
-        group, self._group = self._group, None
-        return None if group is None else group.dismiss()
-
-
-def _identity(model: Model) -> tuple[object, ...]:
-    """It changes if a callback alters the trees."""
-    return model.forest.version, model.forest.rounds
-
-
-def _apply(report: RoundResult, model: Model) -> None:
-    model.schema = model.schema if report.schema is None else report.schema
-    model.intercept, model.objective_state = report.intercept, report.objective_state
-    model.training_input = report.training_input
-    if report.scales is not None:  # a new forest, since early stopping may hold the old one
-        trees = model.forest.trees + report.trees
-        model.forest = Forest(trees, [*model.forest.round_starts, len(trees)], report.scales)
-    elif report.trees:
-        model.forest.add_round(report.trees)
 
 
 @keywords_by_position
 def train(
     client: Client | None,
-    params: Any,
+    params: UserParams,
     dtrain: DaskDMatrix,
     num_boost_round: int = 10,
     *,
     evals: Iterable[tuple[DaskDMatrix, str]] | None = None,
-    obj: Callable[..., Any] | None = None,
+    obj: CustomObjective | None = None,
     early_stopping_rounds: int | None = None,
-    xgb_model: Any = None,
+    xgb_model: ModelSource | None = None,
     verbose_eval: bool | int | None = True,
     callbacks: Sequence[TrainingCallback] | None = None,
-    custom_metric: Callable[..., Any] | None = None,
+    custom_metric: CustomMetric | None = None,
     coll_cfg: Config | None = None,
     maximize: bool | None = None,
 ) -> TrainReturnT:
-    """`hornbeam.train` on the workers that hold the data. Gives the `booster` and its `history`.
+    """Train a Booster on the workers that hold the data.
 
-    Callbacks run here, `obj` on each worker's rows, and `custom_metric` on one worker with all the labels.
-    After an error or Ctrl-C, the finished rounds are in the exception's `booster`.
+    With `hist`, the model has the bits that `hornbeam.train` gives in one process. If a worker is lost, the
+    others go on from the last round. After an error or Ctrl-C, the finished rounds are in the exception's
+    `booster` and their scores in its `history`.
+
+    Parameters
+    ----------
+    client : distributed.Client or None
+        None stands for the current client.
+    params : dict or list of pairs
+        The training parameters. `exact` and `process_type="update"` need one process, and are refused.
+    dtrain : DaskDMatrix
+        The training set.
+    num_boost_round : int, default 10
+        The most rounds to add.
+    evals : list of (DaskDMatrix, str), optional
+        Sets to score after each round, each with a name of its own.
+    obj : callable, optional
+        `obj(margins, dtrain)` returns gradients and hessians. Each worker calls it on its own rows.
+    early_stopping_rounds : int, optional
+        Stop after this many rounds in which the last metric of the last set has not improved, and cut the
+        model at its best round.
+    xgb_model : Booster, path or bytes, optional
+        A model to go on from. It is left unchanged.
+    verbose_eval : bool or int, default True
+        Print the scores of every round, or of every so many.
+    callbacks : list of TrainingCallback, optional
+        They run on the client.
+    custom_metric : callable, optional
+        `custom_metric(predictions, dmatrix)` returns `(name, score)`. One worker calls it with every row's
+        prediction, label and weight, but no features. It sees margins if there is an `obj`.
+    coll_cfg : Config, optional
+        How long to persist when workers are lost or stall.
+    maximize : bool, optional
+        Whether early stopping prefers higher scores. By default the metric's name tells.
+
+    Returns
+    -------
+    dict
+        `"booster"` is an ordinary Booster, and `"history"` has the scores as `history[name][metric][round]`.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from distributed import Client
+    >>> from hornbeam import dask as dxgb
+    >>> X = da.arange(200.0, chunks=100).reshape(100, 2)
+    >>> with Client(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
+    ...     dtrain = dxgb.DaskDMatrix(client, X, X[:, 0])
+    ...     result = dxgb.train(client, {"max_depth": 2}, dtrain, 5)
+    ...     predictions = dxgb.predict(client, result, X).compute()
+    >>> result["booster"].num_boosted_rounds(), predictions.shape
+    (5, (100,))
     """
-    pairs, booster = _checked_evals(evals), Booster(params, model_file=xgb_model)
-    settings, hooks = (
-        learner_of(booster).model.params,
-        with_built_ins(callbacks, verbose_eval, early_stopping_rounds, maximize),
-    )
-    container = CallbackContainer(hooks, metric=custom_metric)
-    _check_task(dtrain, settings, obj)
-    matrices = list(dict.fromkeys([dtrain, *(data for data, _ in pairs)]))
-    rereads = settings.tree_method == "approx" or has_dropout(settings)
-    numbered = [(matrices.index(data), name) for data, name in pairs]
-    job = WorkerJob(
-        evals=numbered,
-        obj=obj,
-        custom_metric=custom_metric,
-        nthread=max(requested_threads(settings.nthread), 0),
-        verbosity=get_config()["verbosity"],
-        new_settings=frozenset(learner_of(booster).new_settings),
-    )
-    rounds = _Rounds(
-        client_or_default(client),
-        [(data, rereads or data is not dtrain) for data in matrices],
-        job,
-        _read_config(coll_cfg),
-    )
-
-    def add_round(booster: Booster, epoch: int) -> None:
-        if epoch == 0:
-            booster.set_attr(**dict.fromkeys(STOPPING_ATTRIBUTES))
-        record_scores(container.history, rounds.advance(learner_of(booster).model, epoch))
-
-    try:
-        rounds.advance(learner_of(booster).model, None)
-        with verbosity_of(booster), warning_once():  # new workers would say it all again
-            booster = run_rounds(booster, num_boost_round, container, add_round)
-    except BaseException as error:
-        if finished := booster.num_boosted_rounds():
-            vars(error).update(booster=booster.copy(), history=container.history)
-            error.add_note(f"The {finished} finished rounds are in this exception's `booster`.")
-        raise
-    finally:
-        rounds.dismiss()
-    return {"booster": booster.copy(), "history": container.history}
-
-
-def _checked_evals(evals: Iterable[tuple[DaskDMatrix, str]] | None) -> list[tuple[DaskDMatrix, str]]:
-    pairs = list(evals or ())
-    for pair in pairs:
-        match pair:
-            case [DaskDMatrix(), str()]:
-                continue
-        raise TypeError(f"evals must hold (DaskDMatrix, name) pairs, not {pair!r}.")
-    if len(set(names := [name for _, name in pairs])) < len(names):
-        raise HornbeamError(f"Each evaluation set needs a name of its own, but the names are {names}.")
-    return pairs
-
-
-def _check_task(dtrain: DaskDMatrix, params: Params, obj: Any) -> None:
     if not isinstance(dtrain, DaskDMatrix):
         raise TypeError(f"dtrain must be a DaskDMatrix, not a {type(dtrain).__name__}.")
-    if dtrain.num_row() > MAX_ROWS:
-        raise HornbeamError(f"The data has {dtrain.num_row():,} rows; the limit is {MAX_ROWS:,}.")
-    if dtrain.max_bin not in (None, params.max_bin):
+    evals = checked_evals(evals, dtrain, DaskDMatrix)
+    booster = Booster(params, model_file=xgb_model)
+    if dtrain.max_bin not in (None, max_bin := learner_of(booster).model.params.max_bin):
         raise HornbeamError(
-            f"The DaskQuantileDMatrix has max_bin={dtrain.max_bin}, but training has {params.max_bin}."
+            f"The DaskQuantileDMatrix has max_bin={dtrain.max_bin}, but training has {max_bin}."
         )
-    if params.process_type == "update":
-        raise HornbeamError("process_type='update' needs the rows in one process.")
-    if isinstance(obj, TreeObjective) and type(obj).split_grad is not TreeObjective.split_grad:
-        raise HornbeamError("An objective with split_grad needs the rows in one process.")
+    hooks = with_built_ins(callbacks, verbose_eval, early_stopping_rounds, maximize)
+    container = CallbackContainer(hooks, metric=custom_metric)
+    matrices = list(dict.fromkeys([dtrain, *(data for data, _ in evals)]))
+    numbered = [(matrices.index(data), name) for data, name in evals]
+    job = job_for(booster, dtrain.num_row(), numbered, obj, custom_metric)
+    client = client_or_default(client)
+    config = _read_config(coll_cfg)
+    driver = Driver(lambda: WorkerGroup(client, matrices, job, config.timeout), config.retry)
+    return {"booster": driver.train(booster, num_boost_round, container), "history": container.history}
 
 
-def _read_config(given: Any) -> Config:
-    """XGBoost's own class will do too."""
+def _read_config(given: object) -> Config:
+    """A checked Config, from ours or from XGBoost's class of that name."""
     settings = {name: value for name, value in vars(given or Config()).items() if value is not None}
-    for name in settings.keys() - {"retry", "timeout"}:
-        raise HornbeamError(f"coll_cfg takes no {name}: there is no tracker, and no port besides Dask's own.")
+    if unknown := settings.keys() - {"retry", "timeout"}:
+        raise HornbeamError(
+            f"coll_cfg takes no {min(unknown)}: there is no tracker, and no port besides Dask's own."
+        )
     config = Config(**settings)
     if not config.timeout > 0:
         raise HornbeamError(f"timeout must be above 0, not {config.timeout!r}.")

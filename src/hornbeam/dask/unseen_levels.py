@@ -20,7 +20,7 @@ _LISTENING: WeakSet[Client] = WeakSet()
 
 
 @dataclass(frozen=True)
-class Reporting:
+class ReportingPredict:
     """A function that predicts a partition, and sends the count of unseen levels to the client."""
 
     predict: Callable[..., Array]
@@ -52,10 +52,12 @@ def reporting_to(client: Client | None, predict: Callable[..., Array]) -> Callab
     if client not in _LISTENING:
         client.subscribe_topic(topic, _Listener())
         _LISTENING.add(client)
-    return Reporting(predict=predict, topic=None if QUIET.get() else topic, prediction=uuid4().hex)
+    return ReportingPredict(predict=predict, topic=None if QUIET.get() else topic, prediction=uuid4().hex)
 
 
 class _Listener:
+    """Turns the workers' reports into warnings on the client."""
+
     def __init__(self) -> None:
         self._warned: set[tuple[str, str]] = set()  # a prediction and a column
 

@@ -1,38 +1,34 @@
-"""The workers as the client sees them: starting them, giving orders, and noticing when one is lost."""
+"""The workers as the client sees them: starting them, sending requests, and noticing when one is lost."""
 
 import asyncio
 import pickle
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from concurrent import futures
 from contextlib import suppress
 from typing import Any
 from uuid import uuid4
 
+from dask.typing import Key
 from distributed import Client, Future, KilledWorker
 
 from hornbeam.dask import transport
 from hornbeam.dask.matrix import DaskDMatrix
-from hornbeam.dask.member import RoundRequest, RoundResult, WorkerJob, serve
-from hornbeam.dask.partitions import LocalPartitions
+from hornbeam.dask.worker_task import WorkerTask
+from hornbeam.distributed.driver import WorkerLost
+from hornbeam.distributed.worker import RoundRequest, RoundResult, WorkerJob
 from hornbeam.errors import HornbeamError
 
-WATCH_SECONDS, CLOSING_SECONDS = 0.5, 10.0
+WATCH_SECONDS = 0.5
+CLOSING_SECONDS = 10.0
 PING_SECONDS = 10.0  # at most, between pings in a long round
-STALLED_ADVICE = (
-    "It may be paused for lack of memory, busy with other tasks, or frozen. "
-    "Free or restart it, or raise the timeout in coll_cfg."
-)
+Replies = futures.Future[dict[str, Any]]  # by the address of the worker
 
 
-class WorkerLost(Exception):
-    """The attempt is over, and another may succeed."""
-
-
-def locate(client: Client, shares: list[Future], timeout: float) -> dict[Any, str]:
+def locate(client: Client, shares: list[Future], timeout: float) -> dict[Key, str]:
     """A worker that holds each share. Dask may be computing some again, with `timeout` for each."""
-    most_held, deadline = -1, 0.0
+    most_held = -1
     while True:
         holders = {}
         with suppress(futures.CancelledError):  # reported below
@@ -48,14 +44,15 @@ def locate(client: Client, shares: list[Future], timeout: float) -> dict[Any, st
                     f"Some of the data is lost and cannot be computed again: {reason}."
                 ) from cause
         if held > most_held:
-            most_held, deadline = held, time.monotonic() + timeout
+            most_held = held
+            deadline = time.monotonic() + timeout
         if time.monotonic() > deadline:
             raise HornbeamError(
                 f"{len(shares) - held} partitions are lost, and none came back in {timeout:g} seconds. "
                 "Check that the cluster has workers, or raise the timeout in coll_cfg."
             )
         time.sleep(WATCH_SECONDS / 5)
-    chosen: dict[Any, str] = {}
+    chosen: dict[Key, str] = {}
     loads: Counter[str] = Counter()
     for share in shares:
         chosen[share.key] = worker = min(holders[share.key], key=loads.__getitem__)
@@ -66,12 +63,12 @@ def locate(client: Client, shares: list[Future], timeout: float) -> dict[Any, st
 class Watchdog:
     """Pings the workers while a round goes on. A round may take any time, so long as they all answer."""
 
-    def __init__(
-        self, addresses: list[str], ping: Callable[[str], "futures.Future[dict[str, bool]]"], timeout: float
-    ) -> None:
-        self._addresses, self._ping, self._timeout = addresses, ping, timeout
+    def __init__(self, addresses: list[str], ping: Callable[[str], Replies], timeout: float) -> None:
+        self._addresses = addresses
+        self._ping = ping
+        self._timeout = timeout
         self._last_pinged = time.monotonic()
-        self._pings: dict[str, futures.Future[dict[str, bool]]] = {}  # that are on their way
+        self._pings: dict[str, Replies] = {}  # that are on their way
         self._asked_since: dict[str, float] = {}  # of the workers that have yet to say that they are at work
 
     def stalled(self) -> list[str]:
@@ -90,37 +87,37 @@ class Watchdog:
 
 
 class WorkerGroup:
-    """One attempt, by the workers that hold the data when it begins."""
+    """The driver's `Attempt` on Dask, by the workers that hold the data when it begins."""
 
-    def __init__(self, client: Client, matrices: list[tuple[DaskDMatrix, bool]], timeout: float) -> None:
-        """Each matrix comes with whether its values are read in every round."""
-        self._client, self._attempt, self._matrices = client, uuid4().hex, matrices
-        self._places = locate(client, [share for matrix, _ in matrices for share in matrix._shares], timeout)
-        self._addresses = list(dict.fromkeys(self._places.values()))
-        self._tasks: dict[str, Future] = {}
+    def __init__(self, client: Client, matrices: list[DaskDMatrix], job: WorkerJob, timeout: float) -> None:
+        self._client = client
+        self._matrices = matrices
+        self._job = job
         self._timeout = timeout
+        self._attempt = uuid4().hex
+        self._holders = locate(client, [share for matrix in matrices for share in matrix._shares], timeout)
+        self._addresses = list(dict.fromkeys(self._holders.values()))
+        self._tasks: dict[str, Future] = {}
         self._stalled: list[str] = []
 
-    def start(self, job: WorkerJob) -> None:
-        holdings: dict[str, list[LocalPartitions]] = defaultdict(list)
-        for matrix, is_read_often in self._matrices:
-            for address in self._addresses:
-                holdings[address].append(LocalPartitions(matrix._spec, [], is_read_often))
-            for share in matrix._shares:
-                holdings[self._places[share.key]][-1].keys.append(share.key)
-        self._open_posts()
+    def start(self) -> None:
+        self._open_channels()
         for rank, address in enumerate(self._addresses):
+            matrices = [
+                (matrix._spec, [each.key for each in matrix._shares if self._holders[each.key] == address])
+                for matrix in self._matrices
+            ]
             self._tasks[address] = self._client.submit(
-                _Call(self._attempt, job, holdings[address]),
+                WorkerTask(self._attempt, self._job, matrices),
                 key=transport.task_key(self._attempt, rank),
                 workers=[address],
             )
 
-    def _open_posts(self) -> None:
+    def _open_channels(self) -> None:
         calls = {}
         for address in self._addresses:
             opening = self._client.run(
-                transport.open_post, self._attempt, self._addresses, workers=[address], asynchronous=True
+                transport.open_channel, self._attempt, self._addresses, workers=[address], asynchronous=True
             )
             calls[address] = self._in_background(opening)
         deadline = time.monotonic() + self._timeout
@@ -140,11 +137,13 @@ class WorkerGroup:
         self._stalled = stalled
         if stalled:
             raise HornbeamError(
-                f"The worker {stalled[0]} has taken no part for {self._timeout:g} seconds. {STALLED_ADVICE}"
+                f"The worker {stalled[0]} has taken no part for {self._timeout:g} seconds. It may be paused "
+                "for lack of memory, busy with other tasks, or frozen. Free or restart it, or raise the "
+                "timeout in coll_cfg."
             )
 
-    def ask(self, order: RoundRequest) -> RoundResult:
-        call = self._tell(self._addresses[:1], op=transport.ORDER, order=pickle.dumps(order))
+    def ask(self, request: RoundRequest) -> RoundResult:
+        call = self._tell(self._addresses[:1], op=transport.REQUEST, request=pickle.dumps(request))
         watchdog = Watchdog(
             self._addresses, lambda each: self._tell([each], op=transport.PING), self._timeout
         )
@@ -154,8 +153,8 @@ class WorkerGroup:
             self._give_up_on(watchdog.stalled())
         if (reply := call.result().get(self._addresses[0])) is None:
             raise WorkerLost
-        report: RoundResult = pickle.loads(reply)
-        return report
+        result: RoundResult = pickle.loads(reply)
+        return result
 
     def dismiss(self) -> BaseException | None:
         """Release every worker. Gives the error of one that raised any."""
@@ -175,11 +174,12 @@ class WorkerGroup:
         return None
 
     def _present(self) -> list[str]:
+        """Those of the workers that the scheduler still knows."""
         known = self._client.nthreads()
         return [address for address in self._addresses if address in known]
 
-    def _tell(self, addresses: list[str], **message: Any) -> "futures.Future[dict[str, Any]]":
-        # By way of the scheduler, since a client may have no route to the workers.
+    def _tell(self, addresses: list[str], **message: Any) -> Replies:
+        """Send a message by way of the scheduler, since a client may have no route to the workers."""
         call = self._client.scheduler.broadcast(
             msg=message | {"attempt": self._attempt}, workers=addresses, on_error="ignore"
         )
@@ -188,13 +188,3 @@ class WorkerGroup:
     def _in_background(self, call: Any) -> "futures.Future[Any]":
         loop: Any = self._client.loop
         return asyncio.run_coroutine_threadsafe(call, loop.asyncio_loop)
-
-
-class _Call:
-    """`serve` with its arguments, out of Dask's sight: it would take the keys for dependencies."""
-
-    def __init__(self, attempt: str, job: WorkerJob, holdings: list[LocalPartitions]) -> None:
-        self._arguments = attempt, job, holdings
-
-    def __call__(self) -> None:
-        serve(*self._arguments)

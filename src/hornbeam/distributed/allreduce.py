@@ -1,4 +1,4 @@
-"""Workers that combine by exchanging messages in pairs.
+"""Allreduce among workers that exchange messages in pairs.
 
 The ranks are halved again and again. From the smallest groups up, each rank swaps its half's result with a
 rank of the other half. So it receives one message for each stage, about log₂(ranks) in all:
@@ -16,12 +16,16 @@ from hornbeam.runtime.communicator import Communicator, Item
 
 
 class Stage(NamedTuple):
+    """Whom a rank hears from in one stage of an allreduce, and whom it sends to."""
+
     source: int
     destinations: list[int]
 
 
 def stages_of(rank: int, size: int) -> list[Stage]:
-    stages, group = [], range(size)
+    """A rank's stages, in the order in which it goes through them."""
+    stages = []
+    group = range(size)
     while len(group) > 1:
         lower, upper = group[: len(group) // 2], group[len(group) // 2 :]
         group, other = (lower, upper) if rank in lower else (upper, lower)
@@ -32,12 +36,16 @@ def stages_of(rank: int, size: int) -> list[Stage]:
 
 
 class PairwiseCommunicator(Communicator):
-    """`send` must not wait for the receiver, and messages between two ranks must keep their order."""
+    """A communicator over any transport of bytes between two ranks.
+
+    `send` must not wait for the receiver, and messages between two ranks must keep their order.
+    """
 
     def __init__(
-        self, rank: int, size: int, send: Callable[[int, bytes], None], receive: Callable[[int], Any]
+        self, rank: int, size: int, send: Callable[[int, bytes], None], receive: Callable[[int], bytes]
     ) -> None:
-        self.rank, self.size, self._send, self._receive = rank, size, send, receive
+        self.rank, self.size = rank, size
+        self._send, self._receive = send, receive
         self._stages = stages_of(rank, size)
         self.sent_messages = self.sent_bytes = 0
 
@@ -45,7 +53,8 @@ class PairwiseCommunicator(Communicator):
         message = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
         for rank in ranks:
             self._send(rank, message)
-            self.sent_messages, self.sent_bytes = self.sent_messages + 1, self.sent_bytes + len(message)
+            self.sent_messages += 1
+            self.sent_bytes += len(message)
 
     def allreduce(self, item: Item, merge: Callable[..., Any]) -> Item:
         for stage in self._stages:

@@ -69,7 +69,6 @@ class Predictor:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._snapshot: Snapshot | None = None
-        self.shortcut: Callable[[Array], Array | None] | None = None  # kept here for `inplace_predict`
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self.model,)

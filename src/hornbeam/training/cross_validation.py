@@ -1,4 +1,4 @@
-"""Training on several folds in step."""
+"""Training on several folds at once."""
 
 import importlib.util
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,20 +6,28 @@ from typing import Any
 
 from hornbeam.callback import CallbackContainer, History, TrainingCallback
 from hornbeam.core import Booster, DMatrix
-from hornbeam.core.arguments import keywords_by_position
+from hornbeam.core.arguments import CustomMetric, CustomObjective, keywords_by_position
 from hornbeam.core.booster import scores_of, verbosity_of
 from hornbeam.data.readers.unseen_levels import collecting_unseen
 from hornbeam.errors import warning_once
-from hornbeam.params import read_params
+from hornbeam.params import UserParams, read_params
 from hornbeam.system.interrupts import import_whole
 from hornbeam.training.folds import fold_rows
 from hornbeam.training.loop import run_rounds, with_built_ins
 
 
 class CVPack:
-    """One fold: its two sets and its Booster, whose methods it lends."""
+    """One fold of `cv`: its two sets and its Booster, `bst`, whose methods it lends.
 
-    def __init__(self, dtrain: DMatrix, dtest: DMatrix, param: Any) -> None:
+    Parameters
+    ----------
+    dtrain, dtest : DMatrix
+        The rows to train on, and those that are held out.
+    param : dict or list of pairs
+        The training parameters.
+    """
+
+    def __init__(self, dtrain: DMatrix, dtest: DMatrix, param: UserParams) -> None:
         self.dtrain, self.dtest = dtrain, dtest
         self.watchlist = [(dtrain, "train"), (dtest, "test")]
         self.bst = Booster(param, [dtrain, dtest])
@@ -27,29 +35,47 @@ class CVPack:
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "bst"), name)
 
-    def update(self, iteration: int, fobj: Callable[..., Any] | None) -> None:
+    def update(self, iteration: int, fobj: CustomObjective | None) -> None:
+        """Add a round.
+
+        Parameters
+        ----------
+        iteration, fobj
+            As for `Booster.update`.
+        """
         self.bst.update(self.dtrain, iteration, fobj)
 
-    def eval(self, iteration: int, feval: Callable[..., Any] | None, output_margin: bool) -> str:
+    def eval(self, iteration: int, feval: CustomMetric | None, output_margin: bool) -> str:
+        """Score both sets.
+
+        Parameters
+        ----------
+        iteration, feval, output_margin
+            As for `Booster.eval_set`.
+
+        Returns
+        -------
+        str
+        """
         return self.bst.eval_set(self.watchlist, iteration, feval, output_margin)
 
 
-class Folds:
-    """What callbacks see as the model under `cv`."""
+class FoldBoosters:
+    """What callbacks see as the model under `cv`. Its methods are a Booster's, applied to every fold."""
 
     def __init__(self, cvfolds: list[CVPack]) -> None:
         self.cvfolds = cvfolds
         self.best_iteration: int | None = None
         self.best_score: float | None = None
 
-    def update(self, dtrain: None, iteration: int, fobj: Callable[..., Any] | None) -> None:
+    def update(self, iteration: int, fobj: CustomObjective | None) -> None:
         for fold in self.cvfolds:
             fold.update(iteration, fobj)
 
-    def eval(self, iteration: int, feval: Callable[..., Any] | None, output_margin: bool) -> list[str]:
+    def eval(self, iteration: int, feval: CustomMetric | None, output_margin: bool) -> list[str]:
         return [fold.eval(iteration, feval, output_margin) for fold in self.cvfolds]
 
-    def set_param(self, params: Any, value: Any = None) -> None:
+    def set_param(self, params: UserParams | str, value: object = None) -> None:
         for fold in self.cvfolds:
             fold.bst.set_param(params, value)
 
@@ -64,8 +90,9 @@ class Folds:
         return self.cvfolds[0].bst.num_boosted_rounds()
 
     def mean_scores(
-        self, metric: Callable[..., Any] | None, output_margin: bool
+        self, metric: CustomMetric | None, output_margin: bool
     ) -> Iterator[tuple[str, str, tuple[float, float]]]:
+        """`(set's name, metric, (mean, standard deviation))` over the folds."""
         by_fold = [scores_of(fold.bst, fold.watchlist, metric, output_margin) for fold in self.cvfolds]
         for entries in zip(*by_fold, strict=True):
             data, name, _ = entries[0]
@@ -77,7 +104,7 @@ class Folds:
 
 @keywords_by_position
 def cv(
-    params: Any,
+    params: UserParams,
     dtrain: DMatrix,
     num_boost_round: int = 10,
     *,
@@ -85,7 +112,7 @@ def cv(
     stratified: bool = False,
     folds: Any = None,
     metrics: str | Sequence[str] = (),
-    obj: Callable[..., Any] | None = None,
+    obj: CustomObjective | None = None,
     maximize: bool | None = None,
     early_stopping_rounds: int | None = None,
     fpreproc: Callable[..., tuple[DMatrix, DMatrix, Any]] | None = None,
@@ -95,28 +122,69 @@ def cv(
     seed: int = 0,
     callbacks: Sequence[TrainingCallback] | None = None,
     shuffle: bool = True,
-    custom_metric: Callable[..., Any] | None = None,
+    custom_metric: CustomMetric | None = None,
 ) -> Any:
-    """Cross-validate, giving `{train,test}-<metric>-{mean,std}` for each round up to the best or last.
+    """Cross-validate: train on several folds at once, and score each on the rows that it has not seen.
 
-    `folds` is a scikit-learn splitter, or a list of `(train rows, test rows)`. `fpreproc` takes each fold's
-    `(dtrain, dtest, params)` and returns them. The table is a dict unless pandas is installed and wanted.
+    Parameters
+    ----------
+    params : dict or list of pairs
+        The training parameters, as for `train`.
+    dtrain : DMatrix
+        The rows to divide. Folds keep queries whole.
+    num_boost_round : int, default 10
+        The most rounds.
+    nfold : int, default 3
+        The number of folds.
+    stratified : bool, default False
+        Give each fold a like share of each label.
+    folds : scikit-learn splitter or list of (train rows, test rows), optional
+        Folds of your own.
+    metrics : str or list of str, optional
+        Metrics that overrule `eval_metric`.
+    obj, maximize, callbacks, custom_metric
+        As for `train`.
+    early_stopping_rounds : int, optional
+        Stop after this many rounds in which the last metric's mean over the test rows has not improved.
+    fpreproc : callable, optional
+        It takes each fold's `(dtrain, dtest, params)`, and returns those to use.
+    as_pandas : bool, default True
+        Return a frame, if pandas is installed.
+    verbose_eval : bool or int, optional
+        Print the scores of every round, or of every so many.
+    show_stdv : bool, default True
+        Print the standard deviations too.
+    seed : int, default 0
+        The seed of the shuffle.
+    shuffle : bool, default True
+        Shuffle the rows before dividing them.
+
+    Returns
+    -------
+    pandas.DataFrame or dict of lists
+        The columns are `{train,test}-<metric>-{mean,std}`, with a row for each round up to the best or last.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import hornbeam as xgb
+    >>> X = np.random.default_rng(0).normal(size=(90, 3))
+    >>> table = xgb.cv({"max_depth": 2}, xgb.DMatrix(X, X[:, 0]), 5, as_pandas=False)
+    >>> list(table)
+    ['train-rmse-mean', 'train-rmse-std', 'test-rmse-mean', 'test-rmse-std']
     """
     packs = []
     with warning_once():
-        for train_rows, test_rows in fold_rows(dtrain, nfold, stratified, folds, shuffle, seed):
-            fold = (
-                dtrain.slice(train_rows, True),
-                dtrain.slice(test_rows, True),
-                _with_metrics(params, metrics),
-            )
+        for both_rows in fold_rows(dtrain, nfold, stratified, folds, shuffle, seed):
+            sets = [dtrain.slice(rows, allow_groups=True) for rows in both_rows]
+            fold = (sets[0], sets[1], _with_metrics(params, metrics))
             packs.append(CVPack(*(fpreproc(*fold) if fpreproc else fold)))
     hooks = with_built_ins(callbacks, verbose_eval, early_stopping_rounds, maximize, show_stdv)
     container = CallbackContainer(hooks, metric=custom_metric, output_margin=obj is not None, is_cv=True)
-    model = Folds(packs)
+    model = FoldBoosters(packs)
     try:
         with verbosity_of(packs[0].bst), warning_once(), collecting_unseen():
-            run_rounds(model, num_boost_round, container, lambda folds, epoch: folds.update(None, epoch, obj))
+            run_rounds(model, num_boost_round, container, lambda folds, epoch: folds.update(epoch, obj))
     finally:
         for pack in packs:
             pack.bst.reset()
@@ -126,7 +194,7 @@ def cv(
     return table
 
 
-def _with_metrics(params: Any, metrics: str | Sequence[str]) -> dict[str, Any]:
+def _with_metrics(params: UserParams, metrics: str | Sequence[str]) -> dict[str, Any]:
     """A fold's own copy of the parameters, in which `metrics` overrules `eval_metric`."""
     pairs = list(params.items() if isinstance(params, Mapping) else params or ())
     listed = [("eval_metric", metrics)] if metrics else [pair for pair in pairs if pair[0] == "eval_metric"]

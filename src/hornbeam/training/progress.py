@@ -25,12 +25,13 @@ class Progress:
         self.note = ""  # shown where there is no score
 
     def show(self, stage: str, done: int, total: int, history: History) -> None:
+        """Draw the bar, if that is due."""
         if (now := monotonic()) < self._due:
             return
         self._bar = self._bar or _open_bar()
         self._due = now + REDRAW_SECONDS if self._bar else float("inf")
         if self._bar:
-            self._bar.draw(stage, done, total, last_score(history) or self.note)
+            self._bar.draw(stage, done, total, _last_score(history) or self.note)
 
     def close(self) -> None:
         if self._bar:
@@ -42,7 +43,7 @@ _ongoing = threading.local()
 
 @contextmanager
 def progress() -> Iterator[Progress]:
-    """A fit that runs inside another draws on the same bar."""
+    """The progress of a fit. One that runs inside another draws on the same bar."""
     if (outer := getattr(_ongoing, "progress", None)) is not None:
         yield outer
         return
@@ -54,7 +55,7 @@ def progress() -> Iterator[Progress]:
         own.close()
 
 
-def last_score(history: History) -> str:
+def _last_score(history: History) -> str:
     """The score that early stopping would watch."""
     for data, metrics in reversed(history.items()):
         for metric, scores in reversed(metrics.items()):
@@ -63,6 +64,7 @@ def last_score(history: History) -> str:
 
 
 def _open_bar() -> "_Bar | None":
+    """A bar, if there is a terminal or a notebook that this fit has to itself."""
     import multiprocessing
 
     # The workers of a grid search would draw over each other.
@@ -82,6 +84,8 @@ def _is_terminal(stream: Any) -> bool:
 
 
 class _Bar:
+    """Rich's progress bar, on a terminal or in a notebook's cell."""
+
     def __init__(self, console: Any) -> None:
         with importing():
             from rich import progress

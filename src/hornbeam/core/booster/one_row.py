@@ -15,28 +15,29 @@ from hornbeam.model.model import Model
 from hornbeam.model.objective_facts import facts_of
 from hornbeam.runtime import Array
 
+Shortcut = Callable[[Model, Array], Array | None]  # (the Booster's present model, a row)
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def shortcut_for_one_row(inplace_predict: Method) -> Method:
-    """A call with only an array of one row leaves a shortcut, which later calls try first."""
+    """Decorate `inplace_predict`: a call with only one row leaves a shortcut, which later calls try first."""
 
     @functools.wraps(inplace_predict)
     def predict(self: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
         if args or kwargs or type(data) is not ndarray:
             return inplace_predict(self, data, *args, **kwargs)
-        predictor = self._learner.predictor
-        if predictor.shortcut and (values := predictor.shortcut(data)) is not None:
+        learner, shortcut = self._learner, self._shortcut
+        if shortcut and (values := shortcut(learner.model, data)) is not None:
             return values
         values = inplace_predict(self, data)
         if len(data) == 1:
-            predictor.shortcut = _shortcut(predictor, data)
+            self._shortcut = _shortcut(learner.predictor, data)
         return values
 
     return cast(Method, predict)
 
 
-def _shortcut(predictor: Predictor, like: Array) -> Callable[[Array], Array | None] | None:
+def _shortcut(predictor: Predictor, like: Array) -> Shortcut | None:
     """A function that predicts rows like this one. It gives None for any other, or once the model changes."""
     model = predictor.model
     schema, params, intercept = model.schema, model.params, model.intercept
@@ -46,13 +47,16 @@ def _shortcut(predictor: Predictor, like: Array) -> Callable[[Array], Array | No
     snapshot, _, trees = predictor.select(table, None)
     if not (serve := predictor.server(snapshot, table)):
         return None
-    version, starts, dtype, shape = snapshot.version, len(snapshot.round_starts), like.dtype, like.shape
-    start, outputs, finish = np.ascontiguousarray(intercept, np.float64), len(intercept), _finisher(model)
+    version, starts = snapshot.version, len(snapshot.round_starts)
+    dtype, shape = like.dtype, like.shape
+    start, outputs = np.ascontiguousarray(intercept, np.float64), len(intercept)
+    finish = _finisher(model)
 
-    def shortcut(row: Array) -> Array | None:
+    def shortcut(present: Model, row: Array) -> Array | None:
         forest, flags = model.forest, row.flags
         if (
-            row.dtype is dtype
+            present is model
+            and row.dtype is dtype
             and row.shape == shape
             and flags.c_contiguous
             and flags.aligned

@@ -3,7 +3,6 @@
 Each call looks up the model once and hands it on, since another thread may load a new one at any time.
 """
 
-import math
 import operator
 from typing import Any
 
@@ -11,12 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hornbeam.boosting.dropout import as_next_round_sees
+from hornbeam.boosting.learner import Learner
 from hornbeam.config import requested_threads
-from hornbeam.core.arguments import keywords_by_position
-from hornbeam.core.booster.one_row import shortcut_for_one_row
-from hornbeam.core.booster.state import State, with_columns
-from hornbeam.core.dmatrix import DMatrix, data_of
-from hornbeam.cuda import device_id_of, device_named, on_host, to_device_of
+from hornbeam.cuda import device_id_of, device_named, on_host
 from hornbeam.data.pages.paged_table import by_pages
 from hornbeam.data.readers.containers import read_like
 from hornbeam.data.table import Table
@@ -27,7 +23,9 @@ from hornbeam.model.model import Model
 from hornbeam.model.objective_facts import facts_of
 from hornbeam.params import Params
 from hornbeam.runtime import Array
+from hornbeam.storage.data import DMatrixData
 from hornbeam.storage.unseen_levels import warn_of_unseen_levels
+from hornbeam.typing import ArrayLike, IterationRange, TableLike
 
 EVERY_ROUND = (0, 0)
 
@@ -38,97 +36,70 @@ def _on_device(predictor: Predictor) -> Any:
     return DevicePredictor(predictor, device_named(predictor.model.params.device))
 
 
-class Predicting(State):
-    @keywords_by_position
-    def predict(
-        self,
-        data: DMatrix,
-        *,
-        output_margin: bool = False,
-        pred_leaf: bool = False,
-        pred_contribs: bool = False,
-        approx_contribs: bool = False,
-        pred_interactions: bool = False,
-        validate_features: bool = True,
-        training: bool = False,
-        iteration_range: tuple[int, int] = EVERY_ROUND,
-        strict_shape: bool = False,
-    ) -> Array:
-        """Predictions, or else margins, leaf ids, SHAP values or SHAP interaction values.
+def with_columns(model: Model) -> Model:
+    """The model, unless it is still empty."""
+    if not model.schema.columns:
+        raise HornbeamError("This Booster is empty. Train it or load a model first.")
+    return model
 
-        `iteration_range` is half-open, and an end of 0 is the last round. `training` leaves out the trees
-        that the next round will drop. docs/prediction.md gives the shapes.
-        """
-        samples = data_of(data)
-        learner = self._learner
-        model = with_columns(learner.model)
-        rounds = _rounds(model, iteration_range)
-        explained = pred_contribs or pred_interactions
-        if bool(pred_leaf) + bool(pred_contribs) + bool(pred_interactions) > 1:
-            raise HornbeamError("Ask for only one of pred_leaf, pred_contribs and pred_interactions.")
-        if not (pred_leaf or explained or training or rounds):
-            margins = learner.known_margins(samples)
-            if margins is not None:
-                return finish(model.params, margins, output_margin, strict_shape)
-        warn_of_unseen_levels(samples, model.schema, validate_features)
-        predictor = Predictor(as_next_round_sees(model)) if training else learner.predictor
-        base_margin, threads = samples.targets.base_margin, requested_threads(model.params.nthread)
 
-        walker: Any = predictor
-        table: Any = None
-        if model.params.device != "cpu" and not (pred_interactions or (explained and approx_contribs)):
-            walker = _on_device(predictor)
-            table = samples.features.on_device(samples.view(model.schema, validate_features), walker.device)
+def predict_dmatrix(
+    learner: Learner,
+    data: DMatrixData,
+    kind: str,
+    iteration_range: IterationRange | None,
+    *,
+    approximate: bool,
+    validate_features: bool,
+    training: bool,
+    strict_shape: bool,
+) -> Array:
+    """What `Booster.predict` gives. `kind` is "value", "margin", "leaf", "contribs" or "interactions"."""
+    model = with_columns(learner.model)
+    rounds = _rounds(model, iteration_range)
+    is_plain = kind in ("value", "margin")
+    if is_plain and not (training or rounds) and (margins := learner.known_margins(data)) is not None:
+        return finish(model.params, margins, kind == "margin", strict_shape)
+    warn_of_unseen_levels(data, model.schema, validate_features)
+    predictor = Predictor(as_next_round_sees(model)) if training else learner.predictor
+    base_margin = data.targets.base_margin
+    threads = requested_threads(model.params.nthread)
 
-        def predict_page(rows: slice, page: Table) -> Array:
-            start = None if base_margin is None else np.ascontiguousarray(base_margin[:, rows])
-            if pred_leaf:
-                return _shape_leaves(model, walker.leaves(page, rounds, threads), rounds, strict_shape)
-            if not explained:
-                margins = walker.margins(page, rounds, start, threads)
-                return finish(model.params, margins, output_margin, strict_shape)
-            if walker is predictor:
-                from hornbeam.explain import shap
+    walker: Any = predictor
+    table: Any = None
+    needs_cpu = kind == "interactions" or (kind == "contribs" and approximate)
+    if model.params.device != "cpu" and not needs_cpu:
+        walker = _on_device(predictor)
+        table = data.features.on_device(data.view(model.schema, validate_features), walker.device)
 
-                explain = shap.interactions if pred_interactions else shap.contributions
-                values = explain(predictor, page, rounds, start, threads, approximate=approx_contribs)
-            else:
-                from hornbeam.cuda.shap import contributions
+    def predict_page(rows: slice, page: Table) -> Array:
+        start = None if base_margin is None else np.ascontiguousarray(base_margin[:, rows])
+        if kind == "leaf":
+            return _shape_leaves(model, walker.leaves(page, rounds, threads), rounds, strict_shape)
+        if is_plain:
+            margins = walker.margins(page, rounds, start, threads)
+            return finish(model.params, margins, kind == "margin", strict_shape)
+        if walker is predictor:
+            from hornbeam.explain import shap
 
-                values = contributions(walker, page, rounds, start)
-            return values if strict_shape or model.outputs > 1 else values[:, 0]
+            explain = shap.interactions if kind == "interactions" else shap.contributions
+            values = explain(predictor, page, rounds, start, threads, approximate=approximate)
+        else:
+            from hornbeam.cuda.shap import contributions
 
-        return by_pages(table or samples.table_for(model, validate_features), predict_page)
+            values = contributions(walker, page, rounds, start)
+        return values if strict_shape or model.outputs > 1 else values[:, 0]
 
-    @shortcut_for_one_row
-    @keywords_by_position
-    def inplace_predict(
-        self,
-        data: Any,
-        *,
-        iteration_range: tuple[int, int] = EVERY_ROUND,
-        predict_type: str = "value",
-        missing: float = math.nan,
-        validate_features: bool = True,
-        base_margin: Any = None,
-        strict_shape: bool = False,
-    ) -> Array:
-        """Predict straight from an array, frame or sparse matrix. By default `missing` is the model's own."""
-        if predict_type not in ("value", "margin"):
-            raise HornbeamError(f"predict_type must be 'value' or 'margin', not {predict_type!r}.")
-        predictor = self._learner.predictor
-        margins = predict_margins(predictor, data, iteration_range, missing, validate_features, base_margin)
-        values = finish(predictor.model.params, margins, predict_type == "margin", strict_shape)
-        return values if type(data) is np.ndarray else to_device_of(data, values)
+    return by_pages(table or data.table_for(model, validate_features), predict_page)
 
 
 def predict_margins(
     predictor: Predictor,
-    data: Any,
-    iteration_range: Any,
+    data: TableLike,
+    iteration_range: IterationRange | None,
     missing: float,
     validate_features: bool,
-    base_margin: Any,
+    base_margin: ArrayLike | None,
     feature_types: Any = None,
 ) -> Array:
     """The `(rows, outputs)` float64 margins of an array, frame or sparse matrix."""
@@ -140,10 +111,8 @@ def predict_margins(
 
         walker = _on_device(walker)
         if (device_id := device_id_of(data)) is not None:
-            samples = read_on_device(
-                data, device_id, copy=False, missing=missing, feature_types=feature_types
-            )
-            table = samples.features.on_device(samples.view(model.schema, validate_features), walker.device)
+            on_gpu = read_on_device(data, device_id, copy=False, missing=missing, feature_types=feature_types)
+            table = on_gpu.features.on_device(on_gpu.view(model.schema, validate_features), walker.device)
     table = table or read_like(
         on_host(data),
         model.schema,
@@ -160,7 +129,8 @@ def predict_margins(
     return margins
 
 
-def _rounds(model: Model, iteration_range: Any) -> Rounds:
+def _rounds(model: Model, iteration_range: IterationRange | None) -> Rounds:
+    """A checked range of rounds, or None for all."""
     if iteration_range is None or iteration_range is EVERY_ROUND:
         return None
     try:
@@ -182,6 +152,7 @@ def finish(
 
 
 def _shape_leaves(model: Model, leaves: Array, rounds: Rounds, strict_shape: bool) -> Array:
+    """`(rows, trees)` leaf ids in the type and shape that XGBoost gives them."""
     leaves = leaves.astype(np.float32)
     if not strict_shape:
         return leaves[:, 0] if leaves.shape[1] == 1 else leaves

@@ -19,13 +19,14 @@ from hornbeam.runtime.communicator import Communicator
 from hornbeam.storage.data import DMatrixData
 from hornbeam.storage.values import store_for
 
-# A partition, or some of its rows: `data`, fields such as `label`, and these.
+# A partition, or some of its rows: `data`, fields such as `label`, the partition's number under PARTITION,
+# and the rows' positions in it under POSITIONS.
 Piece = dict[str, Any]
 PARTITION, POSITIONS = "partition", "positions"
 
 
 def make_partition(number: int, recode: Callable[[Piece], Piece] = dict, **given: Any) -> list[Piece]:
-    """Check a partition by itself, so that an error can name it."""
+    """A partition as a list of one piece. It is checked by itself, so that an error can name it."""
     data = given.pop("data")
     try:
         for name, values in given.items():
@@ -63,9 +64,10 @@ class MatrixSpec:
 
 
 class LocalPartitions(NamedTuple):
+    """One worker's rows of a matrix."""
+
     spec: MatrixSpec
-    keys: list[Any]  # in the worker's memory, each of a list of pieces
-    is_read_often: bool
+    pieces: Callable[[], Iterable[Piece]]  # called for each pass, and gives the same pieces each time
 
 
 def local_matrix(
@@ -75,28 +77,38 @@ def local_matrix(
     threads: int,
     is_read_often: bool,
 ) -> DMatrix:
-    """A matrix of one worker's rows, whose statistics are those of all the workers' rows."""
+    """A matrix of one worker's rows, whose statistics are those of all the workers' rows.
+
+    If it `is_read_often`, it keeps a copy of the values, and otherwise reads the pieces again.
+    """
 
     def batches() -> Iterator[Batch]:
         for piece in pieces():
+            _check_size(piece, spec.starts)
             given = {name: piece[name] for name in piece.keys() - {PARTITION, POSITIONS, "data"}}
             yield read_batch(piece["data"], spec.options, given)
 
     ids = [spec.starts[piece[PARTITION]] + _as_array(piece[POSITIONS]) for piece in pieces()]
+    row_ids = np.concatenate([np.empty(0, np.int64), *ids])
     storage = storage_at(spec.cache_prefix or ())
     table, schema, fields = scan_batches(batches, storage, threads, communicator=communicator, steady=True)
-    targets = read_targets(
-        table.rows, **fields, communicator=communicator, row_ids=np.concatenate([_as_array(range(0)), *ids])
+    data = DMatrixData(
+        features=store_for(keep_values(table) if is_read_often else table),
+        schema=schema,
+        targets=read_targets(table.rows, **fields, communicator=communicator, row_ids=row_ids),
+        feature_weights=read_feature_weights(spec.feature_weights, schema.columns),
+        communicator=communicator,
     )
-    samples = DMatrixData(
-        store_for(keep_values(table) if is_read_often else table),
-        schema,
-        targets,
-        read_feature_weights(spec.feature_weights, schema.columns),
-        communicator,
-    )
-    agree_on_types(samples)
-    return dmatrix_from(samples)
+    agree_on_types(data)
+    return dmatrix_from(data)
+
+
+def _check_size(piece: Piece, starts: Array) -> None:
+    number, positions = piece[PARTITION], piece[POSITIONS]
+    if isinstance(positions, range) and len(positions) != (rows := starts[number + 1] - starts[number]):
+        raise HornbeamError(
+            f"Partition {number} had {rows} rows, but {len(positions)} when it was computed again."
+        )
 
 
 def _as_array(positions: range | Array) -> Array:
