@@ -12,7 +12,7 @@ from hornbeam.cuda.launch import Launch, ThreadIndex, across_grid
 from hornbeam.cuda.memory import DeviceMirrors, Program
 from hornbeam.data.gradients import Gradients
 from hornbeam.objectives import Loss
-from hornbeam.objectives.pointwise import Cells, Pointwise, settings_table
+from hornbeam.objectives.pointwise import CellFunction, Pointwise, settings_table
 from hornbeam.objectives.rows import narrow
 from hornbeam.objectives.softmax import Softmax, class_derivatives
 from hornbeam.runtime import Array, Record, compiled, simd
@@ -21,7 +21,7 @@ from hornbeam.runtime.team import Team
 
 
 class CellGradientArgs(Record):
-    cells: Cells
+    cells: CellFunction
     gradients: Gradients
 
 
@@ -73,7 +73,7 @@ def device_form(objective: Loss, gradients: Gradients, mirrors: DeviceMirrors) -
     if not isinstance(objective, Pointwise) or bind is not Pointwise.bind:
         return None
     settings = settings_table(objective.outputs, objective.settings())
-    cells = Cells(type(objective).derivatives, gradients.margins, objective.labels, settings)
+    cells = CellFunction(type(objective).derivatives, gradients.margins, objective.labels, settings)
     weighs_cells = objective.outputs > 1 and objective.params.scale_pos_weight != 1
     if weighs_cells or objective.bind_settings(cells, Team(1)) is not None:
         return None

@@ -9,7 +9,7 @@ from hornbeam.model.links import LOGIT
 from hornbeam.model.objective_facts import facts_of
 from hornbeam.objectives.labels import UNIT_INTERVAL
 from hornbeam.objectives.rows import LANES, load, narrow, widen
-from hornbeam.objectives.softmax import class_labels, largest_margin
+from hornbeam.objectives.softmax import checked_classes, largest_margin
 from hornbeam.runtime import Array, Record, compiled, select, simd
 from hornbeam.runtime.elementary import exp32, log, log1p32
 
@@ -60,7 +60,7 @@ class OverClasses(Metric):
     def __post_init__(self) -> None:
         if self.params.num_class != self.outputs:
             raise HornbeamError(f"{self.name} needs an output for each class. For two use logloss or error.")
-        self.labels = class_labels(self.targets, self.name, self.outputs)
+        self.labels = checked_classes(self.targets, self.name, self.outputs)
 
     def bind(self, margins: Array) -> Measure:
         return self.row_means(type(self).term, ClassMargins(margins, self.labels)).overall

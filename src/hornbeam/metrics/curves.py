@@ -13,7 +13,7 @@ from hornbeam.model.links import softmax
 from hornbeam.objectives.labels import BINARY, UNIT_INTERVAL
 from hornbeam.objectives.ordering import code_mask, end_of_tie, key_of
 from hornbeam.objectives.rows import NO_WEIGHTS
-from hornbeam.objectives.softmax import class_labels
+from hornbeam.objectives.softmax import checked_classes
 from hornbeam.runtime import Array, Kernel, Record, compiled, sums
 from hornbeam.runtime.elementary import TINY, log1p
 
@@ -127,7 +127,7 @@ class Area(Metric):
 
     def __post_init__(self) -> None:
         if self.has_classes:
-            classes = class_labels(self.targets, self.name, self.outputs)
+            classes = checked_classes(self.targets, self.name, self.outputs)
             self.labels = classes == np.arange(self.outputs)[:, None]
         else:
             self.labels = self.checked_labels(UNIT_INTERVAL)

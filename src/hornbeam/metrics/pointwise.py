@@ -8,7 +8,7 @@ from hornbeam.metrics.base import Measure, Metric
 from hornbeam.model.links import IDENTITY, LOG, LOGIT, unchanged
 from hornbeam.model.objective_facts import facts_of
 from hornbeam.objectives.labels import ANY
-from hornbeam.objectives.pointwise import Cells, settings_table
+from hornbeam.objectives.pointwise import CellFunction, settings_table
 from hornbeam.objectives.rows import load
 from hornbeam.runtime import Array, Record, compiled
 from hornbeam.runtime.elementary import log
@@ -20,7 +20,7 @@ WORST_LOG_LOSS = 36.841361487904734  # −log(MIN_CHANCE)
 class TermArgs(Record):
     """The terms of a pointwise metric, and how a margin becomes what they take."""
 
-    cells: Cells
+    cells: CellFunction
     value_of: Any  # compiled: margin -> what the cells' function takes
 
 
@@ -69,7 +69,7 @@ class Pointwise(Metric):
         return predict_and_measure
 
     def _bind_values(self, value_of: Any, values: Array) -> Measure:
-        args = TermArgs(Cells(type(self).term, values, self.labels, self._settings), value_of)
+        args = TermArgs(CellFunction(type(self).term, values, self.labels, self._settings), value_of)
         means = self.row_means(_score, args, len(values))
         return lambda: self.finish(means.overall())
 

@@ -17,7 +17,7 @@ SIGN = np.uint64(2**63)
 
 
 class Domain(NamedTuple):
-    """The labels that a loss or metric accepts, with the words for them in an error."""
+    """The labels that a loss or metric accepts, and how an error describes them."""
 
     description: str
     contains: Callable[[Array], Array] | None

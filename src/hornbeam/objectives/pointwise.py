@@ -26,7 +26,7 @@ TYPICAL, SMOOTHING = 0, 1  # the first settings of a `Smoothed` loss
 FAR_RESIDUALS = 1.5  # in typical residuals, (mean √|r|)²: for normal ones, a standard deviation
 
 
-class Cells(Record):
+class CellFunction(Record):
     """A function of `(margin, label, settings)` and what it is applied to. Margins and labels are vectors."""
 
     function: Any
@@ -36,7 +36,7 @@ class Cells(Record):
 
 
 @compiled
-def apply_to_cells(cells: Cells, output: int, row: int) -> Any:
+def apply_to_cells(cells: CellFunction, output: int, row: int) -> Any:
     """The cells' function of one output's vector of rows from `row` onwards."""
     labels = cells.labels[min(output, len(cells.labels) - 1)]
     return cells.function(load(cells.margins[output], row), load(labels, row), cells.settings[output])
@@ -53,7 +53,7 @@ def settings_table(outputs: int, values: tuple[Array | float, ...]) -> Array:
 class PointwiseArgs(Record):
     """The arguments of the kernel that differentiates a pointwise loss."""
 
-    cells: Cells
+    cells: CellFunction
     gradients: Gradients
     parts: int
 
@@ -152,7 +152,7 @@ class Pointwise(Loss):
 
     def bind(self, gradients: Gradients, team: Team) -> Callable[[int], None]:
         table = settings_table(self.outputs, self.settings())
-        cells = Cells(type(self).derivatives, gradients.margins, self.labels, table)
+        cells = CellFunction(type(self).derivatives, gradients.margins, self.labels, table)
         args = PointwiseArgs(cells, gradients, part_count(gradients.grad.size, team))
         run = runner(_differentiate, args, team)
         prepare = self.bind_settings(cells, team)
@@ -167,7 +167,7 @@ class Pointwise(Loss):
 
         return fill
 
-    def bind_settings(self, cells: Cells, team: Team) -> Callable[[], None] | None:
+    def bind_settings(self, cells: CellFunction, team: Team) -> Callable[[], None] | None:
         """A call that brings `cells.settings` up to date, if they change from round to round."""
         return None
 
@@ -183,8 +183,10 @@ class FollowsResiduals(Pointwise):
     in_label_units = True
     fits_shift = True
 
-    def bind_settings(self, cells: Cells, team: Team) -> Callable[[], None] | None:
-        roots = self._row_means(Cells(_root_residual, cells.margins, cells.labels, cells.settings), team)
+    def bind_settings(self, cells: CellFunction, team: Team) -> Callable[[], None] | None:
+        roots = self._row_means(
+            CellFunction(_root_residual, cells.margins, cells.labels, cells.settings), team
+        )
         typical = cells.settings[:, TYPICAL]
 
         def measure() -> None:
@@ -192,7 +194,7 @@ class FollowsResiduals(Pointwise):
 
         return measure
 
-    def _row_means(self, cells: Cells, team: Team) -> RowMeans:
+    def _row_means(self, cells: CellFunction, team: Team) -> RowMeans:
         return RowMeans(apply_to_cells, cells, cells.margins.shape, self.weights, team, self.communicator)
 
 
@@ -227,14 +229,16 @@ class Smoothed(FollowsResiduals):
         """Room for the typical residual and the width, which are measured each round."""
         return 0.0, 0.0
 
-    def bind_settings(self, cells: Cells, team: Team) -> Callable[[], None] | None:
+    def bind_settings(self, cells: CellFunction, team: Team) -> Callable[[], None] | None:
         measure_typical = super().bind_settings(cells, team)
         spreads = self.spreads_if_wild
         assert measure_typical is not None
         typical, width = cells.settings[:, TYPICAL], cells.settings[:, SMOOTHING]
         if spreads is not None:
             limits = settings_table(self.outputs, (WILD_SPREADS * spreads,))
-            roots = self._row_means(Cells(_root_of_tame_residual, cells.margins, cells.labels, limits), team)
+            roots = self._row_means(
+                CellFunction(_root_of_tame_residual, cells.margins, cells.labels, limits), team
+            )
 
         def measure() -> None:
             measure_typical()

@@ -8,7 +8,7 @@ import numpy as np
 from hornbeam.model.links import EPSILON, mapped
 from hornbeam.objectives.labels import ABOVE_MINUS_ONE
 from hornbeam.objectives.pointwise import (
-    Cells,
+    CellFunction,
     FollowsResiduals,
     Pointwise,
     Smoothed,
@@ -103,7 +103,7 @@ class PseudoHuber(FollowsResiduals):
         """The typical residual, the slope, and the hessian's floor as a share of the parabola's."""
         return 0.0, self.params.huber_slope, 0.5 if self.guarded else 0.0
 
-    def bind_settings(self, cells: Cells, team: Team) -> Callable[[], None] | None:
+    def bind_settings(self, cells: CellFunction, team: Team) -> Callable[[], None] | None:
         return super().bind_settings(cells, team) if self.guarded else None
 
     def estimate_intercept(self, team: Team) -> Array:

@@ -18,7 +18,7 @@ from hornbeam.runtime.elementary import exp32, log
 from hornbeam.runtime.team import Team, share
 
 
-def class_labels(targets: Targets, user: str, classes: int) -> Array:
+def checked_classes(targets: Targets, user: str, classes: int) -> Array:
     """The labels as (rows,) float32."""
     domain = whole_numbers_below(classes, f"there are {classes} classes")
     return np.asarray(checked_labels(targets, user, domain, one_column=True)[0], np.float32)
@@ -79,7 +79,7 @@ class Softmax(Loss):
         if self.params.num_class < 1:
             raise HornbeamError(f"{self.name} needs num_class, the number of classes.")
         self.outputs = self.params.num_class
-        self.labels = class_labels(self.targets, self.name, self.outputs)
+        self.labels = checked_classes(self.targets, self.name, self.outputs)
 
     def estimate_intercept(self, team: Team) -> Array:
         weights, communicator = self.weights, self.communicator

@@ -89,7 +89,7 @@ def absent_cells(model: Model) -> Obstacle | None:
 
 
 def missing_marker(model: Model) -> Obstacle | None:
-    """The obstacle, if any, of a missing marker, for which XGBoost's models have no place."""
+    """The obstacle, if any, of a missing marker, for which XGBoost's models have no field."""
     schema = model.schema
     if math.isnan(schema.missing):
         return None
