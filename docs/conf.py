@@ -27,6 +27,7 @@ autodoc_default_options = {"members": True, "inherited-members": "BaseEstimator,
 napoleon_google_docstring = False
 napoleon_use_ivar = True
 napoleon_use_rtype = False
+toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
 html_title = f"Hornbeam {release}"
@@ -55,7 +56,14 @@ def complete_page(app, name, source):
 
 def skip_routing_methods(app, kind, name, member, skip, options):
     """Leave out the `set_fit_request` and its kin that scikit-learn adds, which refer to its own manual."""
-    return True if re.fullmatch(r"set_\w+_request", name) else None
+    return True if re.fullmatch(r"set_\w+_request|get_metadata_routing", name) else None
+
+
+def describe_inherited_score(app, kind, name, member, options, lines):
+    """Replace scikit-learn's text, which links to its own manual and would load MathJax from the network."""
+    if name.endswith(".score") and member.__module__.startswith("sklearn."):
+        measure = "accuracy" if "Classifier" in name else "R², the coefficient of determination,"
+        lines[:] = [f"Compute the {measure} of the predictions for `X` against `y`, as scikit-learn does."]
 
 
 def copy_home_page(app, error):
@@ -66,4 +74,5 @@ def copy_home_page(app, error):
 def setup(app):
     app.connect("source-read", complete_page)
     app.connect("autodoc-skip-member", skip_routing_methods)
+    app.connect("autodoc-process-docstring", describe_inherited_score)
     app.connect("build-finished", copy_home_page)

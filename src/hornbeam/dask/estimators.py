@@ -155,7 +155,7 @@ class _OnCluster(XGBModel):
         Returns
         -------
         Dask collection or array of shape (rows, trees)
-            The leaves' node numbers, as dumps show them.
+            The leaves' node numbers, as dumps show them. A single tree gives a vector.
         """
         return self._over_partitions("apply", X, iteration_range=iteration_range)
 

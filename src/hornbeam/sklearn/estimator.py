@@ -316,7 +316,7 @@ class XGBModel(Settings):
         Returns
         -------
         array of shape (rows, trees)
-            The leaves' node numbers, as dumps show them.
+            The leaves' node numbers, as dumps show them. A single tree gives a vector.
         """
         booster = self.get_booster()
         data = self._matrix_to_score(FitInput(X=X))

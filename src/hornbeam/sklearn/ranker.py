@@ -160,7 +160,7 @@ class XGBRanker(XGBModel):
         Returns
         -------
         array of shape (rows, trees)
-            The leaves' node numbers, as dumps show them.
+            The leaves' node numbers, as dumps show them. A single tree gives a vector.
         """
         return super().apply(_split_qid(X)[0], iteration_range)
 
