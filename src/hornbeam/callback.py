@@ -406,6 +406,16 @@ class EvaluationMonitor(TrainingCallback):
         Under `cv`, add the folds' standard deviation.
     logger : callable, optional
         It takes each line, with its newline. By default lines are printed.
+
+    Examples
+    --------
+    >>> import hornbeam as xgb
+    >>> data = xgb.DMatrix([[0.0], [1.0]], [0, 1])
+    >>> lines = []
+    >>> monitor = xgb.callback.EvaluationMonitor(period=2, logger=lines.append)
+    >>> booster = xgb.train({}, data, 4, evals=[(data, "train")], verbose_eval=False, callbacks=[monitor])
+    >>> [line.split()[0] for line in lines]
+    ['[0]', '[2]', '[3]']
     """
 
     def __init__(
@@ -467,6 +477,15 @@ class TrainingCheckPoint(TrainingCallback):
         Write pickles, named `.pkl`, in place of model files.
     interval : int, default 100
         The rounds between two files.
+
+    Examples
+    --------
+    >>> import os
+    >>> import hornbeam as xgb
+    >>> saver = xgb.callback.TrainingCheckPoint("checkpoints", interval=2)
+    >>> booster = xgb.train({}, xgb.DMatrix([[0.0], [1.0]], [0, 1]), 5, callbacks=[saver])
+    >>> sorted(os.listdir("checkpoints"))
+    ['model_2.ubj', 'model_4.ubj']
     """
 
     default_format = "ubj"

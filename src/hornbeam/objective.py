@@ -9,6 +9,8 @@ from hornbeam.typing import ArrayLike
 if TYPE_CHECKING:
     from hornbeam.core import DMatrix
 
+__all__ = ["Objective", "TreeObjective"]
+
 
 class Objective(ABC):
     """The base of a custom objective that is told the round's number. An instance is given as `obj`.
