@@ -31,6 +31,8 @@ SECONDS_TO_TIME_ONCE = 1.0
 
 @dataclass(frozen=True)
 class Case:
+    """A model to train, the form of its data, and what to time with it."""
+
     rounds: int
     params: dict = field(default_factory=dict)
     columns: int = 28
@@ -71,9 +73,12 @@ def make_data(case: Case, rows: int, seed: int):
     return X, np.clip(signal + 5, 0, 9).astype(int) if "num_class" in case.params else signal
 
 
+def feature_types(case: Case) -> list[str] | None:
+    return ["q"] * (case.columns - len(LEVELS)) + ["c"] * len(LEVELS) if case.form == "categories" else None
+
+
 def train(case: Case, rows: int, rounds: int, threads: int) -> xgboost.Booster:
-    types = ["q"] * (case.columns - len(LEVELS)) + ["c"] * len(LEVELS) if case.form == "categories" else None
-    data = xgboost.DMatrix(*make_data(case, rows, 1), feature_types=types)
+    data = xgboost.DMatrix(*make_data(case, rows, 1), feature_types=feature_types(case))
     return xgboost.train({"learning_rate": 0.1, "nthread": threads, **case.params}, data, rounds)
 
 
@@ -92,7 +97,9 @@ class Libraries:
     """One model in each library that can load it."""
 
     def __init__(self, booster: xgboost.Booster, case: Case, threads: int, peers: list[str]) -> None:
-        self.xgboost, self.threads, self.hessboost = booster, threads, None
+        self.xgboost = booster
+        self.threads = threads
+        self.hessboost = None
         self.hornbeam = self.load()
         self.predictors = {"Hornbeam": self.hornbeam.inplace_predict, "XGBoost": booster.inplace_predict}
         if "hessboost" in peers:
@@ -190,7 +197,8 @@ def report(title: str, best: dict[str, float]) -> None:
 
 
 def run(name: str, threads: int, shrink: int, peers: list[str]) -> None:
-    case, turns = CASES[name], 2 if shrink > 1 else 5
+    case = CASES[name]
+    turns = 2 if shrink > 1 else 5
     libraries = Libraries(train(case, TRAINING_ROWS // shrink, case.rounds, threads), case, threads, peers)
     X, _ = make_data(case, 200_000 // shrink, 2)
     for rows in (X.shape[0], *((1, 10, 100, 1000, 10_000) if "sizes" in case.jobs else ())):
@@ -199,15 +207,13 @@ def run(name: str, threads: int, shrink: int, peers: list[str]) -> None:
         for form, calls in estimator_rows(case, TRAINING_ROWS // 10, threads).items():
             report(f"{name}, estimator, 1 row of {form}", best_seconds(calls, turns))
     for job, flag, most in (("shap", "pred_contribs", 10_000), ("interactions", "pred_interactions", 2000)):
-        for rows in (most // shrink, 1) if job in case.jobs else ():
-            report(
-                f"{name}, {job} of {rows:,} rows", best_seconds(libraries.explanations(X[:rows], flag), turns)
-            )
+        if job in case.jobs:
+            for rows in (most // shrink, 1):
+                calls = libraries.explanations(X[:rows], flag)
+                report(f"{name}, {job} of {rows:,} rows", best_seconds(calls, turns))
     if "shap" in case.jobs and "woodelf" in peers:
-        first_rounds, rows = (
-            Libraries(libraries.xgboost[:WOODELF_ROUNDS], case, threads, []),
-            10_000 // shrink,
-        )
+        first_rounds = Libraries(libraries.xgboost[:WOODELF_ROUNDS], case, threads, [])
+        rows = 10_000 // shrink
         calls = first_rounds.contributions_with_woodelf(X[:rows])
         report(f"{name}, shap of {rows:,} rows, {WOODELF_ROUNDS} rounds", best_seconds(calls, turns))
 

@@ -49,7 +49,7 @@ except ValueError as error:
 
 
 def test_hardware_hands_cupy_the_ptx_and_explains_a_lack_of_memory(monkeypatch):
-    from hornbeam.cuda.cuts import MEASURE_GAPS, Gaps
+    from hornbeam.cuda.cuts import MEASURE_GAPS, GapArgs
     from hornbeam.cuda.hardware import Hardware
     from hornbeam.cuda.launch import Launch
     from hornbeam.cuda.memory import DeviceMirrors
@@ -60,7 +60,9 @@ def test_hardware_hands_cupy_the_ptx_and_explains_a_lack_of_memory(monkeypatch):
     find.return_value.max_threads_per_block = 128
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     device = Hardware(0)
-    Launch(MEASURE_GAPS, Gaps(device.empty(9, np.int64), device.empty(9, np.int32)), DeviceMirrors(device))(3)
+    Launch(
+        MEASURE_GAPS, GapArgs(device.empty(9, np.int64), device.empty(9, np.int32)), DeviceMirrors(device)
+    )(3)
     assert f".entry {find.call_args.args[0]}(" in Path(cupy.RawModule.call_args.kwargs["path"]).read_text()
     find.return_value.assert_called_once_with((3,), (128,), (np.int64(4096),))
     cupy.empty.side_effect = MemoryError("Out of memory allocating 8 bytes.")

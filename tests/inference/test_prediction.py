@@ -11,8 +11,9 @@ from numpy.testing import assert_array_equal
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Dense, Sparse
 from hornbeam.errors import HornbeamError
+from hornbeam.inference import engine_choice
+from hornbeam.inference.engines.threshold_bins import ThresholdBins
 from hornbeam.inference.predictor import Predictor, TreeAdder
-from hornbeam.inference.prepared import PreparedTrees
 from hornbeam.runtime.team import Team
 from tests.support.forests import (
     plain_leaves,
@@ -48,10 +49,12 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.fixture(autouse=True, params=["walked", "tiled"])
-def path(request, monkeypatch):
-    """Which path serves a call depends on costs, so each test takes both."""
-    monkeypatch.setattr(PreparedTrees, "_tiles_repay", lambda *_: request.param == "tiled")
+@pytest.fixture(autouse=True, params=["walk", "tiled"])
+def engine(request, monkeypatch):
+    """Which of these serves a batch depends on costs, so each test takes both."""
+    monkeypatch.setattr(engine_choice, "TILING_NANOSECONDS", -np.inf if request.param == "tiled" else np.inf)
+    monkeypatch.setattr(ThresholdBins, "row_cost", lambda *_: 0)
+    return request.param
 
 
 def case(rng, shape, rows, dtype=np.float32):
@@ -175,7 +178,7 @@ def test_memory_does_not_grow_with_the_table(rng):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_a_huge_batch_hears_ctrl_c(rng, threads):
+def test_a_huge_batch_hears_ctrl_c(rng, engine, threads):
     model, matrix = case(rng, "full", 100)
     model.forest = model.forest.take([0] * 1000)
     predictor, values = Predictor(model), matrix.ravel()
@@ -186,7 +189,7 @@ def test_a_huge_batch_hears_ctrl_c(rng, threads):
     margins = np.zeros((1, endless.rows))
     threading.Timer(0.2, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
-        snapshot.prepared.add(endless, margins, first, end, threads)
+        snapshot.add(engine, endless, margins, first, end, threads)
     assert margins[0, -1] == 0
     assert_array_equal(predictor.margins(Dense.of(matrix)), expected)
 

@@ -1,6 +1,7 @@
 """Each cell's bin, kept by column. Splitting a node's rows reads these."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +13,14 @@ from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, machine, 
 from hornbeam.runtime.bisection import count_up_to
 from hornbeam.runtime.team import Team, share
 
-BYTES, WIDE, ENTRIES = 0, 1, 2
+BYTES, WIDE, ENTRIES = 0, 1, 2  # the forms of a feature: a byte for each row, a wider code, or stored cells
 FAN = 16  # edges compared at once
 TASK_CELLS = 2**20
 
 
 class BinCodes(Record):
+    """The code of every cell. Pickles hold these fields in this order."""
+
     features: Array  # cuts.FEATURE
     forms: Array  # BYTES, WIDE or ENTRIES for each feature
     positions: Array  # its row in `bytes_` or `wide`
@@ -28,54 +31,56 @@ class BinCodes(Record):
     entry_codes: Array
     rows: int
 
+    def column(self, feature: int) -> Array:
+        """Each row's code, for a feature whose form is not ENTRIES."""
+        codes: Array = (self.bytes_ if self.forms[feature] == BYTES else self.wide)[self.positions[feature]]
+        return codes
 
-class Encoding(Record):
+
+class _EncodeArgs(Record):
     codes: BinCodes
-    values: Array
-    row_stride: int
-    column_stride: int
+    table: Any  # `SortedColumns.by_column`: a Dense for `_encode_dense`, or a Sparse for `_encode_sparse`
     edges: Array  # in the table's own precision, with FAN spare items at the end
     signposts: Array  # (threads, FAN) scratch
     tasks: int
 
 
 @compiled
-def _encode(job: Encoding, column: int, values: Array, step: int, out: Array, thread: int) -> None:
-    """Find the codes of `len(out)` values, `step` apart."""
-    feature = job.codes.features[column]
-    edges, bins, has_missing = job.edges[feature.first_edge :], feature.bins, feature.has_missing
+def _encode(args: _EncodeArgs, column: int, values: Array, stride: int, out: Array, thread: int) -> None:
+    """Find the codes of `len(out)` values, `stride` apart."""
+    feature = args.codes.features[column]
+    edges = args.edges[feature.first_edge :]
+    bins, has_missing = feature.bins, feature.has_missing
     if bins > FAN * FAN:
         for index in range(len(out)):
-            value = values[index * step]
+            value = values[index * stride]
             out[index] = select(value == value, count_up_to(edges[1:bins], value) + has_missing, 0)
         return
     # Two rounds of comparisons: with every 16th edge, and then with the 16 edges between two of those.
-    signposts = job.signposts[thread]
+    signposts = args.signposts[thread]
     for index in range(FAN):
         signposts[index] = edges[(index + 1) * FAN] if (index + 1) * FAN < bins else math.nan
     coarse = simd.load(signposts, 0, FAN)
     for index in range(len(out)):
-        value = values[index * step]
+        value = values[index * stride]
         first = FAN * machine.count_bits(simd.bits(coarse <= value))
         passed = machine.lowest_bit(~simd.bits(simd.load(edges, first + 1, FAN) <= value))
         out[index] = select(value == value, min(first + passed, bins - 1) + has_missing, 0)
 
 
 @compiled
-def _encode_dense(job: Encoding, task: int, thread: int) -> None:
-    codes = job.codes
-    first, end = share(codes.rows, task, job.tasks)
+def _encode_dense(args: _EncodeArgs, task: int, thread: int) -> None:
+    codes, table = args.codes, args.table
+    first, end = share(codes.rows, task, args.tasks)
     for tile in range(first, end, TILE_ROWS):
         stop = min(tile + TILE_ROWS, end)
         for column in range(len(codes.features)):
-            values, place = (
-                job.values[tile * job.row_stride + column * job.column_stride :],
-                codes.positions[column],
-            )
+            values = table.values[tile * table.row_stride + column * table.column_stride :]
+            position = codes.positions[column]
             if codes.forms[column] == BYTES:
-                _encode(job, column, values, job.row_stride, codes.bytes_[place][tile:stop], thread)
+                _encode(args, column, values, table.row_stride, codes.bytes_[position][tile:stop], thread)
             else:
-                _encode(job, column, values, job.row_stride, codes.wide[place][tile:stop], thread)
+                _encode(args, column, values, table.row_stride, codes.wide[position][tile:stop], thread)
 
 
 @compiled
@@ -86,11 +91,11 @@ def _spell_out(codes: BinCodes, column: int, out: Array) -> None:
 
 
 @compiled
-def _encode_sparse(job: Encoding, task: int, thread: int) -> None:
-    codes = job.codes
-    for column in range(task, len(codes.features), job.tasks):
+def _encode_sparse(args: _EncodeArgs, task: int, thread: int) -> None:
+    codes = args.codes
+    for column in range(task, len(codes.features), args.tasks):
         first, end = codes.entry_starts[column], codes.entry_starts[column + 1]
-        _encode(job, column, job.values[first:end], 1, codes.entry_codes[first:end], thread)
+        _encode(args, column, args.table.values[first:end], 1, codes.entry_codes[first:end], thread)
         if codes.forms[column] == BYTES:
             _spell_out(codes, column, codes.bytes_[codes.positions[column]])
         elif codes.forms[column] == WIDE:
@@ -98,6 +103,7 @@ def _encode_sparse(job: Encoding, task: int, thread: int) -> None:
 
 
 def forms_of(features: Array, all_wide: bool = False) -> Array:
+    """BYTES, WIDE or ENTRIES for each feature."""
     forms = np.where(all_wide | (features["bins"] + features["has_missing"] > BYTE_CODES), WIDE, BYTES)
     forms[features["stored_share"] < FULL_COLUMN_SHARE] = ENTRIES
     return forms
@@ -106,33 +112,36 @@ def forms_of(features: Array, all_wide: bool = False) -> Array:
 def empty_codes(
     features: Array, rows: int, entry_starts: Array, entry_rows: Array, all_wide: bool = False
 ) -> BinCodes:
-    word = np.int32 if all_wide or features["categorical"].any() else np.uint16
+    """Room for the codes of a table that stores these entries."""
+    wide_type = np.int32 if all_wide or features["categorical"].any() else np.uint16
     forms = forms_of(features, all_wide)
-    places = np.where(forms == BYTES, np.cumsum(forms == BYTES), np.cumsum(forms == WIDE)) - 1
-    bytes_ = np.empty((np.count_nonzero(forms == BYTES), rows), np.uint8)
-    words = np.empty((np.count_nonzero(forms == WIDE), rows), word)
-    entries = entry_starts, entry_rows, np.empty_like(entry_rows, word)
-    return BinCodes(features, forms, places, bytes_, words, *entries, rows)
+    return BinCodes(
+        features=features,
+        forms=forms,
+        positions=np.where(forms == BYTES, np.cumsum(forms == BYTES), np.cumsum(forms == WIDE)) - 1,
+        bytes_=np.empty((np.count_nonzero(forms == BYTES), rows), np.uint8),
+        wide=np.empty((np.count_nonzero(forms == WIDE), rows), wide_type),
+        entry_starts=entry_starts,
+        entry_rows=entry_rows,
+        entry_codes=np.empty_like(entry_rows, wide_type),
+        rows=rows,
+    )
 
 
 def encode(stored: SortedColumns, cuts: Cuts, team: Team, *, all_wide: bool = False) -> BinCodes:
-    table, codes = (
-        stored.table,
-        empty_codes(cuts.features, stored.rows, stored.starts, stored.row_of, all_wide),
-    )
-    if isinstance(table, Dense):
-        step, cells = _encode_dense, (table.values, table.row_stride, table.column_stride)
-    else:
-        step, cells = _encode_sparse, (stored.values, 0, 0)
+    """Quantize a table: find the code of each cell."""
+    table = stored.by_column
+    codes = empty_codes(cuts.features, stored.rows, stored.starts, stored.row_of, all_wide)
     edges = np.concatenate([cuts.edges, np.full(FAN, np.nan)])
     edges = thresholds.to_float32(edges) if table.values.dtype == np.float32 else edges
     tasks = min(int(stored.starts[-1]) // TASK_CELLS + 1, 8 * team.size)
-    job = Encoding(codes, *cells, edges, aligned((team.size, FAN), edges.dtype), tasks)
-    team.run(Kernel(step, job), tasks)
+    signposts = aligned((team.size, FAN), edges.dtype)
+    args = _EncodeArgs(codes=codes, table=table, edges=edges, signposts=signposts, tasks=tasks)
+    team.run(Kernel(_encode_dense if isinstance(table, Dense) else _encode_sparse, args), tasks)
     return codes
 
 
-class Uncommon(Record):
+class UncommonCells(Record):
     """Room for the cells of one feature that do not have its common code."""
 
     source: BinCodes
@@ -141,7 +150,7 @@ class Uncommon(Record):
 
 
 @compiled
-def _collect(column: Array, common_code: int, out: Uncommon) -> int:
+def _collect(column: Array, common_code: int, out: UncommonCells) -> int:
     count = 0
     for row in range(len(column)):
         out.rows[count], out.codes[count] = row, column[row]
@@ -150,7 +159,7 @@ def _collect(column: Array, common_code: int, out: Uncommon) -> int:
 
 
 @compiled
-def _list_uncommon(out: Uncommon, column: int, common_code: int) -> int:
+def _list_uncommon(out: UncommonCells, column: int, common_code: int) -> int:
     source = out.source
     if source.forms[column] == BYTES:
         return _collect(source.bytes_[source.positions[column]], common_code, out)
@@ -165,5 +174,5 @@ def _list_uncommon(out: Uncommon, column: int, common_code: int) -> int:
 
 def uncommon_cells(codes: BinCodes) -> tuple[Kernel, Array, Array]:
     """A kernel from (feature, common code) to a count, and the rows and codes that it fills."""
-    out = Uncommon(codes, np.empty(codes.rows, np.int32), np.empty(codes.rows, np.int32))
+    out = UncommonCells(codes, np.empty(codes.rows, np.int32), np.empty(codes.rows, np.int32))
     return Kernel(_list_uncommon, out), out.rows, out.codes

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hornbeam.binning.bin_codes import BYTES, BinCodes, encode
+from hornbeam.binning.bin_codes import BinCodes, encode
 from hornbeam.binning.cuts import Cuts, find_cuts
 from hornbeam.binning.histogram_layout import HistogramLayout, plan_layout
 from hornbeam.binning.row_major import RowMajorBins, arrange_by_row
@@ -16,11 +16,11 @@ from hornbeam.runtime.team import Team
 
 @dataclass(frozen=True)
 class Binned:
-    """What bins mean, wherever their codes are kept."""
+    """A quantized table, wherever its codes are kept: what its bins mean."""
 
     cuts: Cuts
     max_bin: int
-    absent: float | None  # None if the table was dense
+    absent: float | None  # what a cell that was not stored held; None if the table was dense
 
     @property
     def columns(self) -> int:
@@ -55,6 +55,7 @@ class Binned:
         return np.asarray((features["merges_values"] == 1) & (least < thresholds) & (thresholds <= largest))
 
     def _values(self, column: int, codes: Array, dtype: np.dtype) -> Array:
+        """The least value in the bin of each of a column's codes."""
         feature = self.cuts.features[column]
         least = self.cuts.least_values[feature["first_edge"] :][: feature["bins"]]
         values: Array = np.concatenate([np.full(feature["has_missing"], np.nan), least]).astype(dtype)[codes]
@@ -64,17 +65,13 @@ class Binned:
         """A table with the least value of each cell's bin."""
         if self.absent is None:
             values = np.empty((self.columns, codes.rows), dtype)
-            for column, (form, place) in enumerate(zip(codes.forms, codes.positions, strict=True)):
-                values[column] = self._values(
-                    column, (codes.bytes_ if form == BYTES else codes.wide)[place], dtype
-                )
+            for column in range(self.columns):
+                values[column] = self._values(column, codes.column(column), dtype)
             return Dense.of(values.T)
         from scipy.sparse import csc_array
 
         by_column = np.split(codes.entry_codes, codes.entry_starts[1:-1])
-        values = np.concatenate(
-            [self._values(column, entries, dtype) for column, entries in enumerate(by_column)]
-        )
+        values = np.concatenate([self._values(column, own, dtype) for column, own in enumerate(by_column)])
         shape = (codes.rows, self.columns)
         matrix = csc_array((values, codes.entry_rows, codes.entry_starts), shape=shape).tocsr()
         return Sparse(
@@ -84,10 +81,12 @@ class Binned:
 
 @dataclass(frozen=True)
 class BinnedMatrix(Binned):
+    """A quantized table in memory, with its codes both by column and by row."""
+
     by_column: BinCodes
     layout: HistogramLayout
     by_row: RowMajorBins
-    dtype: np.dtype
+    dtype: np.dtype  # of the values
 
     @property
     def rows(self) -> int:
@@ -100,14 +99,16 @@ class BinnedMatrix(Binned):
 def arrange(
     cuts: Cuts, codes: BinCodes, max_bin: int, absent: float | None, dtype: np.dtype, team: Team
 ) -> BinnedMatrix:
+    """Plan the histograms of some codes, and copy the codes by row to suit."""
     layout, bundles = plan_layout(codes)
     by_row = arrange_by_row(codes, layout, bundles.joint_codes, team)
-    return BinnedMatrix(cuts, max_bin, absent, codes, layout, by_row, dtype)
+    return BinnedMatrix(cuts, max_bin, absent, by_column=codes, layout=layout, by_row=by_row, dtype=dtype)
 
 
 def make_bins(
     table: Table, categorical: list[int], weights: Array | None, max_bin: int, team: Team
 ) -> BinnedMatrix:
+    """Cut and quantize a table in memory. `weights` are the rows'."""
     stored = SortedColumns(table)
     cuts = find_cuts(stored, categorical, weights, max_bin, team)
     absent = None if isinstance(table, Dense) else table.absent

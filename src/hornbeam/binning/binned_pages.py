@@ -1,11 +1,13 @@
 """Bins in pages, on disk or in memory. All pages, the workers' too, share one set of cuts and one layout."""
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hornbeam.binning.bin_codes import ENTRIES, BinCodes, empty_codes, encode
 from hornbeam.binning.binned_matrix import Binned, BinnedMatrix, arrange
@@ -26,13 +28,17 @@ from hornbeam.system.once import once
 LISTS = "lists"  # the part that serves every group of lists
 
 
-class Page(NamedTuple):
+class BinnedPage(NamedTuple):
+    """The codes of one page."""
+
     by_column: BinCodes
     layout: HistogramLayout
     by_row: RowMajorBins
 
 
-class _Extent(NamedTuple):
+class PageExtent(NamedTuple):
+    """Which rows a page holds, and the lengths of its other arrays."""
+
     rows: slice
     entries: int
     listed_cells: int
@@ -43,15 +49,14 @@ def _column_parts(codes: BinCodes, columns: Sequence[int] | None) -> dict[Hashab
     """What it takes to read some columns, or with None to decode them all."""
     wanted = np.arange(len(codes.forms)) if columns is None else np.array(columns)
     spelt = wanted[codes.forms[wanted] != ENTRIES].tolist()
-    parts = {
-        column: (codes.bytes_, codes.wide)[codes.forms[column]][codes.positions[column]] for column in spelt
-    }
+    parts: dict[Hashable, Array] = {column: codes.column(column) for column in spelt}
     if columns is None or len(spelt) < len(columns):
         parts |= {"starts": codes.entry_starts, "rows": codes.entry_rows, "codes": codes.entry_codes}
     return parts
 
 
-def _group_parts(page: Page, number: int) -> dict[Hashable, Array]:
+def _group_parts(page: BinnedPage, number: int) -> dict[Hashable, Array]:
+    """What it takes to sum one group's histogram."""
     group, rows = page.layout.groups[number], page.by_row
     if group["columns"] == 0:
         return {(LISTS, number): rows.list_starts[group["offset"]], LISTS: rows.listed_cells}
@@ -60,10 +65,12 @@ def _group_parts(page: Page, number: int) -> dict[Hashable, Array]:
 
 @dataclass(frozen=True)
 class BinnedPages(Binned):
+    """A quantized table in pages, which a `PageReader` reads."""
+
     layout: HistogramLayout
     table: PagedTable  # for its sizes and storage; it has no pages
-    extents: list[_Extent]
-    kept: list[Page]  # all of them, or none if they are in `files`
+    extents: list[PageExtent]
+    kept: list[BinnedPage]  # all of them, or none if they are in `files`
     files: PageFiles | None
 
     @property
@@ -90,16 +97,18 @@ class PageReader:
     """One thread's view of the pages. Each has fixed arrays, valid from one load to the next."""
 
     def __init__(self, bins: BinnedPages) -> None:
-        self._bins, self._pages = bins, dict(enumerate(bins.kept))
+        self._bins = bins
+        self._pages = dict(enumerate(bins.kept))
         if bins.files is not None:
             self._room = aligned(max(map(self._room_needed, bins.extents), default=0), np.uint8)
 
-    def page(self, number: int) -> Page:
+    def page(self, number: int) -> BinnedPage:
         if number not in self._pages:
-            self._pages[number] = self._place(self._bins.extents[number])
+            self._pages[number] = self._lay_out(self._bins.extents[number])
         return self._pages[number]
 
     def load_columns(self, number: int, columns: Sequence[int] | None) -> None:
+        """Load some of a page's codes by column, or with None all that it takes to decode the page."""
         if (files := self._bins.files) is not None:
             parts = _column_parts(self.page(number).by_column, columns)
             files.read_ahead(number + 1, parts)
@@ -107,7 +116,8 @@ class PageReader:
 
     def each_group(self, number: int, groups: range) -> Iterator[int]:
         """Load the groups in turn. Those of bytes share their room, which so stays in the cache."""
-        files, has_lists = self._bins.files, False
+        files = self._bins.files
+        has_lists = False
         for group in groups:
             if files is not None:
                 parts = _group_parts(self.page(number), group)
@@ -118,33 +128,35 @@ class PageReader:
                 files.read(number, parts)
             yield group
 
-    def _forms(self, extent: _Extent) -> list[tuple[tuple[int, ...], type | np.dtype]]:
-        """The shape and type of each array of a page: first those by column, then those by row."""
-        blank, groups, rows = self._bins.blank, self._bins.layout.groups, extent.rows.stop - extent.rows.start
-        return [
-            ((len(blank.bytes_), rows), np.uint8),
-            ((len(blank.wide), rows), blank.wide.dtype),
-            (blank.entry_starts.shape, np.int64),
-            ((extent.entries,), np.int32),
-            ((extent.entries,), blank.wide.dtype),
-            ((int(groups["row_bytes"].max(initial=0)) * rows,), np.uint8),
-            ((int(np.count_nonzero(groups["columns"] == 0)), rows + 1), np.int64),
-            ((extent.listed_cells,), np.int32),
-        ]
+    def _forms(self, extent: PageExtent) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
+        """The shape and type of each array of a page: those of `BinCodes`, and then of `RowMajorBins`."""
+        blank, groups = self._bins.blank, self._bins.layout.groups
+        rows = extent.rows.stop - extent.rows.start
+        return {
+            "bytes_": ((len(blank.bytes_), rows), np.uint8),
+            "wide": ((len(blank.wide), rows), blank.wide.dtype),
+            "entry_starts": (blank.entry_starts.shape, np.int64),
+            "entry_rows": ((extent.entries,), np.int32),
+            "entry_codes": ((extent.entries,), blank.wide.dtype),
+            "row_bytes": ((int(groups["row_bytes"].max(initial=0)) * rows,), np.uint8),
+            "list_starts": ((int(np.count_nonzero(groups["columns"] == 0)), rows + 1), np.int64),
+            "listed_cells": ((extent.listed_cells,), np.int32),
+        }
 
-    def _room_needed(self, extent: _Extent) -> int:
-        return sum(
-            int(np.prod(shape)) * np.dtype(kind).itemsize + CACHE_LINE for shape, kind in self._forms(extent)
-        )
+    def _room_needed(self, extent: PageExtent) -> int:
+        forms = self._forms(extent).values()
+        return sum(math.prod(shape) * np.dtype(kind).itemsize + CACHE_LINE for shape, kind in forms)
 
-    def _place(self, extent: _Extent) -> Page:
-        arrays: list[Array] = []
-        start, blank, layout = 0, self._bins.blank, self._bins.layout
-        for shape, kind in self._forms(extent):
-            arrays.append(np.ndarray(shape, kind, self._room, start))
-            start += -(-arrays[-1].nbytes // CACHE_LINE) * CACHE_LINE
-        codes = BinCodes(blank.features, blank.forms, blank.positions, *arrays[:5], arrays[0].shape[1])  # type: ignore[call-arg, arg-type]
-        return Page(codes, for_rows(layout, 0), RowMajorBins(*arrays[5:]))
+    def _lay_out(self, extent: PageExtent) -> BinnedPage:
+        """A page whose arrays lie in this reader's room."""
+        arrays: dict[str, Any] = {}
+        start = 0
+        for name, (shape, kind) in self._forms(extent).items():
+            arrays[name] = np.ndarray(shape, kind, self._room, start)
+            start += -(-arrays[name].nbytes // CACHE_LINE) * CACHE_LINE
+        by_row = RowMajorBins(arrays.pop("row_bytes"), arrays.pop("list_starts"), arrays.pop("listed_cells"))
+        codes = replace(self._bins.blank, rows=extent.rows.stop - extent.rows.start, **arrays)
+        return BinnedPage(codes, for_rows(self._bins.layout, 0), by_row)
 
 
 def decode_in_pages(bins: BinnedMatrix) -> Table | PagedTable:
@@ -157,8 +169,8 @@ def decode_in_pages(bins: BinnedMatrix) -> Table | PagedTable:
     def read() -> Iterator[Table]:
         for first in range(0, codes.rows, page_rows):
             bytes_ = codes.bytes_[:, first : first + page_rows].copy()
-            words = codes.wide[:, first : first + page_rows].copy()
-            yield bins.values_of(replace(codes, bytes_=bytes_, wide=words, rows=bytes_.shape[1]), dtype)
+            wide = codes.wide[:, first : first + page_rows].copy()
+            yield bins.values_of(replace(codes, bytes_=bytes_, wide=wide, rows=bytes_.shape[1]), dtype)
 
     return PagedTable(
         read=read,
@@ -182,17 +194,21 @@ def bin_in_pages(
     team: Team,
     communicator: Communicator,
 ) -> BinnedPages:
+    """Cut and quantize a table in pages. The codes go to disk if the table's storage is there."""
     cuts = find_cuts_in_pages(table, categorical, weights, max_bin, team, communicator)
     layout = plan_shared_layout(cuts.features)
     cells = table.rows * cuts.features["stored_share"].sum()
     expected_bytes = cells * (2 if table.absent is None else 10)
     files = PageFiles(table.storage) if table.storage.prefixes else None
-    bins = BinnedPages(cuts, max_bin, table.absent, layout, replace(table, read=list), [], [], files)
+    sizes = replace(table, read=list)
+    bins = BinnedPages(
+        cuts, max_bin, table.absent, layout=layout, table=sizes, extents=[], kept=[], files=files
+    )
     with nullcontext() if files is None else files.being_written():
         for rows, codes, dtype in _encoded(table, cuts, team):
             own = for_rows(layout, codes.rows)
-            page = Page(codes, own, arrange_by_row(codes, own, np.empty((0, codes.rows), np.uint8), team))
-            bins.extents.append(_Extent(rows, len(codes.entry_rows), len(page.by_row.listed_cells), dtype))
+            page = BinnedPage(codes, own, arrange_by_row(codes, own, None, team))
+            bins.extents.append(PageExtent(rows, len(codes.entry_rows), len(page.by_row.listed_cells), dtype))
             if files is None:
                 bins.kept.append(page)
                 continue
@@ -213,10 +229,10 @@ def bin_as_one(
 ) -> BinnedMatrix:
     """The same bins as if the table were in memory, though its values never are."""
     cuts = find_cuts_in_pages(table, categorical, weights, max_bin, team, communicator)
-    codes = empty_codes(
-        cuts.features, table.rows, np.arange(table.columns + 1) * table.rows, np.empty(0, np.int32)
-    )
-    entries, widest = [], np.dtype(np.float32)
+    dense_starts = np.arange(table.columns + 1) * table.rows
+    codes = empty_codes(cuts.features, table.rows, dense_starts, np.empty(0, np.int32))
+    entries = []
+    widest = np.dtype(np.float32)
     for rows, page, dtype in _encoded(table, cuts, team):
         codes.bytes_[:, rows], codes.wide[:, rows] = page.bytes_, page.wide
         entries.append(((page.entry_codes, page.entry_rows, page.entry_starts), (page.rows, table.columns)))

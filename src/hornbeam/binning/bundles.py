@@ -19,13 +19,15 @@ JOINT_CODE = np.dtype([("parent", np.int64), ("feature", np.int64), ("code", np.
 
 
 class Bundles(NamedTuple):
+    """Which features are bundled, and each bundle's joint codes and what they stand for."""
+
     bundle_of: Array  # for each feature, or -1
     joint_codes: Array  # (bundles, rows) uint8
     tries: Array  # (bundles, BYTE_CODES) JOINT_CODE
     sizes: Array  # joint codes in each
 
 
-class Bundling(Record):
+class _BundleArgs(Record):
     features: Array
     candidates: Array
     list_uncommon: Kernel
@@ -41,63 +43,70 @@ class Bundling(Record):
 
 
 @compiled
-def _add_member(job: Bundling, bundle: int, feature: int, cells: int) -> bool:
+def _add_member(args: _BundleArgs, bundle: int, feature: int, cells: int) -> bool:
     """Add the feature whose uncommon cells are listed, unless the bundle would outgrow its byte."""
-    joint, trie, size = job.joint_codes[bundle], job.tries[bundle], job.sizes[bundle]
+    joint, trie = args.joint_codes[bundle], args.tries[bundle]
+    size = args.sizes[bundle]
     fits = True
     for cell in range(cells):
-        parent, code = joint[job.rows[cell]], job.codes[cell]
-        if job.children[parent, code] == 0:
-            if size == job.most_codes:
+        parent, code = joint[args.rows[cell]], args.codes[cell]
+        if args.children[parent, code] == 0:
+            if size == args.most_codes:
                 fits = False
                 break
-            job.children[parent, code] = size
+            args.children[parent, code] = size
             trie[size].parent, trie[size].feature, trie[size].code = parent, feature, code
             size += 1
-    for cell in range(cells if fits else 0):
-        joint[job.rows[cell]] = job.children[joint[job.rows[cell]], job.codes[cell]]
-    for added in range(job.sizes[bundle], size):
-        job.children[trie[added].parent, trie[added].code] = 0
+    added = trie[args.sizes[bundle] : size]
     if fits:
-        job.sizes[bundle] = size
+        args.sizes[bundle] = size
+        for cell in range(cells):
+            joint[args.rows[cell]] = args.children[joint[args.rows[cell]], args.codes[cell]]
+    for child in added:
+        args.children[child.parent, child.code] = 0
     return fits
 
 
 @compiled
-def _list(job: Bundling, feature: int) -> int:
-    return invoke(job.list_uncommon, feature, job.features[feature].common_code)
+def _list(args: _BundleArgs, feature: int) -> int:
+    return invoke(args.list_uncommon, feature, args.features[feature].common_code)
 
 
 @compiled
-def _find_bundles(job: Bundling) -> int:
+def _find_bundles(args: _BundleArgs) -> int:
     """Greedily, in column order, since the columns of a one-hot variable are neighbours."""
-    bundle, first = 0, 0
-    while first < len(job.candidates) and bundle < len(job.sizes):
-        job.sizes[bundle], end, total = 1, first, 0
-        while end < len(job.candidates):
-            cells = _list(job, job.candidates[end])
-            if not _add_member(job, bundle, job.candidates[end], cells):
+    bundle = first = 0
+    while first < len(args.candidates) and bundle < len(args.sizes):
+        args.sizes[bundle] = 1
+        end, total = first, 0
+        while end < len(args.candidates):
+            cells = _list(args, args.candidates[end])
+            if not _add_member(args, bundle, args.candidates[end], cells):
                 break
-            end, total = end + 1, total + cells
-        worthwhile = end - first > 1 and total >= job.least_cells
-        for feature in job.candidates[first:end]:
-            if worthwhile:
-                job.bundle_of[feature] = bundle
-            else:
-                for row in job.rows[0 : _list(job, feature)]:
-                    job.joint_codes[bundle, row] = 0
-        bundle, first = bundle + worthwhile, max(end, first + 1)
+            end += 1
+            total += cells
+        if end - first > 1 and total >= args.least_cells:
+            for feature in args.candidates[first:end]:
+                args.bundle_of[feature] = bundle
+            bundle += 1
+        else:
+            for feature in args.candidates[first:end]:
+                for row in args.rows[0 : _list(args, feature)]:
+                    args.joint_codes[bundle, row] = 0
+        first = max(end, first + 1)
     return bundle
 
 
 def no_bundles(features: int, room: int, rows: int) -> Bundles:
+    """Room for so many bundles, with no feature in any."""
     tries = np.zeros((room, BYTE_CODES), JOINT_CODE)
     return Bundles(np.full(features, -1), np.zeros((room, rows), np.uint8), tries, np.zeros(room, np.int64))
 
 
 def find_bundles(codes: BinCodes, least_share: float) -> Bundles:
     """Bundles in which the members' shares of uncommon cells add up to `least_share` or more."""
-    features, most_codes = codes.features, min(BYTE_CODES, codes.rows // ROWS_PER_JOINT_CODE)
+    features = codes.features
+    most_codes = min(BYTE_CODES, codes.rows // ROWS_PER_JOINT_CODE)
     counts = features["bins"] + features["has_missing"]
     few = (counts > 1) & (counts <= min(MAX_MEMBER_CODES, most_codes // 2)) & (features["merges_values"] == 0)
     candidates = np.flatnonzero(few)
@@ -107,8 +116,17 @@ def find_bundles(codes: BinCodes, least_share: float) -> Bundles:
     found = no_bundles(len(features), room, codes.rows)
     if room == 0:
         return found
-    children = np.zeros((BYTE_CODES, MAX_MEMBER_CODES), np.uint8)
-    least_cells = int(least_share * codes.rows)
-    job = Bundling(features, candidates, *uncommon_cells(codes), most_codes, least_cells, children, *found)
-    count = Kernel(_find_bundles, job)()
+    list_uncommon, rows, uncommon_codes = uncommon_cells(codes)
+    args = _BundleArgs(
+        features=features,
+        candidates=candidates,
+        list_uncommon=list_uncommon,
+        rows=rows,
+        codes=uncommon_codes,
+        most_codes=most_codes,
+        least_cells=int(least_share * codes.rows),
+        children=np.zeros((BYTE_CODES, MAX_MEMBER_CODES), np.uint8),
+        **found._asdict(),
+    )
+    count = Kernel(_find_bundles, args)()
     return Bundles(found.bundle_of, found.joint_codes[:count], found.tries[:count], found.sizes[:count])

@@ -9,8 +9,8 @@ import numpy as np
 
 from hornbeam.binning import sketch
 from hornbeam.binning import summary as summaries
-from hornbeam.binning.sorted_columns import Sorted, SortedColumns
-from hornbeam.binning.summary import MISSING, MISSING_WEIGHT, STORED, ZERO_WEIGHT, Summary
+from hornbeam.binning.sorted_columns import SortedChunk, SortedColumns
+from hornbeam.binning.summary import QuantileSummary
 from hornbeam.data import thresholds
 from hornbeam.data.pages.paged_table import PagedTable
 from hornbeam.runtime import Array, Kernel, Record, compiled
@@ -38,6 +38,8 @@ FEATURE = np.dtype(
 
 
 class Cuts(NamedTuple):
+    """The bins of every feature. Pickles hold these fields in this order, and FEATURE's by name."""
+
     features: Array  # FEATURE
     edges: Array  # bin b runs from edge b up to edge b + 1; the last is NaN if no number is high enough
     least_values: Array  # beside each edge, the least value of its bin
@@ -47,8 +49,8 @@ class Cuts(NamedTuple):
         return bool((self.least_values[self.features["first_edge"]] < np.finfo(np.float32).min).any())
 
 
-class Cutting(Record):
-    summary: Summary
+class _CutArgs(Record):
+    summary: QuantileSummary
     rows: int
     max_bin: int
     distinct: Array  # scratch: one column's distinct values,
@@ -58,80 +60,92 @@ class Cutting(Record):
 
 
 @compiled
-def _list_distinct(job: Cutting, first: int, end: int, zero_weight: int) -> int:
+def _list_distinct(args: _CutArgs, first: int, end: int, zero_weight: int) -> int:
     """Fill `distinct` and `below` from some runs and the zeros, and return the count."""
-    runs, count, total, last, noise = job.summary.runs, 0, 0, math.nan, 0.0
+    runs = args.summary.runs
+    count = total = 0
+    last, noise = math.nan, 0.0
     if end > first:
         # Values that float32 merges are told apart only if their gap matters, unlike 0.3 and 0.1 + 0.2.
-        least, largest = runs.lows[first], runs.highs[end - 1]
+        least, largest = runs[first].low, runs[end - 1].high
         spread = max(largest, 0.0) - min(least, 0.0) if zero_weight else largest - least
         noise = min(0.5, 2.0**-16 * spread)
     index = first
     while index < end or zero_weight:
-        if zero_weight and (index == end or runs.lows[index] > 0):
-            value, weight, zero_weight = 0.0, zero_weight, 0
+        if zero_weight and (index == end or runs[index].low > 0):
+            value, weight = 0.0, zero_weight
+            zero_weight = 0
         else:
-            value, weight, index = runs.lows[index], runs.weights[index], index + 1
+            value, weight = runs[index].low, runs[index].weight
+            index += 1
         if np.float32(value) != np.float32(last) or value - last >= noise:
-            job.distinct[count], job.below[count], last = value, total, value
+            args.distinct[count] = last = value
+            args.below[count] = total
             count += 1
         total += weight
-    job.below[count] = total
+    args.below[count] = total
     return count
 
 
 @compiled
-def _cut_columns(job: Cutting) -> int:
-    edge, distinct, below, summary = 0, job.distinct, job.below, job.summary
-    for column in range(len(job.features)):
-        feature, tally = job.features[column], summary.tallies[column]
-        first, end, missing_weight = summary.starts[column], summary.starts[column + 1], tally[MISSING_WEIGHT]
-        feature.has_missing, feature.learns_missing = tally[MISSING] > 0, missing_weight > 0
-        bins = _list_distinct(job, first, end, tally[ZERO_WEIGHT])
+def _cut_columns(args: _CutArgs) -> int:
+    """Fill in each feature and the least values of its bins, and return how many of those there are."""
+    distinct, below, summary = args.distinct, args.below, args.summary
+    edge = 0
+    for column in range(len(args.features)):
+        feature, tally = args.features[column], summary.tallies[column]
+        first, end = summary.starts[column], summary.starts[column + 1]
+        feature.has_missing, feature.learns_missing = tally.missing > 0, tally.missing_weight > 0
+        bins = _list_distinct(args, first, end, tally.zero_weight)
         if bins == 0:
-            bins, distinct[0], below[1] = 1, 0.0, 0
-        largest = max(distinct[bins - 1], summary.runs.highs[end - 1]) if end > first else 0.0
-        if bins > job.max_bin and not feature.categorical:
+            bins = 1
+            distinct[0], below[1] = 0.0, 0
+        largest = max(distinct[bins - 1], summary.runs[end - 1].high) if end > first else 0.0
+        if bins > args.max_bin and not feature.categorical:
             feature.merges_values = 1
-            spared = job.max_bin == BYTE_CODES and missing_weight > 0
-            bins = sketch.prune_finely(distinct, below, bins, job.max_bin - spared)
-        common_weight = missing_weight
+            spared = args.max_bin == BYTE_CODES and tally.missing_weight > 0  # so that the codes fit a byte
+            bins = sketch.prune_finely(distinct, below, bins, args.max_bin - spared)
+        common_weight = tally.missing_weight
         for index in range(bins):
-            job.least_values[edge + index] = distinct[index]
+            args.least_values[edge + index] = distinct[index]
             if below[index + 1] - below[index] > common_weight:
                 feature.common_code = index + feature.has_missing
                 common_weight = below[index + 1] - below[index]
-        job.least_values[edge + bins] = largest
-        feature.bins, feature.stored_share = bins, tally[STORED] / job.rows
-        feature.other_share = 1 - common_weight / (below[bins] + missing_weight)
+        args.least_values[edge + bins] = largest
+        feature.bins, feature.stored_share = bins, tally.stored / args.rows
+        feature.other_share = 1 - common_weight / (below[bins] + tally.missing_weight)
         edge += bins + 1
     return edge
 
 
-def _cut(summary: Summary, features: Array, rows: int, max_bin: int) -> Array:
+def _cut(summary: QuantileSummary, features: Array, rows: int, max_bin: int) -> Array:
     """Describe the features, and give the least value of each bin."""
     lengths = np.diff(summary.starts) + 1
     edges = np.where(features["categorical"], lengths, np.minimum(lengths, max_bin)) + 1
-    least_values, room = np.empty(int(edges.sum())), int(lengths.max()) + 1
-    job = Cutting(summary, rows, max_bin, np.empty(room), np.empty(room, np.int64), features, least_values)
-    return least_values[: Kernel(_cut_columns, job)()].copy()
+    args = _CutArgs(
+        summary=summary,
+        rows=rows,
+        max_bin=max_bin,
+        distinct=np.empty(lengths.max() + 1),
+        below=np.empty(lengths.max() + 1, np.int64),
+        features=features,
+        least_values=np.empty(edges.sum()),
+    )
+    return args.least_values[: Kernel(_cut_columns, args)()].copy()
 
 
 def whole_weights(weights: Array | None, communicator: Communicator = LOCAL) -> Array | None:
     """Weights as integers, whose sums do not depend on order. Whole weights stay as they are."""
     if weights is None:
         return None
-    used, fractions = communicator.allreduce_sum(
-        [np.count_nonzero(weights), np.count_nonzero(weights != np.rint(weights))]
-    )
-    room, most = (
-        2.0 ** (sketch.WEIGHT_BITS - int(used).bit_length()),
-        communicator.allreduce(weights.max(initial=0), max),
-    )
+    counts = [np.count_nonzero(weights), np.count_nonzero(weights != np.rint(weights))]
+    used, fractions = communicator.allreduce_sum(counts)
+    room = 2.0 ** (sketch.WEIGHT_BITS - int(used).bit_length())
+    most = communicator.allreduce(weights.max(initial=0), max)
     return (np.ceil(weights / most * room) if fractions or most >= room else weights).astype(np.int64)
 
 
-def edges_below(values: Array, previous: Array) -> Array:
+def _edges_below(values: Array, previous: Array) -> Array:
     """Thresholds between each value and a lesser one: ordinary ones, wherever float32 tells them apart."""
     with np.errstate(over="ignore"):
         rounded = values.astype(np.float32)
@@ -139,13 +153,15 @@ def edges_below(values: Array, previous: Array) -> Array:
 
 
 def _edges(features: Array, least_values: Array) -> Array:
-    tops, values = features["first_edge"] + features["bins"], least_values.copy()
+    """The edge below each bin, and above each feature's last, where XGBoost puts it."""
+    tops = features["first_edge"] + features["bins"]
+    values = least_values.copy()
     largest = least_values[tops]
     with np.errstate(over="ignore", invalid="ignore"):
         values[tops] = largest + (np.abs(largest) + 1e-5)
     previous = np.roll(least_values, 1)
     previous[tops] = largest
-    edges = edges_below(values, previous)
+    edges = _edges_below(values, previous)
     edges[features["first_edge"]] = -np.inf
     edges[tops[~np.isfinite(values[tops])]] = np.nan
     return edges
@@ -158,10 +174,12 @@ def _blank_features(columns: int, categorical: Iterable[int]) -> Array:
 
 
 def _finish(features: Array, least_values: Array, absent: float | None) -> Cuts:
+    """Add the edges, and what depends on the value of the cells that a sparse table leaves out."""
     features["first_edge"][1:] = np.cumsum(features["bins"] + 1)[:-1]
     edges = _edges(features, least_values)
     if absent == 0:
-        at_most_zero, inner = np.append(0, np.cumsum(edges <= 0)), features["first_edge"] + 1
+        at_most_zero = np.append(0, np.cumsum(edges <= 0))
+        inner = features["first_edge"] + 1
         zero_bins = at_most_zero[inner + features["bins"] - 1] - at_most_zero[inner]
         features["absent_code"] = zero_bins + features["has_missing"]
     # A column that is not spelt out leaves out the cells that the table did.
@@ -174,19 +192,17 @@ def _finish(features: Array, least_values: Array, absent: float | None) -> Cuts:
 def find_cuts(
     stored: SortedColumns, categorical: list[int], weights: Array | None, max_bin: int, team: Team
 ) -> Cuts:
+    """The cuts of a table in memory. Each chunk of columns is cut while it is sorted."""
     features = _blank_features(stored.columns, categorical)
 
-    def cut(columns: Sorted) -> Array:
-        own, look = (
-            features[columns.first :][: len(columns.starts) - 1],
-            partial(summaries.of_sorted, columns),
-        )
-        summary = summaries.summarise(look, columns.first, own["categorical"], max_bin)
+    def cut(chunk: SortedChunk) -> Array:
+        own = features[chunk.first :][: len(chunk.starts) - 1]
+        read = partial(summaries.of_sorted, chunk)
+        summary = summaries.summarise(read, chunk.first, own["categorical"], max_bin)
         return _cut(summary, own, stored.rows, max_bin)
 
-    return _finish(
-        features, np.concatenate(stored.map_sorted(cut, whole_weights(weights), team)), stored.absent
-    )
+    least_values = np.concatenate(stored.map_sorted(cut, whole_weights(weights), team))
+    return _finish(features, least_values, stored.absent)
 
 
 def find_cuts_in_pages(
@@ -200,28 +216,26 @@ def find_cuts_in_pages(
     """The same cuts as `find_cuts` gives for all the pages of all the workers together."""
     masses = whole_weights(weights, communicator)
 
-    def look(ranges: Array) -> Summary:
-        summary, merge = summaries.blank(ranges), partial(summaries.merge, ranges)
+    def read(ranges: Array) -> QuantileSummary:
+        summary = summaries.blank(len(ranges))
         for rows, page in table:
-            parts = SortedColumns(page).map_sorted(
-                partial(summaries.of_sorted, ranges=ranges), None if masses is None else masses[rows], team
-            )
-            summary = merge(summary, summaries.concatenate(parts))
-        return communicator.allreduce(summary, merge)
+            own = None if masses is None else masses[rows]
+            parts = SortedColumns(page).map_sorted(partial(summaries.of_sorted, ranges=ranges), own, team)
+            summary = summaries.merge(ranges, summary, summaries.concatenate(parts))
+        return communicator.allreduce(summary, partial(summaries.merge, ranges))
 
-    return cuts_from_summaries(
-        look, (int(communicator.allreduce_sum(table.rows)), table.columns), categorical, max_bin, table.absent
-    )
+    shape = int(communicator.allreduce_sum(table.rows)), table.columns
+    return cuts_from_summaries(read, shape, categorical, max_bin, table.absent)
 
 
 def cuts_from_summaries(
-    look: Callable[[Array], Summary],
+    read: Callable[[Array], QuantileSummary],
     shape: tuple[int, int],
     categorical: list[int],
     max_bin: int,
     absent: float | None,
 ) -> Cuts:
-    """The cuts of a table that is known only by the summaries that `look` gives of ranges of it."""
+    """The cuts of a table that is known only by the summaries that `read` gives of ranges of it."""
     features = _blank_features(shape[1], categorical)
-    summary = summaries.summarise(look, 0, features["categorical"], max_bin)
+    summary = summaries.summarise(read, 0, features["categorical"], max_bin)
     return _finish(features, _cut(summary, features, shape[0], max_bin), absent)

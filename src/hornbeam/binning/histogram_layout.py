@@ -7,7 +7,7 @@ cells that a row adds to. A list leaves common codes out, unless its features ar
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,16 +38,15 @@ GROUP = np.dtype(
         )
     ]
 )
-BLOCK = np.dtype(
-    [
-        (name, np.int64)
-        for name in ("first", "end", "in_scratch", "leaves_out_common", "has_missing", "ordered")
-    ]
-)
+BLOCK_FIELDS = "first", "end", "in_scratch", "leaves_out_common", "has_missing", "ordered"
+BLOCK = np.dtype([(name, np.int64) for name in BLOCK_FIELDS])
 
 
 class HistogramLayout(Record):
-    """Cells are numbered within their group. While being summed, a block lies at `in_scratch` instead."""
+    """The groups, blocks and cells of a histogram, and each feature's part in them.
+
+    Cells are numbered within their group. While being summed, a block lies at `in_scratch` instead.
+    """
 
     groups: Array  # GROUP
     blocks: Array  # BLOCK
@@ -66,10 +65,12 @@ class HistogramLayout(Record):
 
 
 class _Storage(NamedTuple):
+    """How each feature's codes are stored by row. Most fields become those of a `HistogramLayout`."""
+
     group_of: Array
     column_of: Array
     column_sources: Array
-    column_groups: Array
+    column_groups: Array  # the group of each byte column
     wide: Array  # whether each feature is in lists that leave nothing out
     cost_per_row: float
 
@@ -82,7 +83,8 @@ def _lane_order(features: Array, counts: Array) -> Array:
 def _choose_storage(features: Array, counts: Array, bundles: Bundles, order: Array, rows: int) -> _Storage:
     """Put each feature in a byte column or in a list, whichever costs less, and those into groups."""
     forms = forms_of(features)
-    shares, single = features["other_share"], (counts > 1) & (bundles.bundle_of < 0)
+    shares = features["other_share"]
+    single = (counts > 1) & (bundles.bundle_of < 0)
     savings = np.where(single, 1 - LISTED_CELL_COST * shares, 0).clip(min=0)
     wide = single & (forms == WIDE) & ((savings == 0) | (features["categorical"] == 1))
     sparse = single & (forms != BYTES) & ~wide
@@ -103,39 +105,43 @@ def _choose_storage(features: Array, counts: Array, bundles: Bundles, order: Arr
         pieces = np.unique((cells - 1) * lists // cells[-1], return_inverse=True)[1]
         group_of[in_sparse] = group_of.max() + 1 + pieces
         cost += LISTED_CELL_COST * share + LISTED_ROW_COST * lists
-    return _Storage(group_of, column_of, sources, column_groups, wide, cost)
+    return _Storage(
+        group_of=group_of,
+        column_of=column_of,
+        column_sources=sources,
+        column_groups=column_groups,
+        wide=wide,
+        cost_per_row=cost,
+    )
 
 
 @compiled
-def column_cell(column: Any) -> Any:
+def column_cell(column: int) -> int:
     """The scratch cell of code 0 of a group's byte column. Being fixed, it costs the hot loop no load."""
     return (column >> 3) * COLUMN_BLOCK_CELLS + (column & 7)
 
 
-def _place_in_blocks(order: Array, folded: Array, runs: Array) -> tuple[Array, Array, Array]:
+def _assign_lanes(order: Array, folded: Array, runs: Array) -> tuple[Array, Array, Array]:
     """The features that can split, in lane order, with each one's block and lane. Runs share no block."""
     order = order[np.lexsort((folded[order], runs[order]))]
     order = order[runs[order] >= 0]
-    places = np.arange(len(order)) - np.searchsorted(runs[order], runs[order])
-    lanes = np.where(folded[order], 0, places % BLOCK_LANES)
+    positions = np.arange(len(order)) - np.searchsorted(runs[order], runs[order])
+    lanes = np.where(folded[order], 0, positions % BLOCK_LANES)
     return order, np.cumsum(lanes == 0) - 1, lanes
 
 
 def _link_bundles(groups: Array, storage: _Storage, bundles: Bundles, scratch_cells: Array) -> Array:
-    links, counts = [np.empty((0, 3), np.int64)], np.zeros(len(groups), np.int64)
+    """The layout's `links`, whose bounds are written to `groups`."""
+    links = [np.empty((0, 3), np.int64)]
+    counts = np.zeros(len(groups), np.int64)
     for column in np.flatnonzero(storage.column_sources < 0).tolist():
         group, bundle = storage.column_groups[column], ~storage.column_sources[column]
-        trie, first = (
-            bundles.tries[bundle, : bundles.sizes[bundle]],
-            column_cell(column - groups["first_column"][group]),
-        )
+        trie = bundles.tries[bundle, : bundles.sizes[bundle]]
+        first = column_cell(column - groups["first_column"][group])
+        cells = first + BLOCK_LANES * np.arange(len(trie))
         members = scratch_cells[trie["feature"]] + BLOCK_LANES * trie["code"]
         members[0] = first  # the root has no member, and is linked to itself so that it is cleared too
-        links.append(
-            np.column_stack(
-                [first + BLOCK_LANES * np.arange(len(trie)), first + BLOCK_LANES * trie["parent"], members]
-            )[::-1]
-        )
+        links.append(np.column_stack([cells, cells[trie["parent"]], members])[::-1])
         counts[group] += len(trie)
     groups["end_link"] = np.cumsum(counts)
     groups["first_link"] = groups["end_link"] - counts
@@ -144,7 +150,8 @@ def _link_bundles(groups: Array, storage: _Storage, bundles: Bundles, scratch_ce
 
 def _describe_groups(storage: _Storage, block_groups: Array, block_cells: Array, rows: int) -> Array:
     groups = np.zeros(storage.group_of.max() + 1, GROUP)
-    numbers, cell_starts = np.arange(len(groups)), np.concatenate([[0], np.cumsum(block_cells)])
+    numbers = np.arange(len(groups))
+    cell_starts = np.concatenate([[0], np.cumsum(block_cells)])
     groups["first_block"] = np.searchsorted(block_groups, numbers)
     groups["end_block"] = np.searchsorted(block_groups, numbers, "right")
     groups["first_cell"] = cell_starts[groups["first_block"]]
@@ -158,13 +165,14 @@ def _describe_groups(storage: _Storage, block_groups: Array, block_cells: Array,
 
 
 def _with_offsets(groups: Array, rows: int) -> Array:
-    sizes, columns = -(-groups["row_bytes"] * rows // 64) * 64, groups["columns"]
+    sizes = -(-groups["row_bytes"] * rows // 64) * 64
+    columns = groups["columns"]
     groups["offset"] = np.where(columns, np.cumsum(sizes) - sizes, np.cumsum(columns == 0) - 1)
     return groups
 
 
 def for_rows(layout: HistogramLayout, rows: int) -> HistogramLayout:
-    """The same layout for another number of rows. With 0, all groups of bytes lie in one place."""
+    """The same layout for another number of rows. With 0, all groups of bytes start at offset 0."""
     return replace(layout, groups=_with_offsets(layout.groups.copy(), rows))
 
 
@@ -180,6 +188,7 @@ def _describe_blocks(groups: Array, own_column: Array, block_cells: Array) -> Ar
 
 
 def plan_layout(codes: BinCodes) -> tuple[HistogramLayout, Bundles]:
+    """The layout for rows in memory, and the bundles that it uses."""
     shares = codes.features["other_share"]
     mostly_sparse = np.count_nonzero(shares < 1 / LISTED_CELL_COST) > 2 * MAX_GROUP_COLUMNS
     bundles = find_bundles(codes, 1 / LISTED_CELL_COST if mostly_sparse or ENTRIES in codes.forms else 0)
@@ -198,8 +207,9 @@ def _plan(features: Array, bundles: Bundles, rows: int) -> HistogramLayout:
     own_column = (storage.column_of >= 0) & (bundles.bundle_of < 0)
     # Levels have no order to scan in, so a feature with many of them spreads over all lanes of a block.
     folded = (features["categorical"] == 1) & storage.wide
-    order, block_of, lanes = _place_in_blocks(order, folded, 2 * storage.group_of + ~own_column)
-    leaders, heights = order[lanes == 0], np.where(folded, -(-counts // BLOCK_LANES), counts)
+    order, block_of, lanes = _assign_lanes(order, folded, 2 * storage.group_of + ~own_column)
+    leaders = order[lanes == 0]
+    heights = np.where(folded, -(-counts // BLOCK_LANES), counts)
     block_cells = BLOCK_LANES * np.maximum.reduceat(heights[order], np.flatnonzero(lanes == 0))
     groups = _describe_groups(storage, storage.group_of[leaders], block_cells, rows)
     blocks = _describe_blocks(groups, own_column[leaders], block_cells)
@@ -213,23 +223,21 @@ def _plan(features: Array, bundles: Bundles, rows: int) -> HistogramLayout:
         return table.reshape(-1)
 
     first_cells, scratch_cells = np.zeros((2, len(features)), np.int64)
-    first_cells[order], scratch_cells[order] = (
-        blocks["first"][block_of] + lanes,
-        blocks["in_scratch"][block_of] + lanes,
-    )
+    first_cells[order] = blocks["first"][block_of] + lanes
+    scratch_cells[order] = blocks["in_scratch"][block_of] + lanes
     return HistogramLayout(
-        groups,
-        blocks,
-        by_lane(np.arange(len(features)), -1),
-        by_lane(features["has_missing"], 0),
-        by_lane(features["common_code"], 0),
-        storage.group_of,
-        storage.column_of,
-        first_cells,
-        np.where(folded, 1, BLOCK_LANES),
-        storage.column_sources,
-        _link_bundles(groups, storage, bundles, scratch_cells),
-        int(block_cells.sum()),
-        int((blocks["in_scratch"] + block_cells).max(initial=column_cell(MAX_GROUP_COLUMNS))),
-        storage.cost_per_row,
+        groups=groups,
+        blocks=blocks,
+        lane_features=by_lane(np.arange(len(features)), -1),
+        lane_has_missing=by_lane(features["has_missing"], 0),
+        lane_common_codes=by_lane(features["common_code"], 0),
+        group_of=storage.group_of,
+        column_of=storage.column_of,
+        first_cells=first_cells,
+        cell_strides=np.where(folded, 1, BLOCK_LANES),
+        column_sources=storage.column_sources,
+        links=_link_bundles(groups, storage, bundles, scratch_cells),
+        cells=int(block_cells.sum()),
+        scratch_cells=int((blocks["in_scratch"] + block_cells).max(initial=column_cell(MAX_GROUP_COLUMNS))),
+        cost_per_row=storage.cost_per_row,
     )

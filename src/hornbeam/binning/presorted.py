@@ -15,11 +15,11 @@ ROW_MASK = 2**32 - 1
 
 
 class PresortedColumns(NamedTuple):
+    """A table's cuts and codes, and each column's cells in order of value within each page of rows."""
+
     cuts: Cuts
     codes: BinCodes
-    entries: (
-        Array  # (code << 32) + row of each cell without its feature's common code: ascending in each page
-    )
+    entries: Array  # (code << 32) + row, of each cell that does not have its feature's common code
     starts: Array  # (features, pages + 1)
 
 
@@ -27,13 +27,14 @@ def presort_columns(table: Table, weights: Array | None, page_rows: int, team: T
     stored = SortedColumns(table)
     cuts = find_cuts(stored, [], weights, table.rows + 1, team)
     codes = encode(stored, cuts, team, all_wide=True)
-    list_uncommon, rows, ranks = uncommon_cells(codes)
+    list_uncommon, rows, sorted_codes = uncommon_cells(codes)
     page_starts = np.append(np.arange(0, table.rows, page_rows), table.rows)
     entries = np.empty(np.where(codes.forms == ENTRIES, np.diff(stored.starts), table.rows).sum(), np.int64)
-    starts, used = np.empty((table.columns, len(page_starts)), np.int64), 0
+    starts = np.empty((table.columns, len(page_starts)), np.int64)
+    used = 0
     for column, common_code in enumerate(cuts.features["common_code"].tolist()):
         count = list_uncommon(column, common_code)
-        entries[used : used + count] = (ranks[:count].astype(np.int64) << 32) + rows[:count]
+        entries[used : used + count] = (sorted_codes[:count].astype(np.int64) << 32) + rows[:count]
         starts[column] = used + rows[:count].searchsorted(page_starts)
         used += count
 

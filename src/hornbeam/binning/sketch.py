@@ -20,22 +20,25 @@ WEIGHT_BITS = 45  # of a total, so that twice it times a number of entries fits 
 def _spread(values: Array, below: Array, count: int, quantiles: int, keeps: bool) -> int:
     """How many entries mark that many quantiles; one may mark several. If `keeps`, they move to the front."""
     total = below[count]
-    heavy_weight, light_total, light_entries = (HEAVY * total + quantiles - 1) // quantiles, total, quantiles
+    heavy_weight = (HEAVY * total + quantiles - 1) // quantiles
+    light_total, light_entries = total, quantiles
     for index in range(count):
         if below[index + 1] - below[index] >= heavy_weight:
             light_total -= below[index + 1] - below[index]
             light_entries -= 2  # itself and its successor
-    kept, light, target = 0, 0, 0  # the last two are doubled, since a value's rank is its middle
+    kept = light = target = 0  # the last two are doubled, since a value stands at the middle of its weight
     for index in range(count):
         weight = below[index + 1] - below[index]
         if weight >= heavy_weight or light + weight >= target:
             if keeps:
                 values[kept], below[kept] = values[index], below[index]
-            kept, target = kept + 1, 0
+            kept += 1
+            target = 0
             if weight < heavy_weight:
                 quantile = (light + weight) * light_entries // (2 * light_total) + 1
                 target = (quantile * 2 * light_total + light_entries - 1) // light_entries
-        light += 0 if weight >= heavy_weight else 2 * weight
+        if weight < heavy_weight:
+            light += 2 * weight
     return kept
 
 

@@ -1,6 +1,6 @@
 """Margins and leaves on a device. A thread takes a row through the trees in order, as the CPU adds them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -8,55 +8,53 @@ import numpy as np
 
 from hornbeam.cuda.launch import Launch, ThreadIndex, across_grid
 from hornbeam.cuda.memory import Device, DeviceArray, DeviceMirrors, Program
-from hornbeam.cuda.tables import Cells, Matrix, cell_at, cells_of
+from hornbeam.cuda.tables import DeviceTable, Matrix, cell_at, device_table
 from hornbeam.data.table import Table
 from hornbeam.inference.engines.walk import any_child
-from hornbeam.inference.flat_forest import FlatForest
-from hornbeam.inference.predictor import Predictor, Rounds, Snapshot
+from hornbeam.inference.flat_forest import FlatForest, values_start
+from hornbeam.inference.predictor import Predictor, Rounds
 from hornbeam.inference.prepared import PreparedTrees, check_fit
 from hornbeam.model.forest import Tree
 from hornbeam.runtime import Array, Record, compiled
 
 
-class Walk(Record):
+class _DeviceWalkArgs(Record):
     flat: FlatForest
-    cells: Cells
+    table: DeviceTable
     out: Any  # (outputs, rows) margins, or (rows, trees) leaves
 
 
 @compiled
-def child_for(flat: FlatForest, node: int, cells: Cells, row: int) -> int:
-    step = flat.steps[node]
-    return any_child(step, cell_at(cells, row, step.feature), flat.sets)
+def child_for(flat: FlatForest, node: int, table: DeviceTable, row: int) -> int:
+    """The flat node that a row goes to from `node`."""
+    return any_child(flat.nodes[node], cell_at(table, row, flat.nodes[node].feature), flat.sets)
 
 
 @compiled
-def _leaf_for(job: Walk, tree: int, row: int) -> int:
-    node: int = job.flat.extents[tree].root
-    while job.flat.steps[node].left != node:
-        node = child_for(job.flat, node, job.cells, row)
+def _leaf_for(args: _DeviceWalkArgs, tree: int, row: int) -> int:
+    node: int = args.flat.extents[tree].root
+    while args.flat.nodes[node].left != node:
+        node = child_for(args.flat, node, args.table, row)
     return node
 
 
 @compiled
-def _add_trees(job: Walk, at: ThreadIndex, first: int, end: int) -> None:
-    extents = job.flat.extents
-    for row in across_grid(at, job.cells.table.rows):
+def _add_trees(args: _DeviceWalkArgs, at: ThreadIndex, first: int, end: int) -> None:
+    flat = args.flat
+    for row in across_grid(at, args.table.cells.rows):
         for tree in range(first, end):
-            extent = extents[tree]
-            place, size = (
-                extent.first_value + _leaf_for(job, tree, row) - extent.root,
-                extents[tree + 1].root - extent.root,
-            )
-            for lane in range(extent.width):
-                job.out[extent.output + lane, row] += job.flat.values[place + lane * size]
+            extent = flat.extents[tree]
+            leaf = _leaf_for(args, tree, row)
+            for component in range(extent.width):
+                value = flat.values[values_start(flat, tree, component) + leaf]
+                args.out[extent.output + component, row] += value
 
 
 @compiled
-def _find_leaves(job: Walk, at: ThreadIndex, first: int, end: int) -> None:
-    for row in across_grid(at, job.cells.table.rows):
+def _find_leaves(args: _DeviceWalkArgs, at: ThreadIndex, first: int, end: int) -> None:
+    for row in across_grid(at, args.table.cells.rows):
         for tree in range(first, end):
-            job.out[row, tree - first] = job.flat.origins[_leaf_for(job, tree, row)].node
+            args.out[row, tree - first] = args.flat.origins[_leaf_for(args, tree, row)].node
 
 
 ADD_TREES, FIND_LEAVES = Program((_add_trees,)), Program((_find_leaves,))
@@ -66,27 +64,22 @@ class DeviceTreeAdder:
     """Adds trees into the margins of one table, which stays on the device."""
 
     def __init__(self, table: Table | Matrix, margins: DeviceArray) -> None:
-        self._table: Any = table
-        self._margins, self._cells = margins, DeviceMirrors(margins.device)[cells_of(table)]
+        self._rows, self._columns = table.rows, table.columns
+        self._table = DeviceMirrors(margins.device)[device_table(table)]
+        self._margins = margins
 
     def add(self, trees: Sequence[Tree], scales: Sequence[float]) -> None:
         if trees:
-            prepared, margins = PreparedTrees(trees, scales), self._margins
-            check_fit(prepared.needs, self._table, len(margins))
-            walk = Launch(ADD_TREES, Walk(prepared.flat, self._cells, margins), DeviceMirrors(margins.device))
-            walk.over(self._table.rows, 0, len(trees))
+            prepared = PreparedTrees(trees, scales)
+            check_fit(prepared.needs, self._columns, len(self._margins))
+            args = _DeviceWalkArgs(prepared.flat, self._table, self._margins)
+            Launch(ADD_TREES, args, DeviceMirrors(self._margins.device)).over(self._rows, 0, len(trees))
 
 
 @cache
-def mirrors_on(device: Device) -> Any:
-    """For `Snapshot.derived`: the mirrors of a forest's forms last as long as the snapshot does."""
-    return lambda snapshot: DeviceMirrors(device)
-
-
-def select_trees(predictor: Predictor, table: Any, rounds: Rounds) -> tuple[Snapshot, int, int]:
-    snapshot, first, end = predictor.select(table, rounds)
-    check_fit(snapshot.prepared.needs, table, predictor.model.outputs)
-    return snapshot, first, end
+def mirrors_on(device: Device) -> Callable[[PreparedTrees], DeviceMirrors]:
+    """For `PreparedTrees.derived`: the mirrors of a forest's forms last as long as those do."""
+    return lambda prepared: DeviceMirrors(device)
 
 
 class DevicePredictor:
@@ -96,22 +89,21 @@ class DevicePredictor:
         self.predictor, self.device = predictor, device
 
     def _walk(
-        self, program: Program, table: Table | Matrix, trees: tuple[Snapshot, int, int], out: DeviceArray
+        self, program: Program, table: Table | Matrix, trees: tuple[PreparedTrees, int, int], out: DeviceArray
     ) -> Array:
-        snapshot, first, end = trees
-        flat = snapshot.derived(mirrors_on(self.device))[snapshot.prepared.flat]
-        Launch(program, Walk(flat, cells_of(table), out), DeviceMirrors(self.device)).over(
-            table.rows, first, end
-        )
+        prepared, first, end = trees
+        flat = prepared.derived(mirrors_on(self.device))[prepared.flat]
+        args = _DeviceWalkArgs(flat, device_table(table), out)
+        Launch(program, args, DeviceMirrors(self.device)).over(table.rows, first, end)
         return out.fetch()
 
     def margins(
-        self, table: Table | Matrix, rounds: Rounds, base_margin: Array | None, threads: Any
+        self, table: Table | Matrix, rounds: Rounds, base_margin: Array | None, threads: int | None
     ) -> Array:
-        trees = select_trees(self.predictor, table, rounds)
+        trees = self.predictor.select(table, rounds)
         start = self.device.put(self.predictor.starting_margins(table.rows, base_margin))
         return np.ascontiguousarray(self._walk(ADD_TREES, table, trees, start).T)
 
-    def leaves(self, table: Table | Matrix, rounds: Rounds, threads: Any) -> Array:
-        _, first, end = trees = select_trees(self.predictor, table, rounds)
+    def leaves(self, table: Table | Matrix, rounds: Rounds, threads: int | None) -> Array:
+        _, first, end = trees = self.predictor.select(table, rounds)
         return self._walk(FIND_LEAVES, table, trees, self.device.empty((table.rows, end - first), np.int32))

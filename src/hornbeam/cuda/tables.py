@@ -1,6 +1,7 @@
 """Features on a device: taking them from other libraries, and reading a cell."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from hornbeam.data.readers.containers import check_shape
 from hornbeam.data.readers.floats import check_codes, float_type, marked_cells
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Dense, Sparse, Table
+from hornbeam.inference.call_args import dense_cell
 from hornbeam.runtime import Record, compiled
 from hornbeam.runtime.bisection import count_up_to
 
@@ -24,6 +26,7 @@ class Matrix:
 
     @classmethod
     def of(cls, data: Any, device: Device, *, copy: bool) -> Self:
+        """From another library's array on that device."""
         with device.in_use():
             array = device.adopt(data)
             check_shape(array.shape)
@@ -41,6 +44,7 @@ class Matrix:
         return Dense.of(self.values.fetch())
 
     def without_marker(self, missing: float) -> Self:
+        """The same values, with NaN for those that equal `missing`."""
         if math.isnan(missing):
             return self
         with (device := self.values.device).in_use():
@@ -54,7 +58,7 @@ class Matrix:
                 check_codes(self.values.view()[:, column], schema.label(column))
 
     def conformed(self, own: Schema, schema: Schema, validate_features: bool) -> Self | None:
-        """As `matching.conform`, or None if that takes the host: for columns to reorder, levels or times."""
+        """As `conform`, or None if that takes the host: for columns to reorder, levels or times."""
         order = column_order(own.names, self.columns, schema, validate_features)
         if not isinstance(order, range) or schema.levels or schema.times:
             return None
@@ -63,36 +67,32 @@ class Matrix:
         return matrix
 
 
-class Cells(Record):
-    table: Table
-    read: Any  # (table, row, column) -> value
+class DeviceTable(Record):
+    """A table as device kernels read it, through `cell_at`."""
+
+    cells: Table
+    read: Callable[..., float]  # of (cells, row, column)
 
 
 @compiled
-def _dense_cell(table: Dense, row: int, column: int) -> Any:
-    return np.float64(table.values[row * table.row_stride + column * table.column_stride])
-
-
-@compiled
-def _sparse_cell(table: Sparse, row: int, column: int) -> Any:
+def _sparse_cell(table: Sparse, row: int, column: int) -> float:
+    """A plain search of the row, where the CPU's compares a vector of columns at once."""
     first = table.row_starts[row]
     entry = first + count_up_to(table.column_of[first : table.row_starts[row + 1]], column) - 1
-    return (
-        np.float64(table.values[entry])
-        if entry >= first and table.column_of[entry] == column
-        else table.absent
-    )
+    is_stored = entry >= first and table.column_of[entry] == column
+    return np.float64(table.values[entry]) if is_stored else table.absent
 
 
 @compiled
-def cell_at(cells: Cells, row: int, column: int) -> Any:
-    return cells.read(cells.table, row, column)
+def cell_at(table: DeviceTable, row: int, column: int) -> float:
+    return np.float64(table.read(table.cells, row, column))
 
 
-def cells_of(table: Table | Matrix) -> Cells:
-    """For a kernel's record. A table on the host is copied to the device when that is bound."""
+def device_table(table: Table | Matrix) -> DeviceTable:
+    """A table for a kernel's record. One on the host is copied to the device when that is bound."""
     if isinstance(table, Matrix):
         own = table.values
         flat: Any = DeviceArray(own.device, own.memory, (table.rows * table.columns,), own.dtype)
-        table = Dense(flat, table.rows, table.columns, table.columns, 1)
-    return Cells(table, _dense_cell if isinstance(table, Dense) else _sparse_cell)
+        rows, columns = own.shape
+        table = Dense(values=flat, rows=rows, columns=columns, row_stride=columns, column_stride=1)
+    return DeviceTable(table, dense_cell if isinstance(table, Dense) else _sparse_cell)

@@ -13,20 +13,21 @@ of those earlier edges. With P the chance of reaching the split, and S the expec
     S = S(left) + r D,   D = S(right) - S(left)
     the feature gains the integral of k P D z / g²
 
-One depth-first tour gives P on the way down and S on the way back. S takes the place of P on the stack.
+One depth-first tour gives P on the way down and S on the way back. S replaces P on the stack.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from hornbeam.explain.split_stats import Survey, first_split
+from hornbeam.explain.split_stats import SplitStats, first_split
 from hornbeam.inference.engines.threshold_bins import TILE
 from hornbeam.inference.flat_forest import in_set
 from hornbeam.runtime import Array, Record, compiled, machine, select, simd
 
-LANES = 32
+ROW_LANES = 32  # rows in a vector
 BOTH_LEAVES = 3
 
 
@@ -36,120 +37,127 @@ def keep_nothing(terms: Array, row: int, term: Any) -> None:
 
 
 @compiled
-def credit_no_pairs(job: Any, number: int, stack: Array, totals: Array, count: int) -> None:
+def credit_no_pairs(args: Record, number: int, stack: Array, totals: Array, count: int) -> None:
     pass
 
 
-class Quadrature(Record):
-    survey: Survey
+class QuadratureArgs(Record):
+    """What `explain_tree` reads. `quadrature_of` makes one."""
+
+    stats: SplitStats
     slopes: Array  # (splits, points) float32: t / g
     rates: Array  # (splits, points) float32: the point's weight * z / g²
-    decide: Any
-    keep_term: Any = keep_nothing  # these three are for interactions: see pairs.py
-    credit_pairs: Any = credit_no_pairs
+    decide: Callable[..., tuple[Array, int]]
+    keep_term: Callable[..., None] = keep_nothing  # these three are for interaction_values.py
+    credit_pairs: Callable[..., None] = credit_no_pairs
     pairs: Any = None
 
 
-def gauss_legendre(survey: Survey) -> tuple[Array, Array]:
+def gauss_legendre(stats: SplitStats) -> tuple[Array, Array]:
     """Points in (0, 1) and their weights: exact up to 16 features on a path, then to float32's precision."""
-    features = survey.splits["features"].max(initial=1)
+    features = stats.splits["features"].max(initial=1)
     points, weights = np.polynomial.legendre.leggauss(math.ceil(min(features / 2, 2 * math.sqrt(features))))
     return (points + 1) / 2, weights / 2
 
 
-def constants(survey: Survey) -> tuple[Array, Array]:
-    points, weights = gauss_legendre(survey)
-    arriving = survey.splits["arriving"][:, None]
+def quadrature_of(stats: SplitStats, decide: Callable[..., tuple[Array, int]]) -> QuadratureArgs:
+    points, weights = gauss_legendre(stats)
+    arriving = stats.splits["arriving"][:, None]
     mixed = points + arriving * (1 - points)
-    return (points / mixed).astype(np.float32), (weights * arriving / mixed**2).astype(np.float32)
+    slopes, rates = (points / mixed).astype(np.float32), (weights * arriving / mixed**2).astype(np.float32)
+    return QuadratureArgs(stats=stats, slopes=slopes, rates=rates, decide=decide)
 
 
-def stack_shape(job: Quadrature) -> tuple[int, int]:
-    """For each row: a P or S for each side of each level, and a turn for each level. See `_frames`."""
-    return 3 * (int(job.survey.flat.extents["depth"].max()) + 1) + 1, job.slopes.shape[1]
+def stack_shape(args: QuadratureArgs) -> tuple[int, int]:
+    """For each row: a P or S for each side at each depth, and a turn for each depth. See `_frames`."""
+    return 3 * (int(args.stats.flat.extents["depth"].max()) + 1) + 1, args.slopes.shape[1]
 
 
 @compiled
 def _frames(stack: Array, split: Any) -> tuple[Array, Array, Array, Array]:
     """The split's own frame, its children's, and its turns. Frame 0 is for interactions."""
-    first = 3 * split.level + 1
+    first = 3 * split.depth + 1
     return stack[first + (split.parent & 1)], stack[first + 3], stack[first + 4], stack[first + 2, 0]
 
 
 @compiled
 def agreement(splits: Array, stack: Array, edge: int) -> tuple[Array, Any]:
     """Turns and a sign. Their product is positive if a row agrees with `edge` and its `earlier` edges."""
-    return stack[3 * splits[edge >> 1].level + 3, 0], np.float32(2 * (edge & 1) - 1)
+    return stack[3 * splits[edge >> 1].depth + 3, 0], np.float32(2 * (edge & 1) - 1)
 
 
 @compiled
-def decide_by_rank(
-    survey: Survey, split: Any, tile: Array, count: int, decisions: Array
+def decide_by_bin(
+    stats: SplitStats, split: Any, tile: Array, count: int, decisions: Array
 ) -> tuple[Array, int]:
     """Integers that exceed a cut for the rows that go right."""
     return tile[split.offset :], split.cut
 
 
 @compiled
-def decide_by_set(survey: Survey, split: Any, tile: Array, count: int, decisions: Array) -> tuple[Array, int]:
-    step, ranks = survey.flat.steps[split.node], tile[split.offset :]
-    first_bit, limit = step.first_bit, step.limit
+def decide_by_set(
+    stats: SplitStats, split: Any, tile: Array, count: int, decisions: Array
+) -> tuple[Array, int]:
+    """As `decide_by_bin`, for a forest with categorical splits."""
+    node = stats.flat.nodes[split.node]
+    first_bit, limit = node.first_bit, node.limit
+    bins = tile[split.offset :]
     if limit == 0:
-        return ranks, split.cut
+        return bins, split.cut
     for row in range(count):
-        decisions[row] = in_set(survey.flat.sets, first_bit, limit, ranks[row])
+        decisions[row] = in_set(stats.flat.sets, first_bit, limit, bins[row])
     return decisions, 0
 
 
 @compiled
-def _find_turns(splits: Array, split: Any, ranks: Array, cut: int, stack: Array, count: int) -> None:
-    turns, to_right, to_left = stack[3 * split.level + 3, 0], split.left_share, -split.right_share
+def _find_turns(splits: Array, split: Any, bins: Array, cut: int, stack: Array, count: int) -> None:
+    turns = stack[3 * split.depth + 3, 0]
+    to_right, to_left = split.left_share, -split.right_share
     earlier, sign = agreement(splits, stack, max(split.earlier, 0))
     repeated = split.earlier >= 0
-    for row in range(0, count, LANES):
-        turn = select(simd.load(ranks, row, LANES) > cut, to_right, to_left)
+    for row in range(0, count, ROW_LANES):
+        turn = select(simd.load(bins, row, ROW_LANES) > cut, to_right, to_left)
         if repeated:
-            turn = select(simd.load(earlier, row, LANES) * sign > 0, turn, np.float32(0))
+            turn = select(simd.load(earlier, row, ROW_LANES) * sign > 0, turn, np.float32(0))
         simd.store(turns, row, turn)
 
 
 @compiled
 def credit(totals: Array, row: int, gain: Any) -> None:
-    simd.store(totals, row, simd.load(totals, row, LANES) + simd.convert(gain, np.float64))
+    simd.store(totals, row, simd.load(totals, row, ROW_LANES) + simd.convert(gain, np.float64))
 
 
 @compiled
-def _go_down(job: Quadrature, number: int, low: Any, high: Any, stack: Array, count: int) -> None:
+def _go_down(args: QuadratureArgs, number: int, low: Any, high: Any, stack: Array, count: int) -> None:
     """Give each child its P, or its S if it is a leaf. `low` and `high` are the children's values."""
-    split = job.survey.splits[number]
+    split = args.stats.splits[number]
     own, left, right, turns = _frames(stack, split)
-    slopes, share, leaves = job.slopes[number], split.right_share, split.leaves
-    for row in range(0, count, LANES):
-        turn = simd.load(turns, row, LANES)
+    slopes = args.slopes[number]
+    share, leaves = split.right_share, split.leaves
+    for row in range(0, count, ROW_LANES):
+        turn = simd.load(turns, row, ROW_LANES)
         for point in range(len(slopes)):
-            reach = simd.load(own[point], row, LANES)
+            reach = simd.load(own[point], row, ROW_LANES)
             reach_right = reach * (turn * slopes[point] + share)
-            simd.store(left[point], row, simd.splat(low, LANES) if leaves & 1 else reach - reach_right)
-            simd.store(right[point], row, simd.splat(high, LANES) if leaves & 2 else reach_right)
+            simd.store(left[point], row, simd.splat(low, ROW_LANES) if leaves & 1 else reach - reach_right)
+            simd.store(right[point], row, simd.splat(high, ROW_LANES) if leaves & 2 else reach_right)
 
 
 @compiled
-def _come_back(job: Quadrature, number: int, stack: Array, totals: Array, count: int) -> None:
-    split = job.survey.splits[number]
+def _come_back(args: QuadratureArgs, number: int, stack: Array, totals: Array, count: int) -> None:
+    """Credit the split's feature, and replace its P by its S."""
+    split = args.stats.splits[number]
     own, left, right, turns = _frames(stack, split)
-    slopes, rates, share, gains = (
-        job.slopes[number],
-        job.rates[number],
-        split.right_share,
-        totals[split.feature],
-    )
-    for row in range(0, count, LANES):
-        turn, gain = simd.load(turns, row, LANES), simd.splat(np.float32(0), LANES)
+    slopes, rates = args.slopes[number], args.rates[number]
+    share = split.right_share
+    gains = totals[split.feature]
+    for row in range(0, count, ROW_LANES):
+        turn, gain = simd.load(turns, row, ROW_LANES), simd.splat(np.float32(0), ROW_LANES)
         for point in range(len(slopes)):
-            low = simd.load(left[point], row, LANES)
-            difference = simd.load(right[point], row, LANES) - low
-            term = simd.load(own[point], row, LANES) * difference * rates[point]
-            job.keep_term(stack[0, point], row, term * turn)
+            low = simd.load(left[point], row, ROW_LANES)
+            difference = simd.load(right[point], row, ROW_LANES) - low
+            term = simd.load(own[point], row, ROW_LANES) * difference * rates[point]
+            args.keep_term(stack[0, point], row, term * turn)
             gain += term
             simd.store(own[point], row, low + difference * (turn * slopes[point] + share))
         credit(gains, row, gain * turn)
@@ -157,18 +165,19 @@ def _come_back(job: Quadrature, number: int, stack: Array, totals: Array, count:
 
 @compiled
 def _cross_twig(
-    job: Quadrature, number: int, low: Any, high: Any, stack: Array, totals: Array, count: int
+    args: QuadratureArgs, number: int, low: Any, high: Any, stack: Array, totals: Array, count: int
 ) -> None:
     """Down and back at once, for a split with two leaves, whose D is the same for every row."""
-    split = job.survey.splits[number]
+    split = args.stats.splits[number]
     own, _, _, turns = _frames(stack, split)
-    slopes, rates, gains = job.slopes[number], job.rates[number], totals[split.feature]
+    slopes, rates = args.slopes[number], args.rates[number]
+    gains = totals[split.feature]
     mean = low + (high - low) * split.right_share
-    for row in range(0, count, LANES):
-        change, gain = simd.load(turns, row, LANES) * (high - low), simd.splat(np.float32(0), LANES)
+    for row in range(0, count, ROW_LANES):
+        change, gain = simd.load(turns, row, ROW_LANES) * (high - low), simd.splat(np.float32(0), ROW_LANES)
         for point in range(len(slopes)):
-            term = simd.load(own[point], row, LANES) * rates[point]
-            job.keep_term(stack[0, point], row, term * change)
+            term = simd.load(own[point], row, ROW_LANES) * rates[point]
+            args.keep_term(stack[0, point], row, term * change)
             gain += term
             simd.store(own[point], row, change * slopes[point] + mean)
         credit(gains, row, gain * change)
@@ -176,28 +185,29 @@ def _cross_twig(
 
 @compiled
 def explain_tree(
-    job: Quadrature, tree: int, start: int, tile: Array, stack: Array, totals: Array, count: int
+    args: QuadratureArgs, tree: int, start: int, tile: Array, stack: Array, totals: Array, count: int
 ) -> None:
     """Add one output of one tree to `totals`. The value of node `n` is at `start + n`."""
-    survey, flat, decisions = job.survey, job.survey.flat, machine.on_stack(np.int32, TILE)
+    stats, flat = args.stats, args.stats.flat
+    decisions = machine.on_stack(np.int32, TILE)
     for point in range(len(stack[2])):
         stack[2, point][:count] = 1.0  # a root's parent is -1, which is odd
     stop, end = 2 * first_split(flat, tree), 2 * first_split(flat, tree + 1)
     while stop < end:
-        number = survey.tour[stop] >> 1
-        split = survey.splits[number]
-        if survey.tour[stop] & 1:
-            _come_back(job, number, stack, totals, count)
+        number = stats.tour[stop] >> 1
+        split = stats.splits[number]
+        if stats.tour[stop] & 1:
+            _come_back(args, number, stack, totals, count)
         else:
-            ranks, cut = job.decide(survey, split, tile, count, decisions)
-            _find_turns(survey.splits, split, ranks, cut, stack, count)
-            left = start + flat.steps[split.node].left
+            bins, cut = args.decide(stats, split, tile, count, decisions)
+            _find_turns(stats.splits, split, bins, cut, stack, count)
+            left = start + flat.nodes[split.node].left
             low, high = np.float32(flat.values[left]), np.float32(flat.values[left + 1])
             if split.leaves != BOTH_LEAVES:
-                _go_down(job, number, low, high, stack, count)
+                _go_down(args, number, low, high, stack, count)
                 stop += 1
                 continue
-            _cross_twig(job, number, low, high, stack, totals, count)
-            stop += 1
-        job.credit_pairs(job, number, stack, totals, count)
+            _cross_twig(args, number, low, high, stack, totals, count)
+            stop += 1  # its way back is next in the tour, and is done
+        args.credit_pairs(args, number, stack, totals, count)
         stop += 1

@@ -1,23 +1,22 @@
 """What explanations need to know about each split of a forest, whatever the rows.
 
-Splits are numbered as in `Ranking.splits`. The edge from a split to its left or right child is
+Splits are numbered as in `ThresholdBins.splits`. The edge from a split to its left or right child is
 `2 * split + side`. Where a feature is left out, rows follow an edge in proportion to its share of the cover.
 """
 
 import numpy as np
 
-from hornbeam.inference.engines.threshold_bins import TILE
-from hornbeam.inference.flat_forest import FlatForest
-from hornbeam.inference.predictor import Snapshot
+from hornbeam.inference.flat_forest import FlatForest, values_start
+from hornbeam.inference.prepared import PreparedTrees
 from hornbeam.runtime import Array, Kernel, Record, compiled, select
 
 SPLIT = np.dtype(
     [
         ("node", np.int32),  # in the flat forest
-        ("offset", np.int32),  # of its ranks in a tile
+        ("offset", np.int32),  # of its bins in a tile
         ("cut", np.int32),
         ("feature", np.int32),  # numbered among those that the forest uses
-        ("level", np.int32),
+        ("depth", np.int32),
         ("parent", np.int32),  # the edge that leads here, or -1
         ("earlier", np.int32),  # the nearest edge above that tests the same feature, or -1
         ("position", np.int32),  # how many features appear on the path before this one first does
@@ -31,7 +30,9 @@ SPLIT = np.dtype(
 MIN_SHARE = 1e-20  # not zero, so that a share can carry a sign
 
 
-class Survey(Record):
+class SplitStats(Record):
+    """A forest's splits, the order in which to visit them, and the mean leaf under each node."""
+
     flat: FlatForest
     splits: Array  # SPLIT
     tour: Array  # (2 * splits,) depth first: 2 * split on the way down, and 1 more on the way back
@@ -42,6 +43,7 @@ class Survey(Record):
 
 @compiled
 def first_split(flat: FlatForest, tree: int) -> int:
+    """The number of a tree's first split: each tree before it has one more leaf than splits."""
     return (flat.extents[tree].root - tree) >> 1
 
 
@@ -57,10 +59,10 @@ def _share(splits: Array, edge: int) -> float:
 
 
 @compiled
-def _enter(survey: Survey, number: int, parent: int) -> None:
-    splits = survey.splits
+def _enter(stats: SplitStats, number: int, parent: int) -> None:
+    splits = stats.splits
     split = splits[number]
-    split.parent, split.earlier = parent, survey.last_edge[split.feature]
+    split.parent, split.earlier = parent, stats.last_edge[split.feature]
     split.position = split.features = splits[parent >> 1].features if parent >= 0 else 0
     if split.earlier < 0:
         split.arriving = 1.0
@@ -71,61 +73,71 @@ def _enter(survey: Survey, number: int, parent: int) -> None:
 
 
 @compiled
-def _leave(survey: Survey, tree: int, number: int) -> None:
-    flat, split = survey.flat, survey.splits[number]
-    survey.last_edge[split.feature] = split.earlier
-    extent, left = flat.extents[tree], flat.steps[split.node].left
-    for lane in range(extent.width):
-        start = extent.first_value + lane * (flat.extents[tree + 1].root - extent.root) - extent.root
-        low, high = survey.means[start + left], survey.means[start + left + 1]
-        survey.means[start + split.node] = low + (high - low) * split.right_share
+def _leave(stats: SplitStats, tree: int, number: int) -> None:
+    flat, split = stats.flat, stats.splits[number]
+    stats.last_edge[split.feature] = split.earlier
+    left = flat.nodes[split.node].left
+    for component in range(flat.extents[tree].width):
+        start = values_start(flat, tree, component)
+        low, high = stats.means[start + left], stats.means[start + left + 1]
+        stats.means[start + split.node] = low + (high - low) * split.right_share
 
 
 @compiled
-def _tour(survey: Survey) -> None:
-    flat, splits = survey.flat, survey.splits
+def _tour(stats: SplitStats) -> None:
+    """Visit each tree depth first, and fill in what depends on the path to a split or on its subtree."""
+    flat, splits = stats.flat, stats.splits
     stop = 0
     for tree in range(len(flat.extents) - 1):
-        number, parent, side = first_split(flat, tree), -1, 0  # the side to visit next; 2 when both are done
+        number, parent = first_split(flat, tree), -1
+        side = 0  # the side to visit next; 2 when both are done
         while stop < 2 * first_split(flat, tree + 1):
             split = splits[number]
             if side == 2:
-                _leave(survey, tree, number)
-                survey.tour[stop] = 2 * number + 1
-                number, side, stop = split.parent >> 1, (split.parent & 1) + 1, stop + 1
+                _leave(stats, tree, number)
+                stats.tour[stop] = 2 * number + 1
+                stop += 1
+                number, side = split.parent >> 1, (split.parent & 1) + 1
                 continue
             if side == 0:
-                _enter(survey, number, parent)
-                survey.tour[stop] = 2 * number
+                _enter(stats, number, parent)
+                stats.tour[stop] = 2 * number
                 stop += 1
             if split.leaves >> side & 1:
                 side += 1
             else:
-                survey.last_edge[split.feature] = parent = 2 * number + side
-                child = flat.steps[split.node].left + side
-                number, side = split_above(flat.steps[child].left, tree), 0
+                stats.last_edge[split.feature] = parent = 2 * number + side
+                child = flat.nodes[split.node].left + side
+                number, side = split_above(flat.nodes[child].left, tree), 0
 
 
-def survey_of(snapshot: Snapshot) -> Survey:
-    flat, ranking = snapshot.prepared.flat, snapshot.prepared.ranking
-    nodes, lefts = ranking.splits, flat.steps["left"]
-    left, splits = lefts[nodes], np.empty(len(nodes), SPLIT)
-    columns, splits["feature"] = np.unique(flat.steps["feature"][nodes], return_inverse=True)
-    splits["node"], splits["offset"], splits["cut"] = nodes, ranking.slots * TILE, ranking.cuts
-    splits["level"] = flat.origins["level"][nodes]
+def split_stats_of(prepared: PreparedTrees) -> SplitStats:
+    flat, bins = prepared.flat, prepared.threshold_bins
+    nodes, lefts = bins.splits, flat.nodes["left"]
+    left = lefts[nodes]
+    splits = np.empty(len(nodes), SPLIT)
+    columns, splits["feature"] = np.unique(flat.nodes["feature"][nodes], return_inverse=True)
+    splits["node"], splits["offset"], splits["cut"] = nodes, bins.offsets, bins.cuts
+    splits["depth"] = flat.origins["depth"][nodes]
     splits["leaves"] = (lefts[left] == left) + 2 * (lefts[left + 1] == left + 1)
     covers = flat.origins["cover"][[left, left + 1]].astype(np.float64).clip(min=0)
     covers[:, covers.sum(axis=0) == 0] = 1  # no training row came here, so neither side is the likelier
     splits["left_share"], splits["right_share"] = (covers / covers.sum(axis=0)).clip(min=MIN_SHARE)
-    tour = np.empty(2 * len(nodes), np.int32)
-    survey = Survey(flat, splits, tour, flat.values.copy(), columns, np.full(len(columns), -1))
-    Kernel(_tour, survey)()
-    return survey
+    stats = SplitStats(
+        flat=flat,
+        splits=splits,
+        tour=np.empty(2 * len(nodes), np.int32),
+        means=flat.values.copy(),
+        columns=columns,
+        last_edge=np.full(len(columns), -1),
+    )
+    Kernel(_tour, stats)()
+    return stats
 
 
-def mean_margins(survey: Survey, first: int, end: int, outputs: int) -> Array:
+def mean_margins(stats: SplitStats, first: int, end: int, outputs: int) -> Array:
     """What the trees from `first` up to `end` add to each output when no feature is known."""
-    extents = survey.flat.extents[first : end + 1]
-    tree, lane = np.nonzero(extents["width"][:-1, None] > np.arange(extents["width"].max()))
-    means = survey.means[extents["first_value"][tree] + lane * np.diff(extents["root"])[tree]]
-    return np.bincount(extents["output"][tree] + lane, means, outputs)
+    extents = stats.flat.extents[first : end + 1]
+    tree, component = np.nonzero(extents["width"][:-1, None] > np.arange(extents["width"].max()))
+    means = stats.means[extents["first_value"][tree] + component * np.diff(extents["root"])[tree]]
+    return np.bincount(extents["output"][tree] + component, means, outputs)

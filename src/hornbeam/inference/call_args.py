@@ -1,13 +1,15 @@
-"""How a table reaches a prediction kernel.
+"""How one call's table and result reach a prediction kernel.
 
 Such a kernel is bound once to a prepared forest and holds no state, so any number of callers share it. It
-is called as `kernel(id(request), first_row, end_row, thread)`, where the request is a small array that
-names the caller's arrays by `id`.
+is called as `kernel(call.id, first_row, end_row, thread)`. Packing a `Record` for each call would take longer
+than predicting a row, so a `CallArgs` names its arrays by their `id` instead.
 """
 
 import math
 import struct
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,54 +19,85 @@ from hornbeam.runtime import Array, Kernel, Record, compiled, invoke, machine, s
 from hornbeam.runtime.team import Team
 from hornbeam.system.cpus import thread_count
 
-RESULT, FIRST_TREE, END_TREE, VALUES = range(4)
-ROW_STRIDE, COLUMN_STRIDE = 4, 5  # of a dense table
-COLUMN_OF, ROW_STARTS, ABSENT_IS_MISSING = 4, 5, 6  # of a sparse one
-RANKER, RANKS = 7, 8  # for kernels that work on ranks: see ranks.py
-STACK, TOTALS = 9, 10  # the scratch of explanations
-REQUEST_LENGTH = 11
-_pack_into = struct.Struct("7q").pack_into  # quicker than NumPy at so few numbers
+CALL = np.dtype(
+    [(name, np.int64) for name in ("result", "first_tree", "end_tree", "values")]
+    + [("row_stride", np.int64), ("column_stride", np.int64)]  # of a dense table
+    + [("column_of", np.int64), ("row_starts", np.int64), ("absent", np.float64)]  # of a sparse one
+    + [(name, np.int64) for name in ("bin_block", "tiles", "stack", "totals")]  # see `CallArgs.lend`
+)
+_POSITIONS = {name: position for position, name in enumerate(CALL.names or ())}
+_pack_into = struct.Struct("8qd").pack_into  # the first fields of CALL; quicker than NumPy at so few
 
 WINDOW = 32  # stored columns compared at once
 NANOSECONDS_WORTH_A_THREAD = 200_000
 NANOSECONDS_BETWEEN_SIGNALS = 50_000_000  # Python hears Ctrl-C only between kernels
 
 
-def request_for(table: Table, result: Array, first_tree: int, end_tree: int) -> Array:
-    """The caller keeps `table` and `result` alive for as long as it uses the request."""
-    if isinstance(table, Dense):
-        layout = table.row_stride, table.column_stride, False
-    else:
-        assert (table.column_of.dtype, table.row_starts.dtype) == (np.int32, np.int64)
-        layout = id(table.column_of), id(table.row_starts), math.isnan(table.absent)
-    request = np.empty(REQUEST_LENGTH, np.int64)
-    _pack_into(request, 0, id(result), first_tree, end_tree, id(table.values), *layout)
-    return request
+class CallArgs:
+    """A table, a result and a range of trees, as a CALL. It owns whatever that names."""
+
+    __slots__ = ("_owned", "fields", "id")
+
+    def __init__(self, table: Table, result: Array, first_tree: int, end_tree: int) -> None:
+        self.fields = fields = np.empty(len(_POSITIONS), np.int64)  # a structured array is slower to make
+        self.id = id(fields)
+        self._owned: list[object] = [table, result]
+        if isinstance(table, Dense):
+            form = table.row_stride, table.column_stride, 0, 0, 0.0
+        else:
+            assert (table.column_of.dtype, table.row_starts.dtype) == (np.int32, np.int64)
+            form = 0, 0, id(table.column_of), id(table.row_starts), table.absent
+        _pack_into(fields, 0, id(result), first_tree, end_tree, id(table.values), *form)
+
+    def __index__(self) -> int:
+        """A record holds a call as this number."""
+        return self.id
+
+    def set(self, field: str, number: int) -> None:
+        self.fields[_POSITIONS[field]] = number
+
+    def lend(self, field: str, value: Array | Kernel) -> None:
+        """Let the kernel reach some scratch, or another kernel, through a field."""
+        self._owned.append(value)
+        self.set(field, value.__index__() if isinstance(value, Kernel) else id(value))
+
+
+class DenseView(NamedTuple):
+    """What a kernel sees of a call's `Dense`."""
+
+    values: Array
+    row_stride: int
+    column_stride: int
+
+
+class SparseView(NamedTuple):
+    """What a kernel sees of a call's `Sparse`."""
+
+    values: Array
+    column_of: Array
+    row_starts: Array
+    absent: float
 
 
 @compiled
-def open_dense(request: Array, like: Array) -> tuple[Any, ...]:
-    return machine.borrow(request[VALUES], like), request[ROW_STRIDE], request[COLUMN_STRIDE]
+def _view_dense(call: Any, like_cells: Array) -> DenseView:
+    return DenseView(machine.borrow(call.values, like_cells), call.row_stride, call.column_stride)
 
 
 @compiled
-def open_sparse(request: Array, like: Array) -> tuple[Any, ...]:
-    return (
-        machine.borrow(request[VALUES], like),
-        machine.borrow(request[COLUMN_OF], np.int32),
-        machine.borrow(request[ROW_STARTS], np.int64),
-        select(request[ABSENT_IS_MISSING], np.nan, 0.0),
-    )
+def _view_sparse(call: Any, like_cells: Array) -> SparseView:
+    values = machine.borrow(call.values, like_cells)
+    column_of = machine.borrow(call.column_of, np.int32)
+    return SparseView(values, column_of, machine.borrow(call.row_starts, np.int64), call.absent)
 
 
 @compiled
-def dense_cell(table: Any, row: int, column: int) -> Any:
-    values, row_stride, column_stride = table
-    return values[row * row_stride + column * column_stride]
+def dense_cell(table: Dense | DenseView, row: int, column: int) -> Any:
+    return table.values[row * table.row_stride + column * table.column_stride]
 
 
 @compiled
-def sparse_cell(table: Any, row: int, column: int) -> Any:
+def _sparse_cell(table: SparseView, row: int, column: int) -> Any:
     values, column_of, row_starts, absent = table
     first, count = narrowed(column_of, row_starts[row], row_starts[row + 1] - row_starts[row], column, WINDOW)
     # Rows differ in length, so each halving that one comparison replaces is also a branch not mispredicted.
@@ -74,44 +107,63 @@ def sparse_cell(table: Any, row: int, column: int) -> Any:
     return select(found < count, values[min(first + found, len(values) - 1)], absent)
 
 
-def readers(table: Table) -> tuple[Any, Any]:
-    """The functions that open a request's table of this kind, and read a cell of it."""
-    return (open_dense, dense_cell) if isinstance(table, Dense) else (open_sparse, sparse_cell)
+class CallReader(Record):
+    """How a kernel reads the calls for one kind of table. A `like_` array is empty, and gives a type."""
+
+    like_call: Array
+    like_cells: Array
+    like_margins: Array
+    open_table: Callable[..., DenseView | SparseView]
+    cell: Callable[..., float]  # of (view, row, column)
 
 
-class Blocks(Record):
-    kernel: Kernel
-    request: int
-    first_row: int
-    end_row: int
-    block_rows: int
+def call_reader(is_dense: bool, dtype: np.dtype) -> CallReader:
+    return CallReader(
+        like_call=np.empty(0, CALL),
+        like_cells=np.empty(0, dtype),
+        like_margins=np.empty((0, 0)),
+        open_table=_view_dense if is_dense else _view_sparse,
+        cell=dense_cell if is_dense else _sparse_cell,
+    )
 
 
 @compiled
-def _run_block(job: Blocks, block: int, thread: int) -> None:
-    first = job.first_row + block * job.block_rows
-    invoke(job.kernel, job.request, first, min(first + job.block_rows, job.end_row), thread)
+def open_call(reader: CallReader, call_id: int) -> tuple[Any, Array, int, int]:
+    """The view of a call's table, its `(outputs, rows)` margins, and the bounds of its trees."""
+    call = machine.borrow(call_id, reader.like_call)[0]
+    margins = machine.borrow(call.result, reader.like_margins)
+    return reader.open_table(call, reader.like_cells), margins, call.first_tree, call.end_tree
 
 
-def by_blocks(kernel: Kernel, request: Array, rows: range, block_rows: int) -> Kernel:
-    """A team's step, whose tasks are the blocks of `rows`."""
-    return Kernel(_run_block, Blocks(kernel, id(request), rows.start, rows.stop, block_rows))
+class _BlockArgs(Record):
+    kernel: Kernel
+    call: CallArgs
+    rows: Array  # where each block starts, and the last ends
+
+
+@compiled
+def _run_block(args: _BlockArgs, block: int, thread: int) -> None:
+    invoke(args.kernel, args.call, args.rows[block], args.rows[block + 1], thread)
+
+
+def in_blocks(kernel: Kernel, call: CallArgs, rows: range, team: Team) -> Callable[[], None]:
+    """A function that has the team run `kernel` on `rows`, in blocks as long as that range's stride."""
+    bounds = np.append(np.arange(rows.start, rows.stop, rows.step), rows.stop)
+    return partial(team.run, Kernel(_run_block, _BlockArgs(kernel, call, bounds)), len(rows))
 
 
 def threads_for(nanoseconds: float, requested: int | None) -> int:
     return thread_count(requested, nanoseconds / NANOSECONDS_WORTH_A_THREAD)
 
 
-def run_rows(
-    kernel: Kernel, request: Array, rows: int, block_rows: int, row_cost: float, threads: int
-) -> None:
-    """Run `kernel` on all rows, a block at a time. `row_cost` is a guess in nanoseconds."""
+def run_rows(kernel: Kernel, call: CallArgs, blocks: range, row_cost: float, threads: int) -> None:
+    """Run `kernel` on the blocks of rows that start at `blocks`. `row_cost` is a guess in nanoseconds."""
+    rows, block_rows = blocks.stop, blocks.step
     if threads == 1 or rows <= block_rows:
-        for first in range(0, rows, block_rows):
-            kernel(id(request), first, min(first + block_rows, rows), 0)
+        for first in blocks:
+            kernel(call.id, first, min(first + block_rows, rows), 0)
         return
     stretch = block_rows * threads * math.ceil(NANOSECONDS_BETWEEN_SIGNALS / (row_cost * block_rows))
     with Team(threads) as team:
         for first in range(0, rows, stretch):
-            part = range(first, min(first + stretch, rows))
-            team.run(by_blocks(kernel, request, part, block_rows), math.ceil(len(part) / block_rows))
+            in_blocks(kernel, call, range(first, min(first + stretch, rows), block_rows), team)()

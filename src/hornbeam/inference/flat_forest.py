@@ -1,10 +1,10 @@
 """Trees laid end to end in the form that prediction and explanation read.
 
-Each tree's reachable nodes are listed level by level. A leaf leads back to itself, so a walk may take more
-steps than it needs, and many walks can advance together without a branch.
+Each tree's reachable nodes are listed breadth first. A leaf leads back to itself, so a walk may go on for
+longer than it needs, and many walks can advance together without a branch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from hornbeam.model.forest import NODE, Tree
 from hornbeam.runtime import Array, Kernel, Record, compiled, machine, select
 
-STEP = np.dtype(
+FLAT_NODE = np.dtype(
     [
         ("threshold", np.float64),  # NaN at leaves and categorical splits
         ("feature", np.int32),
@@ -22,7 +22,9 @@ STEP = np.dtype(
         ("first_bit", np.int64),
     ]
 )
-ORIGIN = np.dtype([("node", np.int32), ("level", np.int32), ("cover", np.float32)])
+# What only explanations and leaf ids need: a flat node's id in its own tree, its depth and its cover.
+ORIGIN = np.dtype([("node", np.int32), ("depth", np.int32), ("cover", np.float32)])
+# Where a tree starts in each array, the `width` outputs from `output` that it adds to, and its depth.
 EXTENT = np.dtype(
     [(name, np.int64) for name in ("root", "first_value", "first_word", "output", "width", "depth")]
 )
@@ -33,7 +35,7 @@ SPARE_WORDS = 64  # a set is stored as bits unless that takes this many more wor
 NO_CODE = 2**31 - 2
 
 
-class Room(NamedTuple):
+class Capacity(NamedTuple):
     """Upper bounds on the lengths of a `FlatForest`'s arrays."""
 
     trees: int
@@ -53,11 +55,20 @@ class Room(NamedTuple):
 
 
 class FlatForest(Record):
+    """Some trees, laid end to end."""
+
     extents: Array  # (trees + 1,) EXTENT
-    steps: Array  # (nodes,) STEP
+    nodes: Array  # (nodes,) FLAT_NODE
     origins: Array  # (nodes,) ORIGIN
     values: Array  # float64 leaf * scale: for each tree, (width, nodes)
-    sets: Array  # uint32
+    sets: Array  # uint32: the codes that go right at each categorical split
+
+
+@compiled
+def values_start(flat: FlatForest, tree: int, component: int) -> int:
+    """What to add to a flat node's number to find its value for one of the tree's `width` outputs."""
+    root = flat.extents[tree].root
+    return flat.extents[tree].first_value + component * (flat.extents[tree + 1].root - root) - root
 
 
 @compiled
@@ -86,30 +97,31 @@ def in_set(sets: Array, first_bit: int, limit: int, code: int) -> int:
     return (sets[bit >> 5] >> (bit & 31)) & 1
 
 
-class Copying(Record):
+class _CopyArgs(Record):
     flat: FlatForest
     scales: Array  # (trees,) float64
     like_nodes: Array
     like_values: Array
-    write_set: Any
+    write_set: Callable[..., int]  # `_write_no_set` spares most models the compiling of `_write_set`
 
 
 @compiled
-def _write_set(sets: Array, word: int, step: Any, node: Any, categories: Array) -> int:
-    """Store the codes that go right at `word`, and return the next free word."""
+def _write_set(sets: Array, word: int, out: Any, node: Any, categories: Array) -> int:
+    """Store at `word` the codes that go right at a NODE, for its flat node. Returns the next free word."""
     if node.category_count == 0:
         return word
     codes = categories[node.first_category : node.first_category + node.category_count]
     limit = codes[len(codes) - 1] + 2
     words = (limit >> 5) + 1
-    step.threshold, step.first_bit = np.nan, 32 * word
+    out.threshold = np.nan
+    out.first_bit = 32 * word
     if words > len(codes) + SPARE_WORDS:
-        step.limit = -1 - len(codes)
+        out.limit = -1 - len(codes)
         sets[word] = select(node.default_left != 0, codes[0] + 1, 0)
         for index in range(len(codes)):
             sets[word + 1 + index] = codes[index] + 1
         return word + 1 + len(codes)
-    step.limit = limit
+    out.limit = limit
     sets[word : word + words] = 0
     sets[word] = node.default_left == 0
     for code in codes:
@@ -118,68 +130,73 @@ def _write_set(sets: Array, word: int, step: Any, node: Any, categories: Array) 
 
 
 @compiled
-def _write_no_set(sets: Array, word: int, step: Any, node: Any, categories: Array) -> int:
+def _write_no_set(sets: Array, word: int, out: Any, node: Any, categories: Array) -> int:
     return word
 
 
 @compiled
 def _copy_tree(
-    job: Copying, tree: int, nodes_id: int, values_id: int, categories_id: int, output: int
+    args: _CopyArgs, tree: int, nodes_id: int, values_id: int, categories_id: int, output: int
 ) -> int:
     """Append one tree, and return how many columns it needs."""
-    nodes, values = machine.borrow(nodes_id, job.like_nodes), machine.borrow(values_id, job.like_values)
+    nodes, values = machine.borrow(nodes_id, args.like_nodes), machine.borrow(values_id, args.like_values)
     categories = machine.borrow(categories_id, np.int32)
-    flat = job.flat
-    extent, following, origins = flat.extents[tree], flat.extents[tree + 1], flat.origins
-    at, end, word, columns = extent.root, extent.root + 1, extent.first_word, 0
-    origins[at].node = origins[at].level = 0
+    flat, origins = args.flat, args.flat.origins
+    extent, following = flat.extents[tree], flat.extents[tree + 1]
+    at, end = extent.root, extent.root + 1  # the nodes between these are a queue
+    following.first_word = extent.first_word
+    columns = origins[at].node = origins[at].depth = 0
     while at < end:
-        node, step = nodes[origins[at].node], flat.steps[at]
+        node, out = nodes[origins[at].node], flat.nodes[at]
         origins[at].cover = node.cover
-        step.feature = step.limit = step.first_bit = 0
-        step.left = step.missing = at
-        step.threshold = np.nan
+        out.feature = out.limit = out.first_bit = 0
+        out.left = out.missing = at
+        out.threshold = np.nan
         if node.left:
-            step.threshold, step.feature, step.left = node.threshold, node.feature, end
-            step.missing = end + (node.default_left == 0)
-            word = job.write_set(flat.sets, word, step, node, categories)
+            out.threshold, out.feature = node.threshold, node.feature
+            out.left, out.missing = end, end + (node.default_left == 0)
+            following.first_word = args.write_set(flat.sets, following.first_word, out, node, categories)
             columns = max(columns, node.feature + 1)
             origins[end].node, origins[end + 1].node = node.left, node.left + 1
-            origins[end].level = origins[end + 1].level = origins[at].level + 1
+            origins[end].depth = origins[end + 1].depth = origins[at].depth + 1
             end += 2
         at += 1
-    extent.output, extent.width, extent.depth = output, len(values[0]), origins[end - 1].level
-    place = extent.first_value
-    for lane in range(extent.width):
+    extent.output, extent.width = output, len(values[0])
+    extent.depth = origins[end - 1].depth
+    following.root = end
+    following.first_value = extent.first_value + extent.width * (end - extent.root)
+    for component in range(extent.width):
+        start = values_start(flat, tree, component)
         for at in range(extent.root, end):
-            flat.values[place] = values[origins[at].node, lane] * job.scales[tree]
-            place += 1
-    following.root, following.first_value, following.first_word = end, place, word
+            flat.values[start + at] = values[origins[at].node, component] * args.scales[tree]
     return columns
 
 
 class Flattener:
-    """A `FlatForest` with a given amount of room, and the means to fill it again and again."""
+    """A `FlatForest` of a given capacity, and the means to fill it again and again."""
 
-    def __init__(self, room: Room) -> None:
-        self.room = room
+    def __init__(self, capacity: Capacity) -> None:
         self.flat = FlatForest(
-            np.zeros(room.trees + 1, EXTENT),
-            np.empty(room.nodes, STEP),
-            np.empty(room.nodes, ORIGIN),
-            np.empty(room.values),
-            np.empty(len(RAMP) + room.words, np.uint32),
+            extents=np.zeros(capacity.trees + 1, EXTENT),
+            nodes=np.empty(capacity.nodes, FLAT_NODE),
+            origins=np.empty(capacity.nodes, ORIGIN),
+            values=np.empty(capacity.values),
+            sets=np.empty(len(RAMP) + capacity.words, np.uint32),
         )
         self.flat.sets[: len(RAMP)] = RAMP
         self.flat.extents["first_word"][0] = len(RAMP)
-        self._scales = np.empty(room.trees)
-        likes = np.empty(0, NODE), np.empty((0, 0), np.float32)
-        write_set = _write_set if room.words else _write_no_set
-        self._copy_tree = Kernel(_copy_tree, Copying(self.flat, self._scales, *likes, write_set))
+        self._args = _CopyArgs(
+            flat=self.flat,
+            scales=np.empty(capacity.trees),
+            like_nodes=np.empty(0, NODE),
+            like_values=np.empty((0, 0), np.float32),
+            write_set=_write_set if capacity.words else _write_no_set,
+        )
+        self._copy_tree = Kernel(_copy_tree, self._args)
 
     def fill(self, trees: Sequence[Tree], scales: Sequence[float] | float) -> tuple[int, int]:
         """Lay out `trees`, and return how many columns they read and how many outputs they add to."""
-        self._scales[: len(trees)] = scales
+        self._args.scales[: len(trees)] = scales
         columns = outputs = 0
         for index, tree in enumerate(trees):
             nodes = np.ascontiguousarray(tree.nodes, NODE)
@@ -190,11 +207,14 @@ class Flattener:
         return columns, outputs
 
     def filled(self) -> FlatForest:
-        """The trees, when they are as many as there is room for, without the room that they left unused."""
+        """The trees, when they are as many as the capacity, without the room that they left unused."""
         flat, end = self.flat, self.flat.extents[-1]
-        nodes, values, words = slice(end["root"]), slice(end["first_value"]), slice(end["first_word"])
         return FlatForest(
-            flat.extents, flat.steps[nodes], flat.origins[nodes], flat.values[values], flat.sets[words].copy()
+            extents=flat.extents,
+            nodes=flat.nodes[: end["root"]],
+            origins=flat.origins[: end["root"]],
+            values=flat.values[: end["first_value"]],
+            sets=flat.sets[: end["first_word"]].copy(),
         )
 
 
@@ -204,4 +224,4 @@ def has_categories(flat: FlatForest) -> bool:
 
 def split_nodes(flat: FlatForest) -> Array:
     """The positions of the nodes that are not leaves."""
-    return np.flatnonzero(flat.steps["left"] != np.arange(len(flat.steps), dtype=np.int32))
+    return np.flatnonzero(flat.nodes["left"] != np.arange(len(flat.nodes), dtype=np.int32))

@@ -3,64 +3,48 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hornbeam.data.pages.paged_table import some_rows
 from hornbeam.data.table import Dense, Table
 from hornbeam.errors import HornbeamError
-from hornbeam.inference.call_args import END_TREE, by_blocks, request_for
+from hornbeam.inference.call_args import CallArgs, in_blocks
+from hornbeam.inference.engine_choice import Engine, choose_engine
 from hornbeam.inference.engines import by_partition, walk
-from hornbeam.inference.engines.few_rows import NANOSECONDS_PER_TREE
-from hornbeam.inference.flat_forest import FlatForest, Flattener, Room
-from hornbeam.inference.prepared import MIN_TILED_ROWS, PreparedTrees, check_fit
+from hornbeam.inference.flat_forest import Capacity, Flattener
+from hornbeam.inference.prepared import PreparedTrees, check_fit
 from hornbeam.model.forest import Forest, Tree
 from hornbeam.model.model import Model
-from hornbeam.runtime import Array, Kernel
+from hornbeam.runtime import Array
 from hornbeam.runtime.team import Team
 
-Form = TypeVar("Form")
+if TYPE_CHECKING:
+    from hornbeam.cuda.tables import Matrix
+
 Rounds = tuple[int, int] | None  # half-open; None is every round
 
 LEAF_CELLS_AT_ONCE = 2**21
-TREES_WORTH_PREPARING = 32
-MIN_SIFTED_ROWS = 1000
 ROWS_PER_TASK = 1024
 
 
-class Snapshot:
-    """A forest as it was at one moment, and whatever has been derived from it."""
+class Snapshot(PreparedTrees):
+    """A forest as it was at one moment."""
 
     def __init__(self, forest: Forest) -> None:
-        self.version, self.round_starts = forest.version, forest.round_starts.copy()
-        self.trees = forest.trees[: self.round_starts[-1]]
-        self.prepared = PreparedTrees(self.trees, forest.scales[: len(self.trees)])
-        self._forms: dict[Callable[..., Any], Any] = {}
-
-    def derived(self, make: Callable[["Snapshot"], Form]) -> Form:
-        if make not in self._forms:
-            self._forms[make] = make(self)
-        form: Form = self._forms[make]
-        return form
+        self.version = forest.version
+        self.round_starts = forest.round_starts.copy()
+        super().__init__(forest.trees[: self.round_starts[-1]], forest.scales[: self.round_starts[-1]])
 
 
-def _numbered_leaves(snapshot: Snapshot) -> PreparedTrees:
+def _numbered_leaves(prepared: PreparedTrees) -> PreparedTrees:
     """The same trees, each with an output to itself and its node ids for values."""
-    ids = np.arange(max(len(tree.nodes) for tree in snapshot.trees), dtype=np.float32)[:, None]
-    trees = [
-        tree._replace(values=ids[: len(tree.nodes)], output=index)
-        for index, tree in enumerate(snapshot.trees)
-    ]
-    return PreparedTrees(trees, 1.0)
-
-
-def _some_rows(table: Table, first: int, end: int) -> Table:
-    """A view that only a request may read."""
-    if isinstance(table, Dense):
-        return replace(table, values=table.values[first * table.row_stride :], rows=end - first)
-    return replace(table, row_starts=table.row_starts[first : end + 1], rows=end - first)
+    trees = prepared.trees
+    ids = np.arange(max(len(tree.nodes) for tree in trees), dtype=np.float32)[:, None]
+    numbered = [tree._replace(values=ids[: len(tree.nodes)], output=at) for at, tree in enumerate(trees)]
+    return PreparedTrees(numbered, 1.0)
 
 
 class Predictor:
@@ -82,24 +66,18 @@ class Predictor:
     ) -> Array:
         """`(rows, outputs)` float64. A base margin is `(outputs, rows)` and replaces the intercept."""
         snapshot, first, end = self.select(table, rounds)
-        if base_margin is None and type(table) is Dense and (serve := self.server(snapshot, table)):
+        engine = choose_engine(snapshot, end - first, table, snapshot.earlier_work, base_margin is not None)
+        if engine == "few_rows" and type(table) is Dense and (few_rows := snapshot.few_rows):
             intercept = np.ascontiguousarray(self.model.intercept, np.float64)
             margins = np.empty(table.rows * len(intercept))
-            serve(np.ascontiguousarray(table.matrix), intercept, margins, first, end)
+            by_row = table.values if table.column_stride == 1 else table.matrix.ravel()
+            few_rows.call_for(table)(
+                by_row.reshape(table.rows, table.columns), intercept, margins, first, end
+            )
             return margins.reshape(table.rows, len(intercept))
         margins = self.starting_margins(table.rows, base_margin)
-        snapshot.prepared.add(table, margins, first, end, threads)
+        snapshot.add(engine, table, margins, first, end, threads)
         return np.ascontiguousarray(margins.T)
-
-    def server(self, snapshot: Snapshot, table: Dense) -> Callable[..., int] | None:
-        """The kernel of `serving`, if it suits the table and the trees."""
-        if table.rows >= MIN_TILED_ROWS:
-            return None
-        check_fit(snapshot.prepared.needs, table, self.model.outputs)
-        kernel = snapshot.prepared.server(table.values.dtype)
-        return (
-            kernel.for_duration(NANOSECONDS_PER_TREE * table.rows * len(snapshot.trees)) if kernel else None
-        )
 
     def leaves(self, table: Table, rounds: Rounds = None, threads: int | None = None) -> Array:
         """`(rows, trees)` int32 node ids."""
@@ -107,20 +85,21 @@ class Predictor:
         leaves = np.empty((table.rows, end - first), np.int32)
         if first == end:
             return leaves
-        numbered, stretch = (
-            snapshot.derived(_numbered_leaves),
-            max(256, LEAF_CELLS_AT_ONCE // len(snapshot.trees)),
-        )
+        numbered = snapshot.derived(_numbered_leaves)
+        stretch = max(256, LEAF_CELLS_AT_ONCE // len(snapshot.trees))
         for row in range(0, table.rows, stretch):
-            part = _some_rows(table, row, min(row + stretch, table.rows))
+            part = some_rows(table, row, min(row + stretch, table.rows), strided=True)
             ids = np.zeros((len(snapshot.trees), part.rows))
-            numbered.add(part, ids, first, end, threads)
+            engine = choose_engine(numbered, end - first, part, numbered.earlier_work)
+            numbered.add(engine, part, ids, first, end, threads)
             leaves[row : row + stretch] = ids[first:end].T
         return leaves
 
-    def select(self, table: Table, rounds: Rounds) -> tuple[Snapshot, int, int]:
+    def select(self, table: "Table | Matrix", rounds: Rounds) -> tuple[Snapshot, int, int]:
         """The current forest and the bounds of the rounds' trees, once they are known to suit the table."""
-        forest, snapshot, columns = self.model.forest, self._snapshot, self.model.schema.columns
+        model = self.model
+        forest, columns = model.forest, model.schema.columns
+        snapshot = self._snapshot
         if table.columns != columns:
             raise HornbeamError(f"The data has {table.columns} columns, but the model has {columns}.")
         if (
@@ -129,6 +108,7 @@ class Predictor:
             or len(snapshot.round_starts) != len(forest.round_starts)
         ):
             snapshot = self._snapshot = Snapshot(forest)
+        check_fit(snapshot.needs, columns, len(model.intercept))
         if rounds is None:
             return snapshot, 0, len(snapshot.trees)
         (first, end), starts = rounds, snapshot.round_starts
@@ -139,7 +119,7 @@ class Predictor:
         return snapshot, starts[first], starts[end]
 
     def starting_margins(self, rows: int, base_margin: Array | None) -> Array:
-        """A new `(outputs, rows)` array."""
+        """The intercept or the base margin, as a new `(outputs, rows)` array."""
         intercept = self.model.intercept
         margins = np.empty((len(intercept), rows))
         if base_margin is None:
@@ -160,42 +140,43 @@ class TreeAdder:
         assert margins.dtype == np.float64
         assert margins.flags.c_contiguous
         assert margins.shape[1] == table.rows
-        self.table, self.margins, self._team = table, margins, team
-        self._request = request_for(table, margins, 0, 0)
-        self._room = Room(0, 0, 0, 0)
+        self.table, self.margins = table, margins
+        self._team = team
+        self._call = CallArgs(table, margins, 0, 0)
+        self._capacity = Capacity(0, 0, 0, 0)
 
     def add(self, trees: Sequence[Tree], scales: Sequence[float] | float = 1.0) -> None:
         """Add `float64(leaf) * scale` of each tree in turn."""
         if not trees:
             return
-        if len(trees) >= TREES_WORTH_PREPARING and self.table.rows >= 4 * ROWS_PER_TASK:
+        table, count = self.table, len(trees)
+        engine = choose_engine(trees, count, table)
+        if engine == "prepare":
+            prepared = PreparedTrees(trees, scales)
+            check_fit(prepared.needs, table.columns, len(self.margins))
             self._team.stop()
-            PreparedTrees(trees, scales).add(self.table, self.margins, 0, len(trees), self._team.size)
+            prepared.add(
+                choose_engine(prepared, count, table), table, self.margins, 0, count, self._team.size
+            )
             return
-        needed = Room.needed_by(trees)
-        if any(map(operator.gt, needed, self._room)):
-            self._make_room(needed)
-        check_fit(self._flattener.fill(trees, scales), self.table, len(self.margins))
-        self._request[END_TREE] = len(trees)
-        sifts = (
-            self.table.rows >= MIN_SIFTED_ROWS
-            and max(len(tree.nodes) for tree in trees) <= by_partition.MAX_NODES
-        )
-        self._runner(by_partition.sift_kernel if sifts else walk.walk_kernel)()
+        # One flat forest is filled again each round, so that its kernels are bound only once.
+        needed = Capacity.needed_by(trees)
+        if any(map(operator.gt, needed, self._capacity)):
+            self._capacity = Capacity(*map(max, (2 * size for size in needed), self._capacity))
+            self._flattener = Flattener(self._capacity)
+            self._runners: dict[Engine, Callable[[], object]] = {}
+        check_fit(self._flattener.fill(trees, scales), table.columns, len(self.margins))
+        if engine not in self._runners:
+            self._runners[engine] = self._runner(engine)
+        self._call.set("end_tree", count)
+        self._runners[engine]()
 
-    def _runner(self, make_kernel: Callable[[FlatForest, Table], Kernel]) -> Callable[[], Any]:
-        if make_kernel not in self._runners:
-            kernel, rows = make_kernel(self._flattener.flat, self.table), self.table.rows
-            if self._team.size == 1 or rows <= ROWS_PER_TASK:
-                self._runners[make_kernel] = partial(kernel, id(self._request), 0, rows, 0)
-            else:
-                shares = self._team.size * math.ceil(rows / (self._team.size * by_partition.BLOCK_ROWS))
-                block_rows = math.ceil(rows / shares)
-                step = by_blocks(kernel, self._request, range(rows), block_rows)
-                self._runners[make_kernel] = partial(self._team.run, step, math.ceil(rows / block_rows))
-        return self._runners[make_kernel]
-
-    def _make_room(self, needed: Room) -> None:
-        self._room = Room(*(max(2 * new, old) for new, old in zip(needed, self._room, strict=True)))
-        self._flattener = Flattener(self._room)
-        self._runners: dict[Any, Callable[[], Any]] = {}
+    def _runner(self, engine: Engine) -> Callable[[], object]:
+        """A function that adds the call's trees to all rows."""
+        table, rows, threads = self.table, self.table.rows, self._team.size
+        kernel_for = by_partition.kernel_for if engine == "by_partition" else walk.kernel_for
+        kernel = kernel_for(self._flattener.flat, type(table) is Dense, table.values.dtype)
+        if threads == 1 or rows <= ROWS_PER_TASK:
+            return partial(kernel, self._call.id, 0, rows, 0)
+        shares = threads * math.ceil(rows / (threads * by_partition.BLOCK_ROWS))
+        return in_blocks(kernel, self._call, range(0, rows, math.ceil(rows / shares)), self._team)

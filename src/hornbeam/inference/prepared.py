@@ -1,82 +1,88 @@
 """A fixed list of trees with the forms derived from it, each made when first needed."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, TypeVar
 
-import numpy as np
-
-from hornbeam.data.table import Dense, Table
+from hornbeam.data.table import Dense, Sparse, Table
 from hornbeam.errors import HornbeamError
-from hornbeam.inference.call_args import NANOSECONDS_WORTH_A_THREAD, request_for, run_rows, threads_for
+from hornbeam.inference.call_args import NANOSECONDS_WORTH_A_THREAD, CallArgs, run_rows, threads_for
 from hornbeam.inference.engines import walk
-from hornbeam.inference.engines.few_rows import server
-from hornbeam.inference.engines.threshold_bins import Ranking
+from hornbeam.inference.engines.few_rows import FewRowsTrees, hops_of
+from hornbeam.inference.engines.threshold_bins import ThresholdBins
 from hornbeam.inference.engines.tiled import TiledTrees, can_tile
-from hornbeam.inference.flat_forest import Flattener, Room
+from hornbeam.inference.flat_forest import Capacity, Flattener
 from hornbeam.model.forest import Tree
-from hornbeam.runtime import Array, Kernel
+from hornbeam.runtime import Array
 from hornbeam.runtime.fastcall import FastCall
 from hornbeam.system.once import once
 
-SPARSE_SLOWDOWN = 6  # a step of the walk searches the row
-MIN_TILED_ROWS = 24
-TILING_OVERHEAD, TILING_PER_NODE = 1e6, 150.0  # nanoseconds, like every cost here
+Form = TypeVar("Form")
+
+NANOSECONDS_PER_WALKED_NODE = 1.3
+SPARSE_SLOWDOWN = 6  # at each node, the walk searches the row
 
 
-def check_fit(needed: tuple[int, int], table: Table, outputs: int) -> None:
-    """Kernels trust that trees stay within the columns and outputs that they are given."""
-    if needed[0] > table.columns:
-        raise HornbeamError(f"The trees read {needed[0]} columns, but the data has {table.columns}.")
-    if needed[1] > outputs:
-        raise HornbeamError(f"The trees have {needed[1]} outputs, but there are margins for {outputs}.")
+def check_fit(needs: tuple[int, int], columns: int, outputs: int) -> None:
+    """Refuse trees that need more columns or outputs than there are, since kernels check neither."""
+    if needs[0] > columns:
+        raise HornbeamError(f"The trees read {needs[0]} columns, but the data has {columns}.")
+    if needs[1] > outputs:
+        raise HornbeamError(f"The trees have {needs[1]} outputs, but there are margins for {outputs}.")
 
 
 class PreparedTrees:
+    """Trees and their scales, with what each engine makes of them. Threads may share one."""
+
     def __init__(self, trees: Sequence[Tree], scales: Sequence[float] | float) -> None:
-        flattener = Flattener(Room.needed_by(trees))
+        self.trees = trees
+        flattener = Flattener(Capacity.needed_by(trees))
         self.needs = flattener.fill(trees, scales)
         self.flat = flattener.filled()
-        mean_depth = self.flat.extents["depth"].sum().item() / max(1, len(trees))
-        self._tree_cost = walk.NANOSECONDS_PER_NODE * (2 + mean_depth)
-        self._walks: dict[Any, Kernel] = {}  # by kind of table
-        self._servers: dict[Any, FastCall | None] = {}  # by dtype
-        self._cost_of_tiling = TILING_OVERHEAD + TILING_PER_NODE * len(self.flat.steps)
-        self._walked = 0.0
+        mean_depth = int(self.flat.extents["depth"].sum()) / max(1, len(trees))
+        walk_cost = NANOSECONDS_PER_WALKED_NODE * (2 + mean_depth)
+        self.walk_cost = {Dense: walk_cost, Sparse: SPARSE_SLOWDOWN * walk_cost}  # of a row and a tree
+        self.earlier_work = 0  # rows times trees, over the calls of `add` so far
+        self._walk_kernel = walk_kernel = cache(partial(walk.kernel_for, self.flat))
+        self._short_walk = cache(lambda *kind: FastCall(walk_kernel(*kind), arrays=1, integers=3))
+        self._forms: dict[Callable[..., Any], Any] = {}
 
-    @once
-    def ranking(self) -> Ranking:
-        return Ranking(self.flat)
-
-    @once
-    def _tiled(self) -> TiledTrees | None:
-        return TiledTrees(self.flat, self.ranking) if can_tile(self.flat) else None
-
-    def add(self, table: Table, margins: Array, first: int, end: int, threads: int | None) -> None:
+    def add(
+        self, engine: str, table: Table, margins: Array, first: int, end: int, threads: int | None
+    ) -> None:
         """Add the trees from `first` up to `end` into contiguous `(outputs, rows)` float64 margins."""
-        check_fit(self.needs, table, len(margins))
-        rows, kind = table.rows, (type(table), table.values.dtype)
-        row_cost = self._tree_cost * (end - first) * (1 if kind[0] is Dense else SPARSE_SLOWDOWN)
-        if rows >= MIN_TILED_ROWS and self._tiles_repay(table, row_cost) and self._tiled:
-            self._tiled.add(table, margins, first, end, threads)
+        call = CallArgs(table, margins, first, end)
+        rows, trees = table.rows, end - first
+        self.earlier_work += rows * trees
+        if engine == "tiled" and self.tiled:
+            self.tiled.run(call, table, trees, threads)
             return
-        kernel = self._walks.get(kind) or self._walks.setdefault(kind, walk.walk_kernel(self.flat, table))
-        request = request_for(table, margins, first, end)
+        kind = type(table) is Dense, table.values.dtype
+        row_cost = trees * self.walk_cost[type(table)]
         if rows * row_cost < NANOSECONDS_WORTH_A_THREAD:
-            kernel(id(request), 0, rows, 0)
-        else:
-            block_rows = walk.WALKS_AT_ONCE * math.ceil(
-                NANOSECONDS_WORTH_A_THREAD / 2 / walk.WALKS_AT_ONCE / row_cost
-            )
-            run_rows(kernel, request, rows, block_rows, row_cost, threads_for(rows * row_cost, threads))
+            self._short_walk(*kind).for_duration(rows * row_cost)(call.fields, 0, rows, 0)
+            return
+        groups = math.ceil(NANOSECONDS_WORTH_A_THREAD / 2 / walk.WALKS_AT_ONCE / row_cost)
+        blocks = range(0, rows, groups * walk.WALKS_AT_ONCE)
+        run_rows(self._walk_kernel(*kind), call, blocks, row_cost, threads_for(rows * row_cost, threads))
 
-    def server(self, dtype: np.dtype[Any]) -> FastCall | None:
-        """For matrices of a float type, if the trees suit `serving`."""
-        if dtype not in self._servers:
-            self._servers[dtype] = server(self.flat, self.needs[0], dtype)
-        return self._servers[dtype]
+    @once
+    def few_rows(self) -> FewRowsTrees | None:
+        hops = hops_of(self.flat, self.needs[0])
+        return None if hops is None else FewRowsTrees(self.flat, hops, self.needs[0])
 
-    def _tiles_repay(self, table: Table, row_cost: float) -> bool:
-        """Walk until walking has cost as much as building the tiled form, which at worst doubles the time."""
-        self._walked += table.rows * row_cost
-        return self._walked > self._cost_of_tiling and row_cost > self.ranking.row_cost(table)
+    @once
+    def threshold_bins(self) -> ThresholdBins:
+        return ThresholdBins(self.flat)
+
+    @once
+    def tiled(self) -> TiledTrees | None:
+        return TiledTrees(self.flat, self.threshold_bins) if can_tile(self.flat) else None
+
+    def derived(self, make: Callable[["PreparedTrees"], Form]) -> Form:
+        """`make(self)`, made once: for the forms of other packages."""
+        if make not in self._forms:
+            self._forms[make] = make(self)
+        form: Form = self._forms[make]
+        return form

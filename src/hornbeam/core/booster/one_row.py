@@ -9,6 +9,7 @@ from numpy import empty, ndarray
 
 from hornbeam.data.readers.containers import is_ready
 from hornbeam.data.table import Dense
+from hornbeam.inference.engine_choice import choose_engine
 from hornbeam.inference.predictor import Predictor
 from hornbeam.model.links import IDENTITY, SIGN, in_place
 from hornbeam.model.model import Model
@@ -45,8 +46,9 @@ def _shortcut(predictor: Predictor, like: Array) -> Shortcut | None:
         return None
     table = Dense.of(like)
     snapshot, _, trees = predictor.select(table, None)
-    if not (serve := predictor.server(snapshot, table)):
+    if choose_engine(snapshot, trees, table, adds=False) != "few_rows" or not snapshot.few_rows:
         return None
+    serve = snapshot.few_rows.call_for(table)
     version, starts = snapshot.version, len(snapshot.round_starts)
     dtype, shape = like.dtype, like.shape
     start, outputs = np.ascontiguousarray(intercept, np.float64), len(intercept)

@@ -18,6 +18,7 @@ from hornbeam.data.readers.containers import read_like
 from hornbeam.data.table import Table
 from hornbeam.data.targets import read_base_margin
 from hornbeam.errors import HornbeamError
+from hornbeam.inference.engine_choice import uses_device
 from hornbeam.inference.predictor import Predictor, Rounds
 from hornbeam.model.model import Model
 from hornbeam.model.objective_facts import facts_of
@@ -67,8 +68,7 @@ def predict_dmatrix(
 
     walker: Any = predictor
     table: Any = None
-    needs_cpu = kind == "interactions" or (kind == "contribs" and approximate)
-    if model.params.device != "cpu" and not needs_cpu:
+    if uses_device(model.params.device, kind, approximate):
         walker = _on_device(predictor)
         table = data.features.on_device(data.view(model.schema, validate_features), walker.device)
 
@@ -106,7 +106,7 @@ def predict_margins(
     model = with_columns(predictor.model)
     table: Any = None
     walker: Any = predictor
-    if model.params.device != "cpu":
+    if uses_device(model.params.device, "margin", False):
         from hornbeam.storage.device import read_on_device
 
         walker = _on_device(walker)

@@ -97,9 +97,14 @@ def copied(table: Table) -> Table:
     return map_arrays(table, np.ndarray.copy)
 
 
-def some_rows(table: Table, first: int, end: int) -> Table:
-    """The rows from `first` up to `end`, as a view if possible."""
+def some_rows(table: Table, first: int, end: int, *, strided: bool = False) -> Table:
+    """The rows from `first` up to `end`, as a view if possible.
+
+    With `strided` it is always a view, but a dense one may have gaps, and so be fit only for kernels.
+    """
     if isinstance(table, Dense):
+        if strided:
+            return replace(table, values=table.values[first * table.row_stride :], rows=end - first)
         matrix = table.matrix[first:end]
         return Dense.of(matrix if matrix.flags.forc else matrix.copy(order="K"))
     starts = table.row_starts[first : end + 1]

@@ -1,1 +1,1 @@
-"""The kernels that take rows through trees. Each is the quickest for some shape of job."""
+"""The kernels that take rows through trees. Each is the quickest somewhere: see `engine_choice.py`."""

@@ -1,6 +1,6 @@
 """Adding a small tree to many rows, as training does for each evaluation set in each round.
 
-A block of rows is parted node by node. Unlike a walk, this reads each split once, and only a categorical
+A block of rows is partitioned node by node. Unlike a walk, this reads each split once, and only a categorical
 split pays for being one.
 """
 
@@ -8,99 +8,90 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.table import Table
-from hornbeam.inference import call_args
-from hornbeam.inference.call_args import END_TREE, FIRST_TREE, RESULT
-from hornbeam.inference.flat_forest import FlatForest, code_of, has_categories, in_set
+from hornbeam.inference.call_args import CallReader, call_reader, open_call
+from hornbeam.inference.flat_forest import FlatForest, code_of, has_categories, in_set, values_start
 from hornbeam.runtime import Array, Const, Kernel, Record, compiled, machine
 from hornbeam.runtime.partition_rows import SHUFFLES, partition_rows
 
 BLOCK_ROWS = 4096
-BOTH_HALVES = 2 * BLOCK_ROWS
+BOTH_HALVES = 2 * BLOCK_ROWS  # a node's rows are in one half of the scratch, and its children's in the other
 MAX_NODES = 256  # of a tree; with more, a block leaves each too few rows
 
 
-class Sift(Record):
+class _PartitionArgs(Record):
     flat: FlatForest
-    like_cells: Array
-    like_margins: Array
+    reader: CallReader
     shuffles: Array
-    open_table: Any
-    cell: Any
     has_categories: Const
 
 
 @compiled
 def _is_below(context: Any, row: int) -> bool:
-    job, table, feature, threshold = context
-    return bool(job.cell(table, row, feature) < threshold)
+    args, table, feature, threshold = context
+    return bool(args.reader.cell(table, row, feature) < threshold)
 
 
 @compiled
 def _is_below_or_missing(context: Any, row: int) -> bool:
-    job, table, feature, threshold = context
-    return not job.cell(table, row, feature) >= threshold
+    args, table, feature, threshold = context
+    return not args.reader.cell(table, row, feature) >= threshold
 
 
 @compiled
 def _is_unlisted(context: Any, row: int) -> int:
-    job, table, feature, first_bit, limit = context
-    return 1 - in_set(job.flat.sets, first_bit, limit, code_of(job.cell(table, row, feature)))
+    args, table, feature, first_bit, limit = context
+    return 1 - in_set(args.flat.sets, first_bit, limit, code_of(args.reader.cell(table, row, feature)))
 
 
 @compiled
-def _part(job: Sift, table: Any, step: Any, rows: Array, out: Array) -> int:
-    if job.has_categories and step.limit:
-        return partition_rows(
-            rows, _is_unlisted, (job, table, step.feature, step.first_bit, step.limit), job.shuffles, out
-        )
-    if step.missing == step.left:
-        return partition_rows(
-            rows, _is_below_or_missing, (job, table, step.feature, step.threshold), job.shuffles, out
-        )
-    return partition_rows(rows, _is_below, (job, table, step.feature, step.threshold), job.shuffles, out)
+def _partition(args: _PartitionArgs, table: Any, node: Any, rows: Array, out: Array) -> int:
+    """Copy `rows` to `out`, with those that go left first, and return how many those are."""
+    if args.has_categories and node.limit:
+        categorical = args, table, node.feature, node.first_bit, node.limit
+        return partition_rows(rows, _is_unlisted, categorical, args.shuffles, out)
+    numeric = args, table, node.feature, node.threshold
+    if node.missing == node.left:
+        return partition_rows(rows, _is_below_or_missing, numeric, args.shuffles, out)
+    return partition_rows(rows, _is_below, numeric, args.shuffles, out)
 
 
 @compiled
-def _sift_block(job: Sift, table: Any, tree: int, first_row: int, count: int, margins: Array) -> None:
-    flat, extent, order = job.flat, job.flat.extents[tree], machine.on_stack(np.int32, BOTH_HALVES)
+def _add_tree(
+    args: _PartitionArgs, table: Any, tree: int, first_row: int, count: int, margins: Array
+) -> None:
+    flat, extent = args.flat, args.flat.extents[tree]
+    order = machine.on_stack(np.int32, BOTH_HALVES)
     firsts, ends = machine.on_stack(np.int64, MAX_NODES), machine.on_stack(np.int64, MAX_NODES)
-    size, firsts[0], ends[0] = flat.extents[tree + 1].root - extent.root, 0, count
+    firsts[0], ends[0] = 0, count
     for index in range(count):
         order[index] = first_row + index
-    for node in range(size):
-        step, rows = flat.steps[extent.root + node], order[firsts[node] : ends[node]]
-        left = step.left - extent.root
-        if left != node:
-            firsts[left] = firsts[node] + (
-                -BLOCK_ROWS if flat.origins[extent.root + node].level & 1 else BLOCK_ROWS
-            )
-            ends[left + 1] = firsts[left] + len(rows)
-            ends[left] = firsts[left + 1] = firsts[left] + _part(
-                job, table, step, rows, order[firsts[left] :]
-            )
-        for output in range(extent.width * (left == node)):
-            value, out = (
-                flat.values[extent.first_value + output * size + node],
-                margins[extent.output + output],
-            )
-            for row in rows:
-                out[row] += value
+    for own in range(flat.extents[tree + 1].root - extent.root):
+        number = extent.root + own
+        rows = order[firsts[own] : ends[own]]
+        left = flat.nodes[number].left - extent.root
+        if left == own:
+            for component in range(extent.width):
+                value = flat.values[values_start(flat, tree, component) + number]
+                out = margins[extent.output + component]
+                for row in rows:
+                    out[row] += value
+        else:
+            first = firsts[own] + (-BLOCK_ROWS if flat.origins[number].depth & 1 else BLOCK_ROWS)
+            middle = first + _partition(args, table, flat.nodes[number], rows, order[first:])
+            firsts[left], ends[left] = first, middle
+            firsts[left + 1], ends[left + 1] = middle, first + len(rows)
 
 
 @compiled
-def _sift(job: Sift, request_id: int, first_row: int, end_row: int, thread: int) -> None:
-    request = machine.borrow(request_id, np.int64)
-    table, margins = (
-        job.open_table(request, job.like_cells),
-        machine.borrow(request[RESULT], job.like_margins),
-    )
+def _add_blocks(args: _PartitionArgs, call_id: int, first_row: int, end_row: int, thread: int) -> None:
+    table, margins, first_tree, end_tree = open_call(args.reader, call_id)
     for block in range(first_row, end_row, BLOCK_ROWS):
-        for tree in range(request[FIRST_TREE], request[END_TREE]):
-            _sift_block(job, table, tree, block, min(BLOCK_ROWS, end_row - block), margins)
+        for tree in range(first_tree, end_tree):
+            _add_tree(args, table, tree, block, min(BLOCK_ROWS, end_row - block), margins)
 
 
-def sift_kernel(flat: FlatForest, table: Table) -> Kernel:
-    """Like `walk_kernel`, for trees of at most `MAX_NODES` nodes."""
-    likes = np.empty(0, table.values.dtype), np.empty((0, 0))
-    return Kernel(_sift, Sift(flat, *likes, SHUFFLES, *call_args.readers(table), has_categories(flat)))
+def kernel_for(flat: FlatForest, is_dense: bool, dtype: np.dtype) -> Kernel:
+    """Like `walk.kernel_for`, for trees of at most `MAX_NODES` nodes."""
+    return Kernel(
+        _add_blocks, _PartitionArgs(flat, call_reader(is_dense, dtype), SHUFFLES, has_categories(flat))
+    )

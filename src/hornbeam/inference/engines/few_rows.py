@@ -1,14 +1,17 @@
 """Prediction for one row or a few, from numeric trees with one value in a leaf.
 
 A row's cells become integer keys in the order of their float32 values. Each has two keys, which put NaN
-below and above all else, and a split reads the one that sends NaN to its default side. A step is therefore
-one comparison and one addition. A leaf reads a key that is always 0, and so stays where it is.
+below and above all else, and a split reads the one that sends NaN to its default side. A hop to a child is
+then one comparison and one addition. A leaf reads a key that is always 0, and so stays where it is.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from hornbeam.data.table import Dense
 from hornbeam.data.thresholds import is_ordinary, to_float32
 from hornbeam.inference.flat_forest import FlatForest, has_categories, split_nodes
 from hornbeam.runtime import Array, Kernel, Record, compiled, machine, select, simd
@@ -22,7 +25,7 @@ LAST_KEY, SIGN_BIT = 2**32 - 1, 2**31
 HOP = np.dtype([("last_left", np.uint32), ("key", np.uint16), ("ahead", np.uint16)])  # to the left child
 
 
-class Hops(Record):
+class _FewRowsArgs(Record):
     hops: Array  # (nodes,) HOP
     values: Array  # (nodes,) float64
     roots: Array  # (trees + TREES_AT_ONCE,) int32
@@ -55,13 +58,13 @@ def _key_of(bits: Any) -> Any:
 
 
 @compiled
-def _add_trees(job: Hops, keys: Array, margins: Array, first: int, end: int) -> None:
+def _add_trees(args: _FewRowsArgs, keys: Array, margins: Array, first: int, end: int) -> None:
     nodes, leaves = machine.on_stack(np.int64, TREES_AT_ONCE), machine.on_stack(np.float64, TREES_AT_ONCE)
     for tree in range(first, end, TREES_AT_ONCE):
-        machine.unrolled(_start, TREES_AT_ONCE, TREES_AT_ONCE, (nodes, job.roots[tree:]))
-        for _ in range(job.depths[tree]):
-            machine.unrolled(_hop, TREES_AT_ONCE, TREES_AT_ONCE, (nodes, job.hops, keys))
-        machine.unrolled(_land, TREES_AT_ONCE, TREES_AT_ONCE, (nodes, job.values, leaves))
+        machine.unrolled(_start, TREES_AT_ONCE, TREES_AT_ONCE, (nodes, args.roots[tree:]))
+        for _ in range(args.depths[tree]):
+            machine.unrolled(_hop, TREES_AT_ONCE, TREES_AT_ONCE, (nodes, args.hops, keys))
+        machine.unrolled(_land, TREES_AT_ONCE, TREES_AT_ONCE, (nodes, args.values, leaves))
         if len(margins) == 1:
             total = margins[0]
             for leaf in leaves[: end - tree]:
@@ -69,16 +72,18 @@ def _add_trees(job: Hops, keys: Array, margins: Array, first: int, end: int) -> 
             margins[0] = total
         else:
             for lane in range(min(TREES_AT_ONCE, end - tree)):
-                margins[job.outputs[tree + lane]] += leaves[lane]
+                margins[args.outputs[tree + lane]] += leaves[lane]
 
 
 @compiled
-def _serve(job: Hops, matrix_id: int, intercept_id: int, margins_id: int, first: int, end: int) -> None:
-    matrix, margins = machine.borrow(matrix_id, job.like_matrix), machine.borrow(margins_id, np.float64)
+def _predict(
+    args: _FewRowsArgs, matrix_id: int, intercept_id: int, margins_id: int, first: int, end: int
+) -> None:
+    matrix, margins = machine.borrow(matrix_id, args.like_matrix), machine.borrow(margins_id, np.float64)
     intercept, keys = machine.borrow(intercept_id, np.float64), machine.on_stack(np.uint32, KEYS)
     keys[0] = 0
     for row in range(len(matrix)):
-        for column in range(job.columns):
+        for column in range(args.columns):
             value = np.float32(matrix[row, column]) + np.float32(0)
             key = _key_of(np.int64(simd.reinterpret(value, np.int32)))
             keys[2 * column + 1] = select(value != value, 0, key)
@@ -86,33 +91,52 @@ def _serve(job: Hops, matrix_id: int, intercept_id: int, margins_id: int, first:
         own = margins[row * len(intercept) : (row + 1) * len(intercept)]
         for output in range(len(own)):
             own[output] = intercept[output]
-        _add_trees(job, keys, own, first, end)
+        _add_trees(args, keys, own, first, end)
 
 
-def _hops(flat: FlatForest) -> Array | None:
-    splits = split_nodes(flat)
-    steps, hops = flat.steps.take(splits), np.zeros(len(flat.steps), HOP)
-    ahead, thresholds = steps["left"] - splits, steps["threshold"].copy()
+def hops_of(flat: FlatForest, columns: int) -> Array | None:
+    """Each node as a HOP, or None if the trees, which read so many columns, do not suit this engine."""
+    if not 0 < len(flat.nodes) == len(flat.values) or columns > MAX_COLUMNS or has_categories(flat):
+        return None
+    positions = split_nodes(flat)
+    splits = flat.nodes.take(positions)
+    ahead = splits["left"] - positions
+    thresholds = splits["threshold"].copy()
     if ahead.max(initial=0) >= 2**16 or not is_ordinary(thresholds).all():
         return None
-    hops["last_left"][splits] = _key_of(to_float32(thresholds).view(np.int32).astype(np.int64)) - 1
-    hops["key"][splits] = 2 * steps["feature"] + 1 + steps["missing"] - steps["left"]
-    hops["ahead"][splits] = ahead
+    hops = np.zeros(len(flat.nodes), HOP)
+    hops["last_left"][positions] = _key_of(to_float32(thresholds).view(np.int32).astype(np.int64)) - 1
+    hops["key"][positions] = 2 * splits["feature"] + 1 + splits["missing"] - splits["left"]
+    hops["ahead"][positions] = ahead
     return hops
 
 
-def server(flat: FlatForest, columns: int, dtype: np.dtype[Any]) -> FastCall | None:
-    """A kernel of `(matrix, intercept, margins, first_tree, end_tree)`, if the trees suit one.
+class FewRowsTrees:
+    """A forest as hops over integer keys."""
 
-    The matrix is contiguous by rows and has at least `columns`. The margins are flat, row after row.
-    """
-    if not 0 < len(flat.steps) == len(flat.values) or columns > MAX_COLUMNS or has_categories(flat):
-        return None
-    if (hops := _hops(flat)) is None:
-        return None
-    extents = flat.extents[:-1]
-    roots, depths = np.zeros((2, len(extents) + TREES_AT_ONCE), np.int32)
-    roots[:-TREES_AT_ONCE], depths[:-TREES_AT_ONCE] = extents["root"], extents["depth"]
-    deepest = np.max([depths[lane : lane - TREES_AT_ONCE] for lane in range(TREES_AT_ONCE)], axis=0)
-    outputs, like = extents["output"].astype(np.int32), np.empty((0, 0), dtype)
-    return FastCall(Kernel(_serve, Hops(hops, flat.values, roots, deepest, outputs, columns, like)), 3, 2)
+    def __init__(self, flat: FlatForest, hops: Array, columns: int) -> None:
+        extents = flat.extents[:-1]
+        roots, depths = np.zeros((2, len(extents) + TREES_AT_ONCE), np.int32)
+        roots[:-TREES_AT_ONCE], depths[:-TREES_AT_ONCE] = extents["root"], extents["depth"]
+        self._args_with = partial(
+            _FewRowsArgs,
+            hops=hops,
+            values=flat.values,
+            roots=roots,
+            depths=np.max([depths[lane : lane - TREES_AT_ONCE] for lane in range(TREES_AT_ONCE)], axis=0),
+            outputs=extents["output"].astype(np.int32),
+            columns=columns,
+        )
+        self._row_cost = NANOSECONDS_PER_TREE * len(extents)
+        self._kernels: dict[np.dtype, FastCall] = {}
+
+    def call_for(self, table: Dense) -> Callable[..., int]:
+        """A function of `(matrix, intercept, margins, first_tree, end_tree)`, for tables like this one.
+
+        The matrix is contiguous by rows. The margins are flat, row after row.
+        """
+        dtype = table.values.dtype
+        if (kernel := self._kernels.get(dtype)) is None:
+            args = self._args_with(like_matrix=np.empty((0, 0), dtype))
+            kernel = self._kernels[dtype] = FastCall(Kernel(_predict, args), arrays=3, integers=2)
+        return kernel.for_duration(self._row_cost * table.rows)

@@ -1,0 +1,53 @@
+"""Which engine takes rows through trees. All give the same bits, so this is only a matter of speed.
+
+`python -m benchmarks.engines` times each engine where it is chosen, beside the others.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from hornbeam.data.table import Dense, Table
+from hornbeam.inference.engines.by_partition import MAX_NODES
+from hornbeam.inference.prepared import PreparedTrees
+from hornbeam.model.forest import Tree
+
+Engine = Literal["few_rows", "walk", "tiled", "by_partition"]
+
+MIN_PARTITIONED_ROWS = 1000
+MIN_PREPARED_TREES, MIN_PREPARED_ROWS = 32, 4096
+MIN_TILED_ROWS = 24
+TILING_NANOSECONDS, TILING_NANOSECONDS_PER_NODE = 1e6, 150.0
+
+
+def uses_device(device: str, kind: str, approximate: bool) -> bool:
+    """Whether the GPU's one engine makes this kind of prediction. It has no interactions or approximation.
+
+    This comes before `choose_engine`, and before there is a table, since it decides where that is read to.
+    """
+    return device != "cpu" and kind != "interactions" and not (kind == "contribs" and approximate)
+
+
+def choose_engine(
+    trees: PreparedTrees | Sequence[Tree], count: int, table: Table, earlier_work: int = 0, adds: bool = True
+) -> Engine | Literal["prepare"]:
+    """The CPU's quickest engine for `count` of the trees on `table`.
+
+    Trees that are not prepared are to be used once, as a round's are on an evaluation set. For those the
+    answer may be to prepare them and ask again. `adds` is whether there are margins, not only an intercept.
+    `earlier_work` is the rows times trees of earlier calls: the tiled form takes time to build, so trees are
+    walked until that has cost as much as building would, which at worst doubles the time.
+    """
+    rows, is_dense = table.rows, type(table) is Dense
+    if not isinstance(trees, PreparedTrees):
+        if count >= MIN_PREPARED_TREES and rows >= MIN_PREPARED_ROWS:
+            return "prepare"
+        if is_dense and rows >= MIN_PARTITIONED_ROWS and max(len(tree.nodes) for tree in trees) <= MAX_NODES:
+            return "by_partition"
+        return "walk"
+    if rows < MIN_TILED_ROWS:
+        return "few_rows" if is_dense and not adds and trees.few_rows else "walk"
+    walk_cost = trees.walk_cost[type(table)]
+    building_cost = TILING_NANOSECONDS + TILING_NANOSECONDS_PER_NODE * len(trees.flat.nodes)
+    if (earlier_work + rows * count) * walk_cost <= building_cost:
+        return "walk"
+    return "tiled" if count * walk_cost > trees.threshold_bins.row_cost(table) and trees.tiled else "walk"
