@@ -1,4 +1,4 @@
-"""Training and prediction on a Dask cluster, with the interface of `xgboost.dask`. See docs/dask.md."""
+"""Training and prediction on a Dask cluster, with the interface of `xgboost.dask`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -12,8 +12,8 @@ from hornbeam.dask.matrix import DaskDMatrix, DaskQuantileDMatrix
 from hornbeam.dask.prediction import inplace_predict, predict
 from hornbeam.dask.training import Config, train
 
-if TYPE_CHECKING:
-    from hornbeam.dask.estimators import (
+if TYPE_CHECKING:  # a stub, which spells out the constructors of the classes in estimators.py
+    from hornbeam.dask.signatures import (
         DaskXGBClassifier,
         DaskXGBRanker,
         DaskXGBRegressor,

@@ -67,8 +67,10 @@ def row_weights() -> None:
             DMatrix(X, labels, weight=weights),
             DMatrix(Halves(X, label=labels, weight=weights)),
         )
-        for data, sampling, depth in product((in_memory, _with_row_ids(in_pages)), SAMPLING, DEPTHS):
-            fit({**sampling, **depth}, data)
+        for data, sampling, depth in product(
+            (in_memory, in_pages, _with_row_ids(in_pages)), SAMPLING, DEPTHS
+        ):
+            fit({"min_child_samples": 2, **sampling, **depth}, data)
 
 
 def binning() -> None:

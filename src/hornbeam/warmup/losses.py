@@ -1,6 +1,7 @@
 """The tour of objectives and metrics."""
 
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from hornbeam.model.objective_facts import FACTS
 from hornbeam.runtime import Array
 from hornbeam.warmup.tables import SMALL, features, fit, labels_for
 
-ALPHAS = {"quantile_alpha": [0.1, 0.9], "expectile_alpha": [0.1, 0.9]}
-ONE_ALPHA = {"quantile_alpha": 0.5, "expectile_alpha": 0.5}
+ALPHAS: dict[str, Any] = {"quantile_alpha": [0.1, 0.9], "expectile_alpha": [0.1, 0.9]}
+ONE_ALPHA: dict[str, Any] = {"quantile_alpha": 0.5, "expectile_alpha": 0.5}
 POINTWISE_METRICS = [
     "tweedie-nloglik@1.5" if name == "tweedie-nloglik" else name
     for name, metric in METRICS.items()
