@@ -1,4 +1,4 @@
-"""Peers in threads, each with some partitions, give the bits of one process."""
+"""Workers in threads, each with some partitions, give the bits of one process."""
 
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise, product
@@ -56,7 +56,7 @@ def outcome(data, params, rounds=3):
 
 
 def spread_outcomes(fields, params, bounds=None, cache_prefix=None):
-    """Of four peers: one has two partitions that are not neighbours, one a few rows, and one nothing."""
+    """Of four workers: one has two partitions that are not neighbours, one a few rows, and one nothing."""
     rows = fields["data"].shape[0]
     bounds = bounds or [0, 0, 0.01, 0.3, 0.7, 1]
     starts = (np.array(bounds) * rows).astype(int)
@@ -125,7 +125,7 @@ def fields_of(case, weighted):
     if "group" in fields:
         sizes = fields.pop("group")
         owners = fields["qid"] = np.arange(len(sizes)).repeat(sizes)
-    if weighted:  # and one peer has no weight at all
+    if weighted:  # and one worker has no weight at all
         fields["weight"] = (random.exponential(size=case.rows) * (np.arange(case.rows) > 5))[owners]
     return fields
 
@@ -197,7 +197,7 @@ def test_kinds_of_data_and_growth(make, params, rng):
     assert_same(getattr(test_pages, make)(rng), params)
 
 
-def test_one_peers_outlier_gives_all_of_them_further_tiers(X, y):
+def test_one_workers_outlier_gives_all_of_them_further_tiers(X, y):
     y[1] = 1e16
     assert_same({"data": X, "label": y}, {"base_score": 0})
 

@@ -116,27 +116,25 @@ class _BatchReader:
         self._source.reset()
         try:
             for number in itertools.count():
-                if (batch := self._next(number)) is None:
+                batches: list[Batch] = []
+                try:
+                    more = self._source.next(partial(self._take, batches))
+                except Exception as error:
+                    error.add_note(f"This was at batch {number} of {type(self._source).__name__}.")
+                    raise
+                if len(batches) != bool(more):
+                    raise HornbeamError(
+                        "next() must call input_data once and return True, or return False without calling "
+                        f"it. At batch {number} it made {len(batches)} calls and returned {more!r}."
+                    )
+                if not batches:
                     return
-                yield batch
+                yield batches[0]
         finally:
             self._source.reset()
 
-    def _next(self, number: int) -> Batch | None:
-        batches: list[Batch] = []
-        try:
-            more = self._source.next(partial(self._take, batches))
-        except Exception as error:
-            error.add_note(f"This was at batch {number} of {type(self._source).__name__}.")
-            raise
-        if len(batches) != bool(more):
-            raise HornbeamError(
-                "next() must call input_data once and return True, or return False without calling it. "
-                f"At batch {number} it made {len(batches)} calls and returned {more!r}."
-            )
-        return batches[0] if batches else None
-
     def _take(self, batches: list[Batch], *, data: Any, **given: Any) -> None:
+        """The `input_data` that the iterator calls."""
         if unknown := given.keys() - FIELDS:
             raise HornbeamError(f"input_data takes no {min(unknown)!r}.{suggestion(min(unknown), FIELDS)}")
         given = {name: on_host(value) for name, value in given.items()}
@@ -154,8 +152,7 @@ def read_batches(
     reader = _BatchReader(source, options)
     threads = thread_count(requested_threads(nthread))
     storage = storage_at(source.cache_prefix or tempfile.gettempdir(), compress)
-    table, schema, given = scan_batches(
-        reader, storage, threads, least_page_cells=source.min_cache_page_bytes
-    )
+    cells = source.min_cache_page_bytes
+    table, schema, given = scan_batches(reader, storage, threads, least_page_cells=cells)
     data = DMatrixData(store_for(table), schema, Targets(rows=table.rows))
     return fields.with_fields(data, feature_weights=reader.feature_weights, **given)

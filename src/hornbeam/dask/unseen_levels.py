@@ -5,7 +5,7 @@ first partition reports it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from uuid import uuid4
 from weakref import WeakSet
@@ -19,51 +19,40 @@ from hornbeam.runtime import Array
 _LISTENING: WeakSet[Client] = WeakSet()
 
 
-@dataclass(frozen=True)
-class ReportingPredict:
-    """A function that predicts a partition, and sends the count of unseen levels to the client."""
-
-    predict: Callable[..., Array]
-    topic: str | None  # None if warnings are off
-    prediction: str  # the same for all its partitions
-
-    def __call__(self, *arguments: Any, **options: Any) -> Array:
-        with collecting_unseen() as found:
-            values = self.predict(*arguments, **options)
-        if found and self.topic is not None:
-            try:
-                worker = get_worker()
-            except ValueError:  # a local scheduler runs the task in the user's own process
-                report_unseen(found, " of one partition")
-            else:
-                counts = [(label, unseen.rows, unseen.examples) for label, unseen in found.items()]
-                worker.log_event(self.topic, {"prediction": self.prediction, "counts": counts})
-        return values
-
-
 def reporting_to(client: Client | None, predict: Callable[..., Array]) -> Callable[..., Array]:
     """`predict`, made to warn in the process of the client, by default the current one."""
-    if client is None:
-        try:
-            client = get_client()
-        except ValueError:  # without a cluster, partitions warn by themselves
-            return predict
+    try:
+        client = get_client() if client is None else client
+    except ValueError:  # without a cluster, partitions warn by themselves
+        return predict
     topic = f"hornbeam-unseen-{client.id}"
     if client not in _LISTENING:
-        client.subscribe_topic(topic, _Listener())
+        client.subscribe_topic(topic, partial(_warn_once, set()))
         _LISTENING.add(client)
-    return ReportingPredict(predict=predict, topic=None if QUIET.get() else topic, prediction=uuid4().hex)
+    return partial(_predict_and_report, predict, None if QUIET.get() else topic, uuid4().hex)
 
 
-class _Listener:
-    """Turns the workers' reports into warnings on the client."""
+def _predict_and_report(
+    predict: Callable[..., Array], topic: str | None, prediction_id: str, *arguments: Any, **options: Any
+) -> Array:
+    """Predict a partition, and send the count of unseen levels to the client, unless `topic` is None."""
+    with collecting_unseen() as found:
+        values = predict(*arguments, **options)
+    if found and topic is not None:
+        try:
+            worker = get_worker()
+        except ValueError:  # a local scheduler runs the task in the user's own process
+            report_unseen(found, " of one partition")
+        else:
+            counts = [(label, unseen.rows, unseen.examples) for label, unseen in found.items()]
+            worker.log_event(topic, {"prediction": prediction_id, "counts": counts})
+    return values
 
-    def __init__(self) -> None:
-        self._warned: set[tuple[str, str]] = set()  # a prediction and a column
 
-    def __call__(self, event: tuple[float, dict[str, Any]]) -> None:
-        _, message = event
-        for label, rows, examples in message["counts"]:
-            if (message["prediction"], label) not in self._warned:
-                self._warned.add((message["prediction"], label))
-                report_unseen({label: Unseen(rows=rows, examples=tuple(examples))}, " of one partition")
+def _warn_once(warned: set[tuple[str, str]], event: tuple[float, dict[str, Any]]) -> None:
+    """Turn a worker's report into a warning for each column that its prediction has not `warned` of."""
+    _, message = event
+    for label, rows, examples in message["counts"]:
+        if (message["prediction"], label) not in warned:
+            warned.add((message["prediction"], label))
+            report_unseen({label: Unseen(rows=rows, examples=tuple(examples))}, " of one partition")

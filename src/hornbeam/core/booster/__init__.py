@@ -250,7 +250,8 @@ class Booster:
         pred_interactions : bool, default False
             Give SHAP interaction values, in shape (rows, outputs, features + 1, features + 1).
         validate_features : bool, default True
-            Check the columns' names against the model's. If False, columns are taken by position.
+            Columns are matched to the model's by name. Other names are an error, or if this is False are
+            ignored, and the columns taken by position.
         training : bool, default False
             Leave out the trees that dropout will drop in the next round.
         iteration_range : (int, int), default (0, 0)
