@@ -18,6 +18,7 @@ import numpy as np
 
 import hornbeam
 from benchmarks.prediction import Case, feature_types, make_data
+from hornbeam.core.booster import model_of
 from hornbeam.data.readers.containers import read_table
 from hornbeam.inference import predictor
 from hornbeam.inference.engine_choice import Engine, choose_engine
@@ -58,7 +59,7 @@ SHAPES = [
 
 def trained(case: Case):
     data = hornbeam.DMatrix(*make_data(case, TRAINING_ROWS, 1), feature_types=feature_types(case))
-    return hornbeam.train({"learning_rate": 0.1, **case.params}, data, case.rounds)._model
+    return model_of(hornbeam.train({"learning_rate": 0.1, **case.params}, data, case.rounds))
 
 
 def job_for(model, shape: Shape) -> tuple[Callable, str, list[Engine]]:

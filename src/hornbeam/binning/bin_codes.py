@@ -159,7 +159,8 @@ def _collect(column: Array, common_code: int, out: UncommonCells) -> int:
 
 
 @compiled
-def _list_uncommon(out: UncommonCells, column: int, common_code: int) -> int:
+def list_uncommon(out: UncommonCells, column: int, common_code: int) -> int:
+    """Fill `out` with a feature's cells that do not have `common_code`, and return their count."""
     source = out.source
     if source.forms[column] == BYTES:
         return _collect(source.bytes_[source.positions[column]], common_code, out)
@@ -172,7 +173,5 @@ def _list_uncommon(out: UncommonCells, column: int, common_code: int) -> int:
     return count
 
 
-def uncommon_cells(codes: BinCodes) -> tuple[Kernel, Array, Array]:
-    """A kernel from (feature, common code) to a count, and the rows and codes that it fills."""
-    out = UncommonCells(codes, np.empty(codes.rows, np.int32), np.empty(codes.rows, np.int32))
-    return Kernel(_list_uncommon, out), out.rows, out.codes
+def room_for_uncommon(codes: BinCodes) -> UncommonCells:
+    return UncommonCells(codes, np.empty(codes.rows, np.int32), np.empty(codes.rows, np.int32))

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hornbeam.binning.bin_codes import BinCodes, uncommon_cells
+from hornbeam.binning.bin_codes import BinCodes, UncommonCells, list_uncommon, room_for_uncommon
 from hornbeam.binning.cuts import BYTE_CODES
-from hornbeam.runtime import Array, Kernel, Record, compiled, invoke
+from hornbeam.runtime import Array, Kernel, Record, compiled
 
 ROWS_PER_JOINT_CODE = 64  # with fewer, unfolding the histogram costs more than the bundle saves
 MAX_MEMBER_CODES = 128
@@ -28,11 +28,8 @@ class Bundles(NamedTuple):
 
 
 class _BundleArgs(Record):
-    features: Array
     candidates: Array
-    list_uncommon: Kernel
-    rows: Array
-    codes: Array
+    uncommon: UncommonCells
     most_codes: int
     least_cells: int  # a bundle with fewer uncommon cells is better kept sparse
     children: Array  # scratch (BYTE_CODES, MAX_MEMBER_CODES): joint code and member's code -> new joint code
@@ -46,10 +43,11 @@ class _BundleArgs(Record):
 def _add_member(args: _BundleArgs, bundle: int, feature: int, cells: int) -> bool:
     """Add the feature whose uncommon cells are listed, unless the bundle would outgrow its byte."""
     joint, trie = args.joint_codes[bundle], args.tries[bundle]
+    rows, codes = args.uncommon.rows, args.uncommon.codes
     size = args.sizes[bundle]
     fits = True
     for cell in range(cells):
-        parent, code = joint[args.rows[cell]], args.codes[cell]
+        parent, code = joint[rows[cell]], codes[cell]
         if args.children[parent, code] == 0:
             if size == args.most_codes:
                 fits = False
@@ -61,7 +59,7 @@ def _add_member(args: _BundleArgs, bundle: int, feature: int, cells: int) -> boo
     if fits:
         args.sizes[bundle] = size
         for cell in range(cells):
-            joint[args.rows[cell]] = args.children[joint[args.rows[cell]], args.codes[cell]]
+            joint[rows[cell]] = args.children[joint[rows[cell]], codes[cell]]
     for child in added:
         args.children[child.parent, child.code] = 0
     return fits
@@ -69,7 +67,7 @@ def _add_member(args: _BundleArgs, bundle: int, feature: int, cells: int) -> boo
 
 @compiled
 def _list(args: _BundleArgs, feature: int) -> int:
-    return invoke(args.list_uncommon, feature, args.features[feature].common_code)
+    return list_uncommon(args.uncommon, feature, args.uncommon.source.features[feature].common_code)
 
 
 @compiled
@@ -91,7 +89,7 @@ def _find_bundles(args: _BundleArgs) -> int:
             bundle += 1
         else:
             for feature in args.candidates[first:end]:
-                for row in args.rows[0 : _list(args, feature)]:
+                for row in args.uncommon.rows[0 : _list(args, feature)]:
                     args.joint_codes[bundle, row] = 0
         first = max(end, first + 1)
     return bundle
@@ -116,13 +114,9 @@ def find_bundles(codes: BinCodes, least_share: float) -> Bundles:
     found = no_bundles(len(features), room, codes.rows)
     if room == 0:
         return found
-    list_uncommon, rows, uncommon_codes = uncommon_cells(codes)
     args = _BundleArgs(
-        features=features,
         candidates=candidates,
-        list_uncommon=list_uncommon,
-        rows=rows,
-        codes=uncommon_codes,
+        uncommon=room_for_uncommon(codes),
         most_codes=most_codes,
         least_cells=int(least_share * codes.rows),
         children=np.zeros((BYTE_CODES, MAX_MEMBER_CODES), np.uint8),

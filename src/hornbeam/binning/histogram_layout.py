@@ -205,7 +205,7 @@ def _plan(features: Array, bundles: Bundles, rows: int) -> HistogramLayout:
     order = _lane_order(features, counts)
     storage = _choose_storage(features, counts, bundles, order, rows)
     own_column = (storage.column_of >= 0) & (bundles.bundle_of < 0)
-    # Levels have no order to scan in, so a feature with many of them spreads over all lanes of a block.
+    # A category's levels have no order to scan in, so a feature with many spreads over all lanes of a block.
     folded = (features["categorical"] == 1) & storage.wide
     order, block_of, lanes = _assign_lanes(order, folded, 2 * storage.group_of + ~own_column)
     leaders = order[lanes == 0]

@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from hornbeam.binning.bin_codes import BinCodes, uncommon_cells
+from hornbeam.binning.bin_codes import BinCodes, UncommonCells, list_uncommon, room_for_uncommon
 from hornbeam.binning.histogram_layout import HistogramLayout
 from hornbeam.binning.sorted_columns import TILE_ROWS
-from hornbeam.runtime import Array, Kernel, Record, aligned, compiled, invoke
+from hornbeam.runtime import Array, Kernel, Record, aligned, compiled
 from hornbeam.runtime.team import Team, share
 
 TASK_BYTES = 2**20
@@ -52,11 +52,8 @@ def _interleave(args: InterleaveArgs, task: int, thread: int) -> None:
 
 
 class CellListArgs(Record):
-    codes: BinCodes
     layout: HistogramLayout
-    list_uncommon: Kernel
-    rows: Array
-    uncommon_codes: Array
+    uncommon: UncommonCells
     list_ends: Array
     cells: Array
 
@@ -64,19 +61,19 @@ class CellListArgs(Record):
 @compiled
 def _list_cells(args: CellListArgs, filling: bool) -> None:
     """Count each row's cells into `list_ends`, or fill the lists backwards from there."""
-    layout = args.layout
+    layout, uncommon = args.layout, args.uncommon
     for feature in range(len(layout.group_of)):
         if layout.group_of[feature] < 0 or layout.column_of[feature] >= 0:
             continue
         group = layout.groups[layout.group_of[feature]]
         ends = args.list_ends[group.offset]
         first_cell, stride = layout.first_cells[feature], layout.cell_strides[feature]
-        left_out = -1 if group.row_cells else args.codes.features[feature].common_code
-        for index in range(invoke(args.list_uncommon, feature, left_out)):
-            row = args.rows[index]
+        left_out = -1 if group.row_cells else uncommon.source.features[feature].common_code
+        for index in range(list_uncommon(uncommon, feature, left_out)):
+            row = uncommon.rows[index]
             if filling:
                 ends[row] -= 1
-                args.cells[ends[row]] = first_cell + stride * args.uncommon_codes[index]
+                args.cells[ends[row]] = first_cell + stride * uncommon.codes[index]
             else:
                 ends[row] += 1
 
@@ -100,16 +97,7 @@ def _fill_lists(codes: BinCodes, layout: HistogramLayout, starts: Array, cells: 
     """List each row's cells in `cells`, or in a new array if that one is too short, and return which."""
     if len(starts) == 0:
         return cells
-    list_uncommon, rows, uncommon_codes = uncommon_cells(codes)
-    args = CellListArgs(
-        codes=codes,
-        layout=layout,
-        list_uncommon=list_uncommon,
-        rows=rows,
-        uncommon_codes=uncommon_codes,
-        list_ends=starts,
-        cells=cells,
-    )
+    args = CellListArgs(layout, room_for_uncommon(codes), starts, cells)
     starts[:] = 0
     Kernel(_list_cells, args)(False)
     count = np.cumsum(starts, out=starts.reshape(-1))[-1]

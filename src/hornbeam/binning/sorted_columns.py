@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 from queue import SimpleQueue
 from typing import TypeVar
 
 import numpy as np
 
-from hornbeam.data.table import Dense, Sparse, Table
+from hornbeam.data.table import Dense, Table
 from hornbeam.runtime import Array, Kernel, Record, compiled
 from hornbeam.runtime.team import Team
 
@@ -73,11 +74,11 @@ class SortedColumns:
             shape = (table.rows, table.columns)
             turned = csr_array((table.values, table.column_of, table.row_starts), shape=shape).tocsc()
             self.absent = table.absent
-            self.starts, self.row_of = (
-                turned.indptr.astype(np.int64),
-                turned.indices.astype(np.int32, copy=False),
+            self.starts = turned.indptr.astype(np.int64)
+            self.row_of = turned.indices.astype(np.int32, copy=False)
+            self.by_column = replace(
+                table.with_rows(turned.data, self.row_of, self.starts), columns=table.rows
             )
-            self.by_column = Sparse(turned.data, self.row_of, self.starts, *shape[::-1], table.absent)
 
     def chunks(self, threads: int) -> list[slice]:
         """Runs of columns that bound the memory of a sort and keep the threads busy."""

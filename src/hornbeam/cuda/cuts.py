@@ -68,7 +68,8 @@ class DeviceSummarizer:
     def _summarise(self, one_range: Array) -> QuantileSummary:
         column, above, up_to, most = one_range.item()
         self._make_keys.over(len(self._keys), column)
-        xp, keys, weights = self._device.xp, self._keys.view(), self._weights
+        xp = self._device.xp
+        keys, weights = self._keys.view(), self._weights
         chosen = (keys > _key(above)) & (keys <= _key(up_to)) & (keys != 0)
         if weights is None:
             runs, shift = self._runs(xp.sort(keys[chosen]), None, most)
@@ -86,7 +87,8 @@ class DeviceSummarizer:
 
     def _runs(self, keys: Any, weights: Any, most: int) -> tuple[Array, int]:
         """The runs of ascending keys, and the least shift at which they are at most `most`."""
-        device, xp, count = self._device, self._device.xp, len(keys)
+        device, xp = self._device, self._device.xp
+        count = len(keys)
         if count == 0:
             return np.empty(0, RUN), 0
         gaps = device.empty(count, np.int32)

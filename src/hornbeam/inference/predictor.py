@@ -155,9 +155,8 @@ class TreeAdder:
             prepared = PreparedTrees(trees, scales)
             check_fit(prepared.needs, table.columns, len(self.margins))
             self._team.stop()
-            prepared.add(
-                choose_engine(prepared, count, table), table, self.margins, 0, count, self._team.size
-            )
+            chosen = choose_engine(prepared, count, table)
+            prepared.add(chosen, table, self.margins, 0, count, self._team.size)
             return
         # One flat forest is filled again each round, so that its kernels are bound only once.
         needed = Capacity.needed_by(trees)
@@ -173,7 +172,8 @@ class TreeAdder:
 
     def _runner(self, engine: Engine) -> Callable[[], object]:
         """A function that adds the call's trees to all rows."""
-        table, rows, threads = self.table, self.table.rows, self._team.size
+        table, rows = self.table, self.table.rows
+        threads = self._team.size
         kernel_for = by_partition.kernel_for if engine == "by_partition" else walk.kernel_for
         kernel = kernel_for(self._flattener.flat, type(table) is Dense, table.values.dtype)
         if threads == 1 or rows <= ROWS_PER_TASK:
