@@ -1,6 +1,6 @@
 """One table of the facts about each objective, for prediction, files and everything else that does not train.
 
-To add an objective, see "Adding a loss" in docs/objectives.md.
+To add an objective, see "Adding an objective" in docs/architecture.md.
 """
 
 from collections.abc import Callable
