@@ -17,6 +17,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import hornbeam as xgb
 from hornbeam import HornbeamError
+from tests.support.scikit_learn import run_check
 
 xgboost = pytest.importorskip("xgboost")
 
@@ -29,9 +30,7 @@ WHOLE = {"n_estimators": 5, "subsample": 1.0}  # a weighted row is drawn as one,
     [xgb.XGBRegressor(), xgb.XGBClassifier(), xgb.XGBRFRegressor(**WHOLE), xgb.XGBRFClassifier(**WHOLE)]
 )
 def test_scikit_learns_checks(estimator, check):
-    if check.func.__name__ == "check_classifiers_regression_target":
-        pytest.importorskip("sklearn", "1.6")  # earlier ones accept only their own wording
-    check(estimator)
+    run_check(check, estimator)
 
 
 @pytest.mark.parametrize(

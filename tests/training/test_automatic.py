@@ -20,20 +20,19 @@ from hornbeam.params import read_params
 from hornbeam.training.automatic import rules, train_automatically
 from hornbeam.training.holdout import sampled_folds
 from tests.support.batching import Batches
+from tests.support.scikit_learn import name_of, run_check
 
 AUTO = {"n_estimators": "auto"}
-COPIES = "A weighted row is held out and drawn as one, unlike its copies"
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @parametrize_with_checks(
-    [each(**AUTO, learning_rate=0.3, max_depth=3) for each in (xgb.XGBRegressor, xgb.XGBClassifier)],
-    expected_failed_checks=lambda _: {
-        f"check_sample_weight_equivalence_on_{kind}_data": COPIES for kind in ("dense", "sparse")
-    },
+    [each(**AUTO, learning_rate=0.3, max_depth=3) for each in (xgb.XGBRegressor, xgb.XGBClassifier)]
 )
 def test_scikit_learns_checks(estimator, check):
-    check(estimator)
+    if name_of(check).startswith(("check_sample_weight_equivalence", "check_sample_weights_invariance")):
+        pytest.xfail("A weighted row is held out and drawn as one, unlike its copies")
+    run_check(check, estimator)
 
 
 def test_it_beats_the_defaults():
