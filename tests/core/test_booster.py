@@ -49,7 +49,8 @@ def test_predictions_have_the_values_and_shapes_of_xgboost(task, X, classes):
     )
     found, expected = hornbeam.interpret.shap_values(ours, X), xgboost.interpret.shap_values(theirs, X)
     for part in range(2):
-        np.testing.assert_allclose(found[part], expected[part], atol=1e-5, strict=True)
+        assert (found[part].shape, found[part].dtype) == (expected[part].shape, expected[part].dtype)
+        np.testing.assert_allclose(found[part], expected[part], atol=1e-5)
 
 
 def test_descriptions_agree_with_xgboost(model):

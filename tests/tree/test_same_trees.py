@@ -163,6 +163,6 @@ def test_categories(params):
 @pytest.mark.parametrize("method", ["hist", "exact", "approx"])
 def test_sparse_input(method):
     random = np.random.default_rng(3)
-    X = scipy.sparse.random(10_000, 200, 0.03, format="csr", dtype=np.float32, rng=random)
+    X = scipy.sparse.random(10_000, 200, 0.03, "csr", np.float32, random)
     X.data = np.round(X.data * 40 - 10)
     compare(X, X @ random.normal(size=200) / 10 + random.normal(size=10_000), {"tree_method": method})

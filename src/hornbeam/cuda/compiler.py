@@ -26,6 +26,7 @@ from hornbeam.runtime.record import RecordType
 TRIPLE, SHARED_SPACE = "nvptx64-nvidia-cuda", 3
 THREAD_INDEX = types.NamedTuple([*[types.int64] * 4, Span(types.int64)], ThreadIndex)
 REGISTERS = ("ctaid", "nctaid", "tid", "ntid")  # in the order of a `ThreadIndex`
+BARRIER = "llvm.nvvm." + ("bar.sync" if llvm.llvm_version_info < (21,) else "barrier.cta.sync.aligned.all")
 UNALIGNED = re.compile(r"((?:load|store) (?:<\d+ x )?(double|float|i64|i32)\b.*, align) 1\b")
 ITEM_BYTES = {"double": 8, "i64": 8, "float": 4, "i32": 4}
 
@@ -84,7 +85,7 @@ def ptx(program: Program, record_type: RecordType, symbol: str) -> bytes:
     ]
     for number, phase in enumerate(entry.phases):
         if number:
-            call_llvm(builder, "llvm.nvvm.barrier.cta.sync.aligned.all", ir.VoidType(), INT32(0))
+            call_llvm(builder, BARRIER, ir.VoidType(), INT32(0))
         entry.call(phase, thread_index, builder.addrspacecast(shared, cgutils.voidptr_t))
     builder.ret_void()
     llvm.initialize_all_targets()
