@@ -26,6 +26,8 @@ class AbsentXGBoost(ModuleType):
     def __getattr__(self, name):
         if name.startswith("_") and name != "__all__":
             raise AttributeError(name)  # tools ask every module for such names
+        if name == "install_as_xgboost":
+            raise AttributeError(name)  # Hornbeam asks, whenever it saves a model, if this is its own alias
         pytest.skip("needs XGBoost 3.4, which needs Python 3.12", allow_module_level=True)
 
 
