@@ -110,6 +110,15 @@ def test_the_command_says_what_to_install(library):
     assert (result.returncode, result.stdout, result.stderr) == (1, "", message)
 
 
+def test_warmup_needs_no_extra(run_python):
+    program = """
+        from hornbeam.cli import main
+        print(main(["warmup", "explanation"]), main(["warmup", "serving"]), main(["warmup", "--help"]))
+    """
+    printed = run_python(without(OPTIONAL, program))
+    assert printed.startswith("Ready for explanation") and printed.endswith("0 1 1\n")
+
+
 def test_the_error_can_travel_from_a_worker():
     with pytest.raises(MissingLibrary) as caught, needing("absent", "A feature"):
         import absent.module  # noqa: F401
