@@ -28,7 +28,9 @@ run-oldest: .venv/oldest/.installed
 	$(OLDEST_BIN)/python $(PYTEST) --ignore tests/fuzz/test_processors.py --ignore tests/fuzz/test_bounds.py
 
 test-wheel: .venv/.installed-test
-	$(BIN)/python $(PYTEST) tests/wheel
+	rm -rf .venv/wheel
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --target .venv/wheel .
+	PYTHONPATH="$(CURDIR)/.venv/wheel" $(BIN)/python $(PYTEST) tests/wheel
 
 wheel: .venv/.installed
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check hatchling

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import zstandard
 from numpy.testing import assert_array_equal
 
 from hornbeam.cli.commands.options import FeatureOptions, ReadOptions, Roles
@@ -22,6 +21,7 @@ from hornbeam.cli.readers.training_data import read_training_data
 from hornbeam.core.dmatrix import data_of
 from hornbeam.data.readers.containers import read_table
 from hornbeam.errors import HornbeamError
+from hornbeam.system.libraries import zstd
 
 pytestmark = pytest.mark.filterwarnings("ignore:Skipped", "ignore:Took line")
 
@@ -93,7 +93,7 @@ def test_another_encoding_must_be_named(tmp_path, encoding):
         read(tmp_path / "data.csv")
 
 
-@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("zst", zstandard), ("bz2", bz2), ("xz", lzma)])
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("zst", zstd), ("bz2", bz2), ("xz", lzma)])
 def test_a_compressed_file_is_read_whole_or_refused(tmp_path, suffix, module):
     path = tmp_path / f"data.csv.{suffix}"
     assert_is_the_table(*read(path, module.compress(CLEAN.encode())))

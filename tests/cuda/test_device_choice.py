@@ -74,7 +74,7 @@ def test_a_whole_fit_in_numbas_simulator_needs_no_other_library(run_python, tmp_
     """Its threads really run at once. The libraries that are hidden may be absent under `make gpu-check`."""
     from hornbeam.runtime.compiler.loader import cache_folder
 
-    hidden = "platformdirs", "filelock", "orjson", "xxhash", "zstandard", "psutil", "duckdb", "click"
+    hidden = "platformdirs", "filelock", "orjson", "xxhash", "backports", "psutil", "duckdb", "click"
     program = f"""
 sys.path.append({str(Path(__file__).parents[2])!r})
 from tests.support.devices import Elsewhere, train_on_both

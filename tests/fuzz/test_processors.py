@@ -6,14 +6,9 @@ from functools import cache
 import llvmlite.binding as llvm
 import pytest
 
+from hornbeam.runtime.compiler.shipped import NEEDED_FEATURES
 from tests.fuzz.cases import QUICK, run
 from tests.fuzz.subprocesses import run_cases
-
-V2_FEATURES = {"cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3"}
-FEATURES = {
-    "x86-64-v2": V2_FEATURES,
-    "x86-64-v3": V2_FEATURES | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"},
-}
 
 
 def test_every_kernel_compiles_for_arm_linux_apple_silicon_and_windows():
@@ -25,10 +20,10 @@ def native_digests():
     return {case: run(case) for case in QUICK}
 
 
-@pytest.mark.parametrize("processor", FEATURES)
+@pytest.mark.parametrize("processor", ["x86-64-v2", "x86-64-v3"])
 def test_an_older_processor_gives_the_native_bits(processor, tmp_path):
     host = {feature for feature, present in llvm.get_host_cpu_features().items() if present}
-    if lacking := FEATURES[processor] - host:
+    if lacking := NEEDED_FEATURES[processor] - host:
         pytest.skip(f"this processor cannot run {processor} code, for it lacks {', '.join(sorted(lacking))}")
     path = tmp_path / "digests.json"
     run_cases("--digests", path, *QUICK, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES="")

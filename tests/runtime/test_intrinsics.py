@@ -437,7 +437,8 @@ def test_an_intrinsic_agrees_with_numpy_and_compiles_everywhere(case):
         made, job = cross_compile(case.kernel, job.record_type, target), case.record()
         entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(loader.linked(made.code, made.symbol))
         case.check(job, entry(job.address))
-    for target in TARGETS.values():  # LLVM ends the process if it cannot
+    with_sve = TARGETS["linux-aarch64"]._replace(cpu="neoverse-v2")
+    for target in (*TARGETS.values(), with_sve):  # LLVM ends the process if it cannot
         needs = cross_compile(case.kernel, job.record_type, target).needs
         assert needs <= {
             "memset",

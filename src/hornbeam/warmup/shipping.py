@@ -12,11 +12,13 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from hornbeam.runtime.compiler import loader, shipped
 from hornbeam.runtime.compiler.cross import cross_compile
 from hornbeam.runtime.compiler.target import TARGETS, host
+from hornbeam.runtime.record import RecordType
 from hornbeam.system.cpus import available_threads
 from hornbeam.warmup import STAGES
 
@@ -31,19 +33,25 @@ SYSTEM_FUNCTIONS = {
 }
 
 
+def object_file(function: Callable[..., Any], record_type: RecordType, target: str) -> bytes:
+    """A kernel's code for the named target, which must need nothing that a process there might lack."""
+    made = cross_compile(function, record_type, TARGETS[target], shipped.symbol_for(function, record_type))
+    if unknown := made.needs - MEMORY_FUNCTIONS - SYSTEM_FUNCTIONS[TARGETS[target].system[1]]:
+        raise RuntimeError(
+            f"On {target}, {made.symbol} needs {sorted(unknown)}, which a kernel may not call."
+        )
+    return made.code
+
+
 def _compile_part(part: Callable[[], None], targets: Sequence[str]) -> dict[tuple[str, str], bytes]:
     """Take a part of the tour. Returns the code of the kernels that were new, by target and symbol."""
     before = len(loader.compiled_kernels())
     part()
-    codes = {}
-    for function, record_type in loader.compiled_kernels()[before:]:
-        symbol = shipped.symbol_for(function, record_type)
-        for name in targets:
-            made = cross_compile(function, record_type, TARGETS[name], symbol)
-            if unknown := made.needs - MEMORY_FUNCTIONS - SYSTEM_FUNCTIONS[TARGETS[name].system[1]]:
-                raise RuntimeError(f"On {name}, {symbol} would need {sorted(unknown)}.")
-            codes[name, symbol] = made.code
-    return codes
+    return {
+        (name, shipped.symbol_for(*kernel)): object_file(*kernel, name)
+        for kernel in loader.compiled_kernels()[before:]
+        for name in targets
+    }
 
 
 def write_archives(folder: Path, targets: Sequence[str]) -> None:

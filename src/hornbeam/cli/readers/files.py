@@ -16,14 +16,14 @@ from urllib.parse import unquote
 
 import duckdb
 import pyarrow as pa
-import zstandard
 
 from hornbeam.cli.readers.database import cause_of
 from hornbeam.errors import HornbeamError
+from hornbeam.system.libraries import zstd
 
-OPENERS: dict[str, Any] = {".gz": gzip.open, ".zst": zstandard.open, ".bz2": bz2.open, ".xz": lzma.open}
+OPENERS: dict[str, Any] = {".gz": gzip.open, ".zst": zstd.open, ".bz2": bz2.open, ".xz": lzma.open}
 WORKBOOKS = (".xlsx", ".xls", ".ods")
-DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile)
 SPLITTING_ADVICE = "Check that its quotes are closed and its lines all end alike, or give --separator."
 
 
@@ -35,11 +35,7 @@ class Part(NamedTuple):
 
     def open(self, encoding: str | None = None) -> IO[Any]:
         """The file, decompressed: as text in an encoding, or else as bytes."""
-        suffix = self.path.suffix.lower()
-        if suffix == ".zst":  # only Arrow's reader notices that such a file is cut short
-            file = io.BufferedReader(pa.input_stream(self.path, compression="zstd"))
-        else:
-            file = OPENERS.get(suffix, open)(self.path, "rb")
+        file = OPENERS.get(self.path.suffix.lower(), open)(self.path, "rb")
         return file if encoding is None else io.TextIOWrapper(file, encoding)
 
 

@@ -12,7 +12,7 @@ from hornbeam.data.pages.page_folders import PAGE_SUFFIX, PageFolder
 from hornbeam.data.pages.paged_table import PageStorage
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
-from hornbeam.system.libraries import xxhash, zstandard
+from hornbeam.system.libraries import xxhash, zstd
 from hornbeam.system.memory import available_memory
 
 WORTHWHILE_SHARE = 2 / 3  # of its size: a part that compresses less is quicker to read as it is
@@ -73,7 +73,7 @@ class PageFiles:
         with _explained(f"The page {path} cannot be written"), open(path, "xb") as file:
             for key, array in arrays.items():
                 plain = array.reshape(-1).view(np.uint8).data
-                packed = zstandard.compress(plain, 1) if compress else plain
+                packed = zstd.compress(plain, 1) if compress else plain
                 stored = packed if len(packed) < WORTHWHILE_SHARE * len(plain) else plain
                 digest = xxhash.xxh3_64_intdigest(stored)
                 parts[key] = _Part(file.tell(), len(stored), stored is not plain, digest)
@@ -92,7 +92,7 @@ class PageFiles:
                 if file.readinto(stored) != part.size or xxhash.xxh3_64_intdigest(stored) != part.digest:
                     raise HornbeamError(f"The page {path} is damaged. Make the matrix again.")
                 if part.compressed:
-                    zstandard.ZstdDecompressor().stream_reader(stored).readinto(plain)
+                    plain[:] = zstd.decompress(stored)
 
     def read_ahead(self, page: int, keys: Iterable[Hashable]) -> None:
         """Have the system fetch some parts into its cache, in the background."""
