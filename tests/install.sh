@@ -29,7 +29,8 @@ pip install "hornbeam[cli]" # adds to the wheel that is installed
 use_the_command
 
 pip uninstall --yes hornbeam
-pip install "hornbeam[all] @ git+file://$checkout"
+pip install "git+file://$checkout"
+pip install "hornbeam[all]"
 use_the_command
 python readme.py
 echo "The installs work."
