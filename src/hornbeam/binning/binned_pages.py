@@ -13,6 +13,7 @@ from hornbeam.binning.bin_codes import ENTRIES, BinCodes, empty_codes, encode
 from hornbeam.binning.binned_matrix import Binned, BinnedMatrix, arrange
 from hornbeam.binning.cuts import Cuts, find_cuts_in_pages
 from hornbeam.binning.histogram_layout import HistogramLayout, for_rows, plan_shared_layout
+from hornbeam.binning.request import BinRequest
 from hornbeam.binning.row_major import RowMajorBins, arrange_by_row
 from hornbeam.binning.sorted_columns import SortedColumns
 from hornbeam.data.pages.from_batches import PAGE_CELLS
@@ -20,7 +21,6 @@ from hornbeam.data.pages.page_files import PageFiles
 from hornbeam.data.pages.paged_table import PagedTable, PageStorage
 from hornbeam.data.table import Table
 from hornbeam.runtime import Array, aligned
-from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.record import CACHE_LINE
 from hornbeam.runtime.team import Team
 from hornbeam.system.once import once
@@ -186,28 +186,21 @@ def _encoded(table: PagedTable, cuts: Cuts, team: Team) -> Iterator[tuple[slice,
         yield rows, encode(SortedColumns(page), cuts, team), page.values.dtype
 
 
-def bin_in_pages(
-    table: PagedTable,
-    categorical: list[int],
-    weights: Array | None,
-    max_bin: int,
-    team: Team,
-    communicator: Communicator,
-) -> BinnedPages:
+def bin_in_pages(table: PagedTable, request: BinRequest) -> BinnedPages:
     """Cut and quantize a table in pages. The codes go to disk if the table's storage is there."""
-    cuts = find_cuts_in_pages(table, categorical, weights, max_bin, team, communicator)
+    cuts = find_cuts_in_pages(table, request)
     layout = plan_shared_layout(cuts.features)
     cells = table.rows * cuts.features["stored_share"].sum()
     expected_bytes = cells * (2 if table.absent is None else 10)
     files = PageFiles(table.storage) if table.storage.prefixes else None
     sizes = replace(table, read=list)
     bins = BinnedPages(
-        cuts, max_bin, table.absent, layout=layout, table=sizes, extents=[], kept=[], files=files
+        cuts, request.max_bin, table.absent, layout=layout, table=sizes, extents=[], kept=[], files=files
     )
     with nullcontext() if files is None else files.being_written():
-        for rows, codes, dtype in _encoded(table, cuts, team):
+        for rows, codes, dtype in _encoded(table, cuts, request.team):
             own = for_rows(layout, codes.rows)
-            page = BinnedPage(codes, own, arrange_by_row(codes, own, None, team))
+            page = BinnedPage(codes, own, arrange_by_row(codes, own, None, request.team))
             bins.extents.append(PageExtent(rows, len(codes.entry_rows), len(page.by_row.listed_cells), dtype))
             if files is None:
                 bins.kept.append(page)
@@ -219,21 +212,14 @@ def bin_in_pages(
     return bins
 
 
-def bin_as_one(
-    table: PagedTable,
-    categorical: list[int],
-    weights: Array | None,
-    max_bin: int,
-    team: Team,
-    communicator: Communicator,
-) -> BinnedMatrix:
+def bin_as_one(table: PagedTable, request: BinRequest) -> BinnedMatrix:
     """The same bins as if the table were in memory, though its values never are."""
-    cuts = find_cuts_in_pages(table, categorical, weights, max_bin, team, communicator)
+    cuts = find_cuts_in_pages(table, request)
     dense_starts = np.arange(table.columns + 1) * table.rows
     codes = empty_codes(cuts.features, table.rows, dense_starts, np.empty(0, np.int32))
     entries = []
     widest = np.dtype(np.float32)
-    for rows, page, dtype in _encoded(table, cuts, team):
+    for rows, page, dtype in _encoded(table, cuts, request.team):
         codes.bytes_[:, rows], codes.wide[:, rows] = page.bytes_, page.wide
         entries.append(((page.entry_codes, page.entry_rows, page.entry_starts), (page.rows, table.columns)))
         widest = np.promote_types(widest, dtype)
@@ -243,4 +229,4 @@ def bin_as_one(
         whole = vstack([csc_array(*each) for each in entries], format="csc")
         starts, row_of = whole.indptr.astype(np.int64), whole.indices.astype(np.int32, copy=False)
         codes = replace(codes, entry_starts=starts, entry_rows=row_of, entry_codes=whole.data)
-    return arrange(cuts, codes, max_bin, table.absent, widest, team)
+    return arrange(cuts, codes, request.max_bin, table.absent, widest, request.team)

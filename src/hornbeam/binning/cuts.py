@@ -9,6 +9,7 @@ import numpy as np
 
 from hornbeam.binning import sketch
 from hornbeam.binning import summary as summaries
+from hornbeam.binning.request import BinRequest
 from hornbeam.binning.sorted_columns import SortedChunk, SortedColumns
 from hornbeam.binning.summary import QuantileSummary
 from hornbeam.data import thresholds
@@ -205,16 +206,10 @@ def find_cuts(
     return _finish(features, least_values, stored.absent)
 
 
-def find_cuts_in_pages(
-    table: PagedTable,
-    categorical: list[int],
-    weights: Array | None,
-    max_bin: int,
-    team: Team,
-    communicator: Communicator,
-) -> Cuts:
+def find_cuts_in_pages(table: PagedTable, request: BinRequest) -> Cuts:
     """The same cuts as `find_cuts` gives for all the pages of all the workers together."""
-    masses = whole_weights(weights, communicator)
+    team, communicator = request.team, request.communicator
+    masses = whole_weights(request.weights, communicator)
 
     def read(ranges: Array) -> QuantileSummary:
         summary = summaries.blank(len(ranges))
@@ -225,7 +220,7 @@ def find_cuts_in_pages(
         return communicator.allreduce(summary, partial(summaries.merge, ranges))
 
     shape = int(communicator.allreduce_sum(table.rows)), table.columns
-    return cuts_from_summaries(read, shape, categorical, max_bin, table.absent)
+    return cuts_from_summaries(read, shape, request.categorical, request.max_bin, table.absent)
 
 
 def cuts_from_summaries(

@@ -2,13 +2,13 @@
 
 from hornbeam.binning.binned_pages import BinnedPages
 from hornbeam.binning.presorted import presort_columns
+from hornbeam.binning.request import BinRequest
 from hornbeam.data.pages.paged_table import PagedTable
 from hornbeam.data.schema import Schema
 from hornbeam.errors import HornbeamError
 from hornbeam.params import Params
 from hornbeam.runtime import Array
 from hornbeam.runtime.team import Team
-from hornbeam.storage.base import BinRequest
 from hornbeam.storage.data import DMatrixData
 from hornbeam.tree.approx import ApproxBins, ApproxPagedBins
 from hornbeam.tree.backends.base import RowBackend
@@ -19,7 +19,7 @@ from hornbeam.tree.backends.paged import ApproxInPages, HistInPages
 def hist_request(data: DMatrixData, schema: Schema, params: Params, team: Team) -> BinRequest:
     """The bins that `hist` needs for a model with `schema`."""
     data.features.check_max_bin(params.max_bin)
-    return BinRequest(schema.categorical, data.targets.row_weights(), params.max_bin, team, data.communicator)
+    return data.bin_request(schema, params.max_bin, team)
 
 
 def host_backend(
@@ -37,12 +37,10 @@ def host_backend(
     data = data.with_values(params.tree_method)
     table = data.view(schema).of(data.features.table())
     if params.tree_method == "approx":
+        request = data.bin_request(schema, params.max_bin, team)._replace(weights=weights)
         if isinstance(table, PagedTable):
-            pages = ApproxPagedBins(
-                table, schema.categorical, weights, params.max_bin, team, data.communicator
-            )
-            return ApproxInPages(pages, team, data.communicator)
-        return ApproxInMemory(ApproxBins(table, schema.categorical, weights, params.max_bin, team), team)
+            return ApproxInPages(ApproxPagedBins(table, request), team, data.communicator)
+        return ApproxInMemory(ApproxBins(table, request), team)
 
     if isinstance(table, PagedTable):
         raise HornbeamError("tree_method='exact' needs all the rows in one memory. Use 'hist' or 'approx'.")

@@ -20,7 +20,6 @@ from hornbeam.errors import HornbeamError
 from hornbeam.params import Params
 from hornbeam.runtime import Array
 from hornbeam.storage import pickling
-from hornbeam.storage.base import BinRequest
 from hornbeam.storage.data import DMatrixData
 from hornbeam.system.interrupts import importing
 from hornbeam.typing import ArrayLike, PathLike, TableLike
@@ -309,9 +308,9 @@ class DMatrix:
         """
         data = self._contents
         if (bins := data.features.last_bins) is None:
-            max_bin, weights = data.features.max_bin or Params.max_bin, data.targets.row_weights()
+            max_bin = data.features.max_bin or Params.max_bin
             with data.binning_team(None) as team:
-                request = BinRequest(data.schema.categorical, weights, max_bin, team, data.communicator)
+                request = data.bin_request(data.schema, max_bin, team)
                 bins = data.features.bins(data.view(data.schema), request)
         cuts = [np.append(-np.inf, bins.thresholds(column)) for column in range(bins.columns)]
         return np.cumsum([0, *map(len, cuts)]).astype(np.uint64), to_float32(np.concatenate(cuts))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from hornbeam.binning.request import BinRequest
 from hornbeam.data.pages.paged_table import AnyTable, PagedTable, map_pages
 from hornbeam.data.readers.conform import conform
 from hornbeam.data.schema import Schema
@@ -15,8 +16,6 @@ from hornbeam.data.table import Table
 from hornbeam.errors import HornbeamError
 from hornbeam.model.forest import Tree
 from hornbeam.runtime import Array
-from hornbeam.runtime.communicator import Communicator
-from hornbeam.runtime.team import Team
 
 if TYPE_CHECKING:
     from hornbeam.binning.binned_matrix import Binned, BinnedMatrix
@@ -51,16 +50,6 @@ class SchemaView:
         if np.isnan(self.model.missing):  # the DMatrix has applied its own marker already
             own = replace(own, missing=self.model.missing)
         return own == self.model
-
-
-class BinRequest(NamedTuple):
-    """The arguments of binning, besides the table."""
-
-    categorical: list[int]
-    weights: Array | None
-    max_bin: int
-    team: Team
-    communicator: Communicator
 
 
 class BinCache(Generic[AnyBins]):

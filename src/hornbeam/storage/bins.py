@@ -11,6 +11,7 @@ import numpy as np
 
 from hornbeam.binning.binned_matrix import BinnedMatrix, make_bins
 from hornbeam.binning.binned_pages import BinnedPages, bin_as_one, bin_in_pages, decode_in_pages
+from hornbeam.binning.request import BinRequest
 from hornbeam.data.pages.paged_table import PagedTable, copied
 from hornbeam.data.readers.conform import column_order
 from hornbeam.data.table import Table
@@ -18,7 +19,7 @@ from hornbeam.errors import HornbeamError
 from hornbeam.model.forest import NODE, Tree
 from hornbeam.model.node_arrays import joined
 from hornbeam.params import Params
-from hornbeam.storage.base import BinRequest, FeatureStore, SchemaView, TableReader, ValueSource, lazily
+from hornbeam.storage.base import FeatureStore, SchemaView, TableReader, ValueSource, lazily
 from hornbeam.storage.data import DMatrixData
 from hornbeam.storage.values import store_for
 
@@ -141,9 +142,9 @@ def keep_only_bins(data: DMatrixData, params: Params, *, on_disk: bool) -> DMatr
     values, weights = data.features.table(), data.targets.row_weights()
     table = data.view(schema).of(values)
     with data.binning_team(params.nthread) as team:
-        request = BinRequest(schema.categorical, weights, params.max_bin, team, data.communicator)
+        request = data.bin_request(schema, params.max_bin, team)
         if isinstance(table, PagedTable):
-            bins = (bin_in_pages if on_disk else bin_as_one)(table, *request)
+            bins = (bin_in_pages if on_disk else bin_as_one)(table, request)
         else:
             bins = make_bins(table, schema.categorical, weights, params.max_bin, team)
 

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from hornbeam.binning.request import BinRequest
 from hornbeam.config import requested_threads
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.pages.paged_table import PagedTable, in_memory, pages_of
@@ -71,6 +72,16 @@ class DMatrixData:
     def total_rows(self) -> int:
         """The rows of all workers, which must all ask together."""
         return int(self.communicator.allreduce_sum(self.targets.rows))
+
+    def bin_request(self, schema: Schema, max_bin: int, team: Team) -> BinRequest:
+        """The request to bin these rows, by their weights, for a model with `schema`."""
+        return BinRequest(
+            categorical=schema.categorical,
+            weights=self.targets.row_weights(),
+            max_bin=max_bin,
+            team=team,
+            communicator=self.communicator,
+        )
 
     def binning_team(self, nthread: int | None) -> Team:
         """Threads for binning the features outside training."""

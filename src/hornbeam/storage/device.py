@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from hornbeam.binning.binned_matrix import BinnedMatrix
+from hornbeam.binning.request import BinRequest
 from hornbeam.cuda import open_device
 from hornbeam.cuda.bins import DeviceBins, copy_bins, make_bins
 from hornbeam.cuda.memory import Device
@@ -15,7 +16,7 @@ from hornbeam.data.schema import Schema, checked_names, checked_types
 from hornbeam.data.table import Table
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError
-from hornbeam.storage.base import BinCache, BinRequest, FeatureStore, SchemaView
+from hornbeam.storage.base import BinCache, FeatureStore, SchemaView
 from hornbeam.storage.data import DMatrixData
 from hornbeam.storage.values import Values
 from hornbeam.system.once import once

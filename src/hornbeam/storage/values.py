@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hornbeam.binning.request import BinRequest
 from hornbeam.data.pages.paged_table import PagedTable
 from hornbeam.data.table import Sparse, Table
-from hornbeam.storage.base import BinCache, BinRequest, FeatureStore, SchemaView
+from hornbeam.storage.base import BinCache, FeatureStore, SchemaView
 
 if TYPE_CHECKING:  # binning is imported late, so that a process which only predicts starts sooner
     from hornbeam.binning.binned_matrix import BinnedMatrix
@@ -66,7 +67,7 @@ class PagedValues(FeatureStore):
 
         table = view.of(self._table)
         cache = self._cache if view.changes_nothing else BinCache()
-        return cache.get(request, (table.columns, table.absent != 0), lambda: bin_in_pages(table, *request))
+        return cache.get(request, (table.columns, table.absent != 0), lambda: bin_in_pages(table, request))
 
     @property
     def last_bins(self) -> "BinnedPages | None":

@@ -6,7 +6,6 @@ binning/sketch.py, every quantile is then within 2.25 / max_bin of a cut.
 """
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -16,12 +15,12 @@ from hornbeam.binning.binned_matrix import make_bins
 from hornbeam.binning.binned_pages import bin_in_pages
 from hornbeam.binning.histogram_layout import BLOCK_LANES, HistogramLayout
 from hornbeam.binning.presorted import ROW_MASK, presort_columns
+from hornbeam.binning.request import BinRequest
 from hornbeam.binning.row_major import rearranger
 from hornbeam.data.pages.paged_table import PagedTable
 from hornbeam.data.table import Table
 from hornbeam.runtime import Array, Kernel, Record, compiled
 from hornbeam.runtime.communicator import LOCAL, Communicator
-from hornbeam.runtime.team import Team
 from hornbeam.tree.weights import RowWeights
 
 BLOCK_ROWS = 2**17
@@ -129,12 +128,11 @@ def _row_masses(hessians: Array, weights: Array | None, communicator: Communicat
 
 
 class ApproxBins:
-    """`bins` in memory, which `propose` rewrites. They depend on one tree's hessians, not on earlier ones."""
+    """The bins of `approx` in memory. `propose` rewrites them by one tree's hessians, and no earlier ones."""
 
-    def __init__(
-        self, table: Table, categorical: list[int], weights: Array | None, max_bin: int, team: Team
-    ) -> None:
-        self.bins = bins = make_bins(table, categorical, weights, max_bin, team)
+    def __init__(self, table: Table, request: BinRequest) -> None:
+        weights, max_bin, team = request.weights, request.max_bin, request.team
+        self.bins = bins = make_bins(table, request.categorical, weights, max_bin, team)
         self._team = team
         self._given_weights = weights
         self._weights = RowWeights.of(weights, table.rows)
@@ -205,22 +203,11 @@ class ApproxBins:
 
 
 class ApproxPagedBins:
-    """`bins` that `propose` replaces. Pages are not kept sorted, so their values are summarised anew."""
+    """The bins of `approx` in pages. Those are not kept sorted, so `propose` summarises their values anew."""
 
-    def __init__(
-        self,
-        table: PagedTable,
-        categorical: list[int],
-        weights: Array | None,
-        max_bin: int,
-        team: Team,
-        communicator: Communicator,
-    ) -> None:
-        self._bin = partial(
-            bin_in_pages, table, categorical, max_bin=max_bin, team=team, communicator=communicator
-        )
-        self._weights, self._communicator = weights, communicator
-        self.bins = self._bin(weights)
+    def __init__(self, table: PagedTable, request: BinRequest) -> None:
+        self._table, self._request = table, request
+        self.bins = bin_in_pages(table, request)
         self._has_choices = self.bins.cuts.features["merges_values"].any()
         self._is_even = True  # whether the bins are those of equal hessians
 
@@ -228,11 +215,13 @@ class ApproxPagedBins:
         """Rebin by one tree's hessians, of shape (width, rows)."""
         if not self._has_choices:
             return
-        masses = _row_masses(hessians, self._weights, self._communicator)
+        weights, communicator = self._request.weights, self._request.communicator
+        masses = _row_masses(hessians, weights, communicator)
         if masses is not None:
-            peak = self._communicator.allreduce(masses.max(initial=0), np.maximum)
+            peak = communicator.allreduce(masses.max(initial=0), np.maximum)
             masses = np.maximum(masses / peak, MIN_MASS)  # every level keeps its bin
-            self.bins = self._bin(masses if self._weights is None else masses * self._weights)
+            weights = masses if weights is None else masses * weights
+            self.bins = bin_in_pages(self._table, self._request._replace(weights=weights))
         elif not self._is_even:
-            self.bins = self._bin(self._weights)
+            self.bins = bin_in_pages(self._table, self._request)
         self._is_even = masses is None
