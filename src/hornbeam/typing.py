@@ -40,7 +40,7 @@ class DaskCollection(Protocol):
     def __dask_graph__(self) -> Any: ...
 
 
-class DeviceArray(Protocol):
+class SupportsCudaArray(Protocol):
     """An array in a GPU's memory, such as CuPy's."""
 
     @property
@@ -48,7 +48,9 @@ class DeviceArray(Protocol):
 
 
 # Not `Sequence`, which would admit a string.
-ArrayLike: TypeAlias = SupportsArray | DaskCollection | DeviceArray | list[Any] | tuple[Any, ...] | range
+ArrayLike: TypeAlias = (
+    SupportsArray | DaskCollection | SupportsCudaArray | list[Any] | tuple[Any, ...] | range
+)
 """Labels, weights or margins: one value, or one row of values, for each row of a table."""
 
 TableLike: TypeAlias = ArrayLike | SparseMatrix | SupportsArrowStream | LazyFrame | Mapping[Any, ArrayLike]

@@ -13,7 +13,7 @@ import hornbeam as xgb
 from hornbeam.callback import CallbackContainer
 from hornbeam.core.categories import table_options
 from hornbeam.distributed.allreduce import PairwiseCommunicator
-from hornbeam.distributed.driver import Driver, WorkerLost, job_for
+from hornbeam.distributed.driver import Driver, WorkerLost, worker_setup
 from hornbeam.distributed.partitions import LocalPartitions, MatrixSpec, make_partition
 from hornbeam.distributed.worker import serve_rounds
 from hornbeam.errors import HornbeamError
@@ -29,8 +29,8 @@ class Dismissed(Exception):
 class Threads:
     """An attempt by two workers, which is lost after `lasting` requests."""
 
-    def __init__(self, job, X, y, lasting):
-        self.job, self.X, self.y, self.lasting = job, X, y, lasting
+    def __init__(self, setup, X, y, lasting):
+        self.setup, self.X, self.y, self.lasting = setup, X, y, lasting
         self.queues = {pair: SimpleQueue() for pair in product((DRIVER, 0, 1), repeat=2)}
         self.pool = ThreadPoolExecutor(2)
 
@@ -47,7 +47,7 @@ class Threads:
         rows = slice(starts[rank], starts[rank + 1])
         pieces = make_partition(rank, data=self.X[rows], label=self.y[rows])
         serve_rounds(
-            self.job,
+            self.setup,
             [LocalPartitions(MatrixSpec(starts, table_options()), lambda: pieces)],
             PairwiseCommunicator(rank, 2, partial(self.send, rank), partial(self.receive, rank)),
             threads=1,
@@ -74,8 +74,8 @@ class Threads:
 
 def train_in_threads(X, y, lastings):
     booster, container, lastings = xgb.Booster(PARAMS), CallbackContainer([]), iter(lastings)
-    job = job_for(booster, len(y), [(0, "train")], None, None)
-    driver = Driver(lambda: Threads(job, X, y, next(lastings)), retry=1)
+    setup = worker_setup(booster, len(y), [(0, "train")], None, None)
+    driver = Driver(lambda: Threads(setup, X, y, next(lastings)), retry=1)
     return driver.train(booster, 5, container), container.history
 
 

@@ -75,7 +75,12 @@ class Binned:
         shape = (codes.rows, self.columns)
         matrix = csc_array((values, codes.entry_rows, codes.entry_starts), shape=shape).tocsr()
         return Sparse(
-            matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int64), *shape, self.absent
+            values=matrix.data,
+            column_of=matrix.indices.astype(np.int32),
+            row_starts=matrix.indptr.astype(np.int64),
+            rows=codes.rows,
+            columns=self.columns,
+            absent=self.absent,
         )
 
 

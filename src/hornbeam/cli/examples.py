@@ -16,8 +16,8 @@ from hornbeam.core.booster import learner_of
 from hornbeam.core.booster.predicting import predict_margins
 from hornbeam.core.dmatrix import dmatrix_from
 from hornbeam.data.dataset import Dataset
-from hornbeam.data.readers.categories import cell_type, describe, encode
 from hornbeam.data.readers.columns import Column, factorise
+from hornbeam.data.readers.level_codes import cell_type, describe, encode
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Dense, Table
 from hornbeam.data.targets import Targets, read_targets

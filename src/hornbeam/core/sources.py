@@ -12,8 +12,8 @@ from hornbeam.core.iterators import DataIter, read_batches
 from hornbeam.cuda import device_id_of
 from hornbeam.data.pages.paged_table import pages_of
 from hornbeam.data.readers.containers import read_table, relabel
-from hornbeam.data.readers.floats import read_marker
 from hornbeam.data.readers.libsvm import read_libsvm
+from hornbeam.data.readers.numbers import read_marker
 from hornbeam.data.schema import checked_names, checked_types
 from hornbeam.data.targets import Targets
 from hornbeam.errors import HornbeamError

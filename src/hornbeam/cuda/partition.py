@@ -44,7 +44,7 @@ class Tasks(Record):
     sides: Array  # (splits, codes): whether each code goes left
 
 
-class DivideArgs(Record):
+class DeviceDivideArgs(Record):
     """What the program `DIVIDE` reads and writes."""
 
     tasks: Tasks
@@ -56,12 +56,12 @@ class DivideArgs(Record):
 
 
 @compiled
-def _route_at_root(args: DivideArgs, task: Any, position: int) -> tuple[int, int]:
+def _route_at_root(args: DeviceDivideArgs, task: Any, position: int) -> tuple[int, int]:
     return position, min(int_weight(args.weights, position), 1)
 
 
 @compiled
-def _route_by_split(args: DivideArgs, task: Any, position: int) -> tuple[int, int]:
+def _route_by_split(args: DeviceDivideArgs, task: Any, position: int) -> tuple[int, int]:
     row, goes_left = args.order[task.half, position], 1
     if task.feature != NO_FEATURE:
         code = code_in(args.packs, pack_of(args.packs, row, task.feature), task.feature)
@@ -70,17 +70,17 @@ def _route_by_split(args: DivideArgs, task: Any, position: int) -> tuple[int, in
 
 
 @compiled
-def _task_number(args: DivideArgs, at: ThreadIndex, count: int) -> int:
+def _task_number(args: DeviceDivideArgs, at: ThreadIndex, count: int) -> int:
     return count_up_to(args.tasks.first_blocks[0:count], at.block) - 1
 
 
 @compiled
-def _clear_counts(args: DivideArgs, at: ThreadIndex, count: int) -> None:
+def _clear_counts(args: DeviceDivideArgs, at: ThreadIndex, count: int) -> None:
     clear_shared(at, 1)
 
 
 @compiled
-def _stage_rows(args: DivideArgs, at: ThreadIndex, count: int) -> None:
+def _stage_rows(args: DeviceDivideArgs, at: ThreadIndex, count: int) -> None:
     """Sort a chunk's rows by side in shared memory, or label them if their children are leaves."""
     number, shared = _task_number(args, at, count), simd.reinterpret(at.shared, np.int32)
     task = args.tasks.table[number]
@@ -96,7 +96,7 @@ def _stage_rows(args: DivideArgs, at: ThreadIndex, count: int) -> None:
 
 
 @compiled
-def _claim_room(args: DivideArgs, at: ThreadIndex, count: int) -> None:
+def _claim_room(args: DeviceDivideArgs, at: ThreadIndex, count: int) -> None:
     if at.thread == 0:
         cursors = args.tasks.cursors[_task_number(args, at, count)]
         shared = simd.reinterpret(at.shared, np.int32)
@@ -105,7 +105,7 @@ def _claim_room(args: DivideArgs, at: ThreadIndex, count: int) -> None:
 
 
 @compiled
-def _write_rows(args: DivideArgs, at: ThreadIndex, count: int) -> None:
+def _write_rows(args: DeviceDivideArgs, at: ThreadIndex, count: int) -> None:
     out = args.order[1 - args.tasks.table[_task_number(args, at, count)].half]
     shared = simd.reinterpret(at.shared, np.int32)
     for index in across_block(at, 0, shared[LEFTS]):
@@ -206,7 +206,7 @@ class DevicePartitioner:
         self.sampled_ranges: Array = self._list.ranges[SAMPLED]
         self.order = mirrors.device.empty((2, config.rows), np.int32)
         self.leaf_of: Any = mirrors.device.empty(config.rows, leaf_type(state.nodes))
-        args = DivideArgs(
+        args = DeviceDivideArgs(
             tasks=self._tasks,
             order=self.order,
             leaf_of=self.leaf_of,

@@ -10,7 +10,7 @@ import numpy as np
 from hornbeam.cuda.memory import Device, DeviceArray
 from hornbeam.data.readers.conform import column_order
 from hornbeam.data.readers.containers import check_shape
-from hornbeam.data.readers.floats import check_codes, float_type, marked_cells
+from hornbeam.data.readers.numbers import check_codes, float_type, marked_cells
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Dense, Sparse, Table
 from hornbeam.inference.call_args import dense_cell

@@ -12,7 +12,7 @@ import numpy as np
 from distributed import Client, Future, get_client
 
 from hornbeam.core.categories import FeatureTypes, table_options
-from hornbeam.dask.queries import with_whole_queries
+from hornbeam.dask.whole_queries import with_whole_queries
 from hornbeam.distributed.partitions import MatrixSpec, Piece, make_partition
 from hornbeam.errors import HornbeamError
 from hornbeam.params import read_params

@@ -12,7 +12,7 @@ from hornbeam.core.arguments import CustomMetric, CustomObjective, keywords_by_p
 from hornbeam.core.booster import ModelSource, learner_of
 from hornbeam.dask.matrix import DaskDMatrix, client_or_default
 from hornbeam.dask.worker_group import WorkerGroup
-from hornbeam.distributed.driver import Driver, job_for
+from hornbeam.distributed.driver import Driver, worker_setup
 from hornbeam.errors import HornbeamError
 from hornbeam.params import UserParams
 from hornbeam.training.loop import checked_evals, with_built_ins
@@ -126,10 +126,10 @@ def train(
     container = CallbackContainer(hooks, metric=custom_metric)
     matrices = list(dict.fromkeys([dtrain, *(data for data, _ in evals)]))
     numbered = [(matrices.index(data), name) for data, name in evals]
-    job = job_for(booster, dtrain.num_row(), numbered, obj, custom_metric)
+    setup = worker_setup(booster, dtrain.num_row(), numbered, obj, custom_metric)
     client = client_or_default(client)
     config = _read_config(coll_cfg)
-    driver = Driver(lambda: WorkerGroup(client, matrices, job, config.timeout), config.retry)
+    driver = Driver(lambda: WorkerGroup(client, matrices, setup, config.timeout), config.retry)
     return {"booster": driver.train(booster, num_boost_round, container), "history": container.history}
 
 

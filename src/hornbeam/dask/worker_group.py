@@ -17,7 +17,7 @@ from hornbeam.dask import transport
 from hornbeam.dask.matrix import DaskDMatrix
 from hornbeam.dask.worker_task import WorkerTask
 from hornbeam.distributed.driver import WorkerLost
-from hornbeam.distributed.worker import RoundRequest, RoundResult, WorkerJob
+from hornbeam.distributed.worker import RoundRequest, RoundResult, WorkerSetup
 from hornbeam.errors import HornbeamError
 
 WATCH_SECONDS = 0.5
@@ -89,10 +89,12 @@ class Watchdog:
 class WorkerGroup:
     """The driver's `Attempt` on Dask, by the workers that hold the data when it begins."""
 
-    def __init__(self, client: Client, matrices: list[DaskDMatrix], job: WorkerJob, timeout: float) -> None:
+    def __init__(
+        self, client: Client, matrices: list[DaskDMatrix], setup: WorkerSetup, timeout: float
+    ) -> None:
         self._client = client
         self._matrices = matrices
-        self._job = job
+        self._setup = setup
         self._timeout = timeout
         self._attempt = uuid4().hex
         self._holders = locate(client, [share for matrix in matrices for share in matrix._shares], timeout)
@@ -108,7 +110,7 @@ class WorkerGroup:
                 for matrix in self._matrices
             ]
             self._tasks[address] = self._client.submit(
-                WorkerTask(self._attempt, self._job, matrices),
+                WorkerTask(self._attempt, self._setup, matrices),
                 key=transport.task_key(self._attempt, rank),
                 workers=[address],
             )

@@ -9,7 +9,7 @@ from distributed import Worker, get_worker, secede
 from hornbeam.dask.transport import CLIENT, Interrupted, channels_of
 from hornbeam.distributed.allreduce import PairwiseCommunicator
 from hornbeam.distributed.partitions import LocalPartitions, MatrixSpec, Piece
-from hornbeam.distributed.worker import WorkerJob, serve_rounds
+from hornbeam.distributed.worker import WorkerSetup, serve_rounds
 
 
 class WorkerTask:
@@ -19,9 +19,11 @@ class WorkerTask:
     sight: as a task's arguments it would take the keys for dependencies.
     """
 
-    def __init__(self, attempt: str, job: WorkerJob, matrices: list[tuple[MatrixSpec, list[Key]]]) -> None:
+    def __init__(
+        self, attempt: str, setup: WorkerSetup, matrices: list[tuple[MatrixSpec, list[Key]]]
+    ) -> None:
         self._attempt = attempt
-        self._job = job
+        self._setup = setup
         self._matrices = matrices
 
     def __call__(self) -> None:
@@ -33,7 +35,7 @@ class WorkerTask:
         try:
             secede()  # two trainings that each held some workers' only thread would wait for each other
             serve_rounds(
-                self._job,
+                self._setup,
                 [LocalPartitions(spec, partial(_pieces, worker, keys)) for spec, keys in self._matrices],
                 communicator,
                 threads=worker.state.nthreads,

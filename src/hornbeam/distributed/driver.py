@@ -13,7 +13,7 @@ from hornbeam.config import get_config, requested_threads
 from hornbeam.core import Booster
 from hornbeam.core.arguments import CustomMetric, CustomObjective
 from hornbeam.core.booster import learner_of, verbosity_of
-from hornbeam.distributed.worker import RoundRequest, RoundResult, WorkerJob
+from hornbeam.distributed.worker import RoundRequest, RoundResult, WorkerSetup
 from hornbeam.errors import HornbeamError, warn, warning_once
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import STOPPING_ATTRIBUTES, Model
@@ -40,14 +40,14 @@ class Attempt(Protocol):
         """Release every worker. Gives the error of one that raised any."""
 
 
-def job_for(
+def worker_setup(
     booster: Booster,
     rows: int,
     evals: list[tuple[int, str]],
     obj: CustomObjective | None,
     custom_metric: CustomMetric | None,
-) -> WorkerJob:
-    """The workers' job of training on `rows` rows in all, or an error if it cannot be distributed."""
+) -> WorkerSetup:
+    """The workers' setup for training on `rows` rows in all, or an error if it cannot be distributed."""
     learner = learner_of(booster)
     params = learner.model.params
     if rows > MAX_ROWS:
@@ -56,7 +56,7 @@ def job_for(
         raise HornbeamError("process_type='update' needs the rows in one process.")
     if isinstance(obj, TreeObjective) and type(obj).split_grad is not TreeObjective.split_grad:
         raise HornbeamError("An objective with split_grad needs the rows in one process.")
-    return WorkerJob(
+    return WorkerSetup(
         evals=evals,
         obj=obj,
         custom_metric=custom_metric,

@@ -28,7 +28,7 @@ from hornbeam.system.cpus import thread_count
 
 
 @dataclass(frozen=True, kw_only=True)
-class WorkerJob:
+class WorkerSetup:
     """What every worker is told once, when it starts."""
 
     evals: list[tuple[int, str]]  # a matrix's number and its name; the training set's number is 0
@@ -62,7 +62,7 @@ class RoundResult(NamedTuple):
 
 
 def serve_rounds(
-    job: WorkerJob,
+    setup: WorkerSetup,
     partitions: list[LocalPartitions],
     communicator: Communicator,
     *,
@@ -75,13 +75,15 @@ def serve_rounds(
     `partitions` has an entry for each matrix, and `threads` is how many the launcher allows this worker.
     Only rank 0 talks to the driver: `receive` gives a pickled request, and `reply` takes the pickled result.
     """
-    nthread = job.nthread or threads
-    with config_context(nthread=nthread, verbosity=job.verbosity):
+    nthread = setup.nthread or threads
+    with config_context(nthread=nthread, verbosity=setup.verbosity):
         matrices = [
-            local_matrix(pieces, spec, communicator, thread_count(nthread), number > 0 or job.rereads_dtrain)
+            local_matrix(
+                pieces, spec, communicator, thread_count(nthread), number > 0 or setup.rereads_dtrain
+            )
             for number, (spec, pieces) in enumerate(partitions)
         ]
-        worker = TrainingWorker(job, matrices)
+        worker = TrainingWorker(setup, matrices)
         try:
             while True:
                 request = communicator.broadcast(receive() if communicator.rank == 0 else None)
@@ -95,22 +97,22 @@ def serve_rounds(
 class TrainingWorker:
     """One worker's copy of the model, with its own rows of each matrix."""
 
-    def __init__(self, job: WorkerJob, matrices: list[DMatrix]) -> None:
+    def __init__(self, setup: WorkerSetup, matrices: list[DMatrix]) -> None:
         self.booster = Booster()
-        self._job = job
+        self._setup = setup
         self._dtrain = matrices[0]
-        self._evals = [(matrices[number], name) for number, name in job.evals]
-        self._objective = job.obj
-        if job.obj is not None and not self._dtrain.num_row():  # users do not write for no rows
+        self._evals = [(matrices[number], name) for number, name in setup.evals]
+        self._objective = setup.obj
+        if setup.obj is not None and not self._dtrain.num_row():  # users do not write for no rows
             self._objective = lambda margins, dtrain: (np.empty(0), np.empty(0))
-        self._metric = job.custom_metric and _over_all_rows(job.custom_metric, self._evals)
+        self._metric = setup.custom_metric and _over_all_rows(setup.custom_metric, self._evals)
 
     def carry_out(self, request: RoundRequest) -> RoundResult:
         """Do one round, together with the other workers."""
         if request.model is not None:
             self.booster.reset()
             self.booster = booster_from(request.model, Booster)
-            learner_of(self.booster).new_settings = set(self._job.new_settings)
+            learner_of(self.booster).new_settings = set(self._setup.new_settings)
         learner = learner_of(self.booster)
         if request.params is not None:
             learner.set_params(request.params)

@@ -84,7 +84,7 @@ class Pinball(Pointwise):
     def settings(self) -> tuple[Array | float, ...]:
         alphas = alphas_of(self.params, self.parameter, self.name)
         if len(alphas) not in (1, self.outputs):
-            raise HornbeamError(f"{self.parameter} has {len(alphas)} levels for {self.outputs} outputs.")
+            raise HornbeamError(f"{self.parameter} has {len(alphas)} values for {self.outputs} outputs.")
         return (alphas,)
 
 

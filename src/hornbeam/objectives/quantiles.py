@@ -33,7 +33,7 @@ GAP = np.dtype(  # between an expectile and the one below
 def alphas_of(params: Params, parameter: str, user: str) -> Array:
     """The value of `quantile_alpha` or `expectile_alpha`, which `user`, a loss or metric, needs."""
     if not (alphas := getattr(params, parameter)):
-        raise HornbeamError(f"{user} needs {parameter}, one level or a list of them.")
+        raise HornbeamError(f"{user} needs {parameter}, one number between 0 and 1 or a list of them.")
     return np.array(alphas, np.float64)
 
 

@@ -22,7 +22,7 @@ from hornbeam.core.booster.predicting import EVERY_ROUND, finish, predict_margin
 from hornbeam.core.dmatrix import dmatrix_view
 from hornbeam.core.pinning import on_one_model, pinned
 from hornbeam.core.xgboost_interop import real_xgboost, without_marker, xgboost_booster, xgboost_params
-from hornbeam.data.readers.floats import read_marker
+from hornbeam.data.readers.numbers import read_marker
 from hornbeam.data.readers.unseen_levels import collecting_unseen
 from hornbeam.errors import HornbeamError
 from hornbeam.model.files.classifiers import KIND_ATTRIBUTE, classifier_obstacle, kind_attribute

@@ -11,7 +11,7 @@ from hornbeam.cuda import open_device
 from hornbeam.cuda.bins import DeviceBins, copy_bins, make_bins
 from hornbeam.cuda.memory import Device
 from hornbeam.cuda.tables import Matrix
-from hornbeam.data.readers.floats import read_marker
+from hornbeam.data.readers.numbers import read_marker
 from hornbeam.data.schema import Schema, checked_names, checked_types
 from hornbeam.data.table import Table
 from hornbeam.data.targets import Targets

@@ -57,10 +57,12 @@ def progress() -> Iterator[Progress]:
 
 def _last_score(history: History) -> str:
     """The score that early stopping would watch."""
-    for data, metrics in reversed(history.items()):
-        for metric, scores in reversed(metrics.items()):
-            return f"{data}-{metric} {scores[-1][0] if isinstance(scores[-1], tuple) else scores[-1]:.5g}"
-    return ""
+    names = [(data, metric) for data, metrics in history.items() for metric in metrics]
+    if not names:
+        return ""
+    data, metric = names[-1]
+    score = history[data][metric][-1]
+    return f"{data}-{metric} {score[0] if isinstance(score, tuple) else score:.5g}"
 
 
 def _open_bar() -> "_Bar | None":

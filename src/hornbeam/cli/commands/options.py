@@ -16,7 +16,7 @@ from click import Choice, IntRange
 from hornbeam.errors import HornbeamError, suggestion
 from hornbeam.params import DECLARATIONS, FIELD_OF
 from hornbeam.params.kinds import Names
-from hornbeam.system.memory import available_memory
+from hornbeam.system.free_memory import available_memory
 
 MAX_BATCH_CELLS = 2**21
 BYTES_PER_BATCH_CELL = 64  # its text, its number, and their copies

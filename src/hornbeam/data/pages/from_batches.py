@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hornbeam.data.pages.paged_table import PagedTable, PageStorage, copied, join, some_rows
-from hornbeam.data.readers.categories import sorted_levels
 from hornbeam.data.readers.conform import column_order, conform
 from hornbeam.data.readers.containers import read_table
+from hornbeam.data.readers.level_codes import sorted_levels
 from hornbeam.data.readers.vectors import read_ids, read_numbers
 from hornbeam.data.schema import MAX_CELLS_ALONG_AXIS, Schema
 from hornbeam.data.table import Sparse, Table, arrays_of

@@ -12,8 +12,8 @@ from hornbeam.data.pages.page_folders import PAGE_SUFFIX, PageFolder
 from hornbeam.data.pages.paged_table import PageStorage
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
+from hornbeam.system.free_memory import available_memory
 from hornbeam.system.libraries import xxhash, zstandard
-from hornbeam.system.memory import available_memory
 
 WORTHWHILE_SHARE = 2 / 3  # of its size: a part that compresses less is quicker to read as it is
 ADVICE_BYTES = 2**20  # Linux reads only so much ahead for one request

@@ -7,8 +7,8 @@ import pyarrow as pa
 from pyarrow import types
 
 from hornbeam.data.readers.columns import Column, categorical, checked_positions, from_array, from_objects
-from hornbeam.data.readers.floats import unreadable
 from hornbeam.data.readers.frames import Frame, read_columns
+from hornbeam.data.readers.numbers import unreadable
 
 FEW_ROWS = 32  # up to here, looking at each value beats setting up a hash table
 TEXT = {pa.string().id, pa.large_string().id, pa.string_view().id}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hornbeam.data.readers.floats import FEATURE_TYPE, has_mask, unreadable, with_gaps
+from hornbeam.data.readers.numbers import FEATURE_TYPE, has_mask, unreadable, with_gaps
 from hornbeam.data.readers.times import seconds, seconds_of, time_kind
 from hornbeam.errors import UnreadableType
 from hornbeam.runtime import Array

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.readers.categories import code_table, encode, sorted_levels
 from hornbeam.data.readers.columns import Column, as_level
-from hornbeam.data.readers.floats import check_codes, without_marker
+from hornbeam.data.readers.level_codes import code_table, encode, sorted_levels
+from hornbeam.data.readers.numbers import check_codes, without_marker
 from hornbeam.data.readers.sparse import read_sparse, to_scipy, with_absent
 from hornbeam.data.readers.unseen_levels import count_unseen, report_unseen, unknown_positions
 from hornbeam.data.schema import TIMES, Schema, checked_names

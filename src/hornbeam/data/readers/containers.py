@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.readers.categories import describe, encode
 from hornbeam.data.readers.columns import from_array
 from hornbeam.data.readers.conform import column_order, conform, conform_columns, mark_missing, stored_values
-from hornbeam.data.readers.floats import (
+from hornbeam.data.readers.frames import Frame, read_columns, read_frame
+from hornbeam.data.readers.level_codes import describe, encode
+from hornbeam.data.readers.numbers import (
     FEATURE_TYPE,
     FLOAT32,
     FLOAT64,
@@ -20,7 +21,6 @@ from hornbeam.data.readers.floats import (
     has_mask,
     read_marker,
 )
-from hornbeam.data.readers.frames import Frame, read_columns, read_frame
 from hornbeam.data.readers.sparse import is_sparse, read_sparse, with_absent
 from hornbeam.data.readers.text_columns import count_text_rows
 from hornbeam.data.schema import MAX_CELLS_ALONG_AXIS, Schema, checked_names, checked_types

@@ -13,8 +13,8 @@ from hornbeam.data.readers.columns import (
     from_distinct,
     from_objects,
 )
-from hornbeam.data.readers.floats import FEATURE_TYPE, float_type
 from hornbeam.data.readers.frames import Frame, read_columns, reader
+from hornbeam.data.readers.numbers import FEATURE_TYPE, float_type
 from hornbeam.runtime import Array
 
 FEW_ROWS = 8  # up to here, looking at each value beats setting up a hash table

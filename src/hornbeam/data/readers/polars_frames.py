@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from hornbeam.data.readers.columns import Column, from_array, from_objects
-from hornbeam.data.readers.floats import unreadable
 from hornbeam.data.readers.frames import Frame, read_columns
+from hornbeam.data.readers.numbers import unreadable
 
 FEW_ROWS = 256  # up to here, looking at each value beats starting a query
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.readers.floats import as_floats
+from hornbeam.data.readers.numbers import as_floats
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Sparse, Table
 from hornbeam.errors import HornbeamError

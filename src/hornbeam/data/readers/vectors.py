@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.readers.columns import is_missing
-from hornbeam.data.readers.floats import has_mask
+from hornbeam.data.readers.numbers import has_mask
 from hornbeam.data.readers.sparse import is_sparse, read_sparse, to_scipy
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array

@@ -39,7 +39,7 @@ def read_trees(stored: TreeIndex, outputs: list[int], limits: TreeLimits, checks
     trees = []
     for span in spans(shapes):
         batch = TreeIndex(stored.data, stored.members[span])
-        trees += _BatchReader(batch, span.start, shapes[span], limits, checksum).trees(outputs[span])
+        trees += _TreesReader(batch, span.start, shapes[span], limits, checksum).trees(outputs[span])
     return trees
 
 
@@ -61,7 +61,7 @@ def _shapes(stored: TreeIndex, outputs: list[int], limits: TreeLimits) -> list[t
 
 
 @dataclass
-class _BatchReader:
+class _TreesReader:
     """Checks and builds consecutive trees whose leaves have one width."""
 
     stored: TreeIndex

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.readers.columns import Column
-from hornbeam.data.readers.floats import FLOAT32, FLOAT64, as_floats, float_type, without_marker
+from hornbeam.data.readers.numbers import FLOAT32, FLOAT64, as_floats, float_type, without_marker
 from hornbeam.data.schema import MAX_LEVELS, TIMES, Schema, column_label, level_array
 from hornbeam.errors import HornbeamError
 from hornbeam.runtime import Array
