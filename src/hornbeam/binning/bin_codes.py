@@ -38,6 +38,8 @@ class BinCodes(Record):
 
 
 class _EncodeArgs(Record):
+    """A table's values, the edges of its bins, and the codes to fill."""
+
     codes: BinCodes
     table: Any  # `SortedColumns.by_column`: a Dense for `_encode_dense`, or a Sparse for `_encode_sparse`
     edges: Array  # in the table's own precision, with FAN spare items at the end

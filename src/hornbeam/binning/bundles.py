@@ -28,6 +28,8 @@ class Bundles(NamedTuple):
 
 
 class _BundleArgs(Record):
+    """The features that may be bundled, the limits on a bundle, and the bundles found."""
+
     candidates: Array
     uncommon: UncommonCells
     most_codes: int

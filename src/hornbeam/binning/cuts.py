@@ -51,6 +51,8 @@ class Cuts(NamedTuple):
 
 
 class _CutArgs(Record):
+    """A summary of columns, and the features and bins that are cut from it."""
+
     summary: QuantileSummary
     rows: int
     max_bin: int

@@ -24,6 +24,8 @@ class RowMajorBins(Record):
 
 
 class InterleaveArgs(Record):
+    """Codes by column, and the array that receives them by row."""
+
     codes: BinCodes
     layout: HistogramLayout
     with_bundles: bool  # if not, the columns of any bundles stay as they are
@@ -52,6 +54,8 @@ def _interleave(args: InterleaveArgs, task: int, thread: int) -> None:
 
 
 class CellListArgs(Record):
+    """The uncommon cells by column, and the rows' lists that receive them."""
+
     layout: HistogramLayout
     uncommon: UncommonCells
     list_ends: Array

@@ -33,6 +33,8 @@ class SortedChunk(Record):
 
 
 class _TransposeArgs(Record):
+    """A dense table, and room for its values by column."""
+
     table: Dense
     out: Array  # (columns, rows)
 

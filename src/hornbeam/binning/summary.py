@@ -126,6 +126,8 @@ def _coarsen(
 
 
 class _SummariseArgs(Record):
+    """Sorted columns, the ranges of them to summarise, and the summary to fill."""
+
     chunk: SortedChunk
     ranges: Array
     gaps: Array  # scratch
@@ -183,6 +185,8 @@ def concatenate(summaries: Sequence[QuantileSummary]) -> QuantileSummary:
 
 
 class _MergeArgs(Record):
+    """Two summaries of the same ranges, and the one that they are merged into."""
+
     one: QuantileSummary
     other: QuantileSummary
     ranges: Array

@@ -55,6 +55,8 @@ def _empty_packs(cuts: Cuts, rows: int, device: Device) -> Packs:
 
 
 class _DeviceEncodeArgs(Record):
+    """A table, its cuts, and the packs that receive its codes."""
+
     table: DeviceTable
     features: Array
     edges: Array
@@ -75,6 +77,8 @@ def _encode(args: _DeviceEncodeArgs, at: ThreadIndex) -> None:
 
 
 class _PackArgs(Record):
+    """One column's codes, and the packs that receive them."""
+
     column: Any  # (rows,) int32
     packs: Packs
 

@@ -16,6 +16,8 @@ NO_KEY = -(2**63)  # of NaN
 
 
 class _KeyArgs(Record):
+    """A table, and room for the keys by which its values are sorted."""
+
     table: DeviceTable
     keys: Any  # (rows,) int64. Sorting and comparing integers is exact, whatever CuPy's flags for floats
 
@@ -28,6 +30,8 @@ def _make_keys(args: _KeyArgs, at: ThreadIndex, column: int) -> None:
 
 
 class GapArgs(Record):
+    """Sorted keys, and room for the gaps between neighbours."""
+
     keys: Any  # ascending
     gaps: Any
 

@@ -21,6 +21,8 @@ from hornbeam.runtime.team import Team
 
 
 class CellGradientArgs(Record):
+    """A pointwise loss's derivatives with their inputs, and the gradients to fill."""
+
     cells: CellFunction
     gradients: Gradients
 
@@ -37,6 +39,8 @@ def _differentiate_cells(args: CellGradientArgs, at: ThreadIndex) -> None:
 
 
 class ClassGradientArgs(Record):
+    """The rows' classes, and the softmax gradients to fill."""
+
     labels: Array
     gradients: Gradients
 

@@ -19,6 +19,8 @@ from hornbeam.runtime import Array, Record, compiled
 
 
 class _DeviceWalkArgs(Record):
+    """A forest, the rows to take through it, and their margins or leaves."""
+
     flat: FlatForest
     table: DeviceTable
     out: Any  # (outputs, rows) margins, or (rows, trees) leaves

@@ -34,6 +34,8 @@ _explain_tree = _with_one_lane(quadrature)["explain_tree"]
 
 
 class _DeviceExplainArgs(Record):
+    """A forest prepared for quadrature, the rows to explain, each thread's scratch, and the result."""
+
     method: QuadratureArgs
     table: DeviceTable
     stack: Any  # in this and the totals, the last axis runs over threads

@@ -125,6 +125,8 @@ DRAW_THRESHOLDS = Program((_draw_thresholds,), WARP)
 
 
 class DeviceLevelScanArgs(Record):
+    """The CPU's scan of levels, and what it is to search."""
+
     levels: LevelScanArgs  # with scratch for each block
     searched: Array
 

@@ -25,6 +25,8 @@ DEEPEST_FULL_TILE = 32  # deeper trees take fewer rows at once, which keeps thei
 
 
 class _ExplainArgs(Record):
+    """A forest, a way to explain one tree, and where the totals go in the result."""
+
     flat: FlatForest
     method: QuadratureArgs | SplitStats  # what `explain_tree` takes first
     explain_tree: Callable[..., None]

@@ -136,6 +136,8 @@ def open_call(reader: CallReader, call_id: int) -> tuple[Any, Array, int, int]:
 
 
 class _BlockArgs(Record):
+    """A prediction kernel, one call to it, and the bounds of that call's blocks of rows."""
+
     kernel: Kernel
     call: CallArgs
     rows: Array  # where each block starts, and the last ends

@@ -98,6 +98,8 @@ def in_set(sets: Array, first_bit: int, limit: int, code: int) -> int:
 
 
 class _CopyArgs(Record):
+    """The flat forest that trees are appended to, and the types of their arrays."""
+
     flat: FlatForest
     scales: Array  # (trees,) float64
     like_nodes: Array

@@ -19,6 +19,8 @@ MAX_NODES = 256  # of a tree; with more, a block leaves each too few rows
 
 
 class _PartitionArgs(Record):
+    """A flat forest, and the reader of the table whose rows are partitioned by its splits."""
+
     flat: FlatForest
     reader: CallReader
     shuffles: Array

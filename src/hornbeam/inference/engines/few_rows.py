@@ -26,6 +26,8 @@ HOP = np.dtype([("last_left", np.uint32), ("key", np.uint16), ("ahead", np.uint1
 
 
 class _FewRowsArgs(Record):
+    """A forest in the form for a few rows."""
+
     hops: Array  # (nodes,) HOP
     values: Array  # (nodes,) float64
     roots: Array  # (trees + TREES_AT_ONCE,) int32

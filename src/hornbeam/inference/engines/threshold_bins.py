@@ -34,6 +34,8 @@ LOOKUP = np.dtype(
 
 
 class _BinningArgs(Record):
+    """A forest's thresholds by column, and the reader of the table whose values are binned by them."""
+
     lookups: Array  # LOOKUP, by column
     thresholds: Array  # for each lookup, the last of each group and then the groups; padded with NaN
     lookup_starts: Array  # sparse tables only: where each column's lookups start

@@ -28,6 +28,8 @@ SET_HOP = np.dtype([(name, np.int32) for name in ("offset", "left", "first_bit",
 
 
 class _TiledArgs(Record):
+    """A forest in the tiled form: tests for the splits near each root, and hops for those below."""
+
     flat: FlatForest
     tests: Array  # TEST: the splits near each root, in order
     test_starts: Array  # (trees + 1,)

@@ -17,6 +17,8 @@ WALKS_AT_ONCE = 64
 
 
 class _WalkArgs(Record):
+    """A flat forest, the reader of a call's table, and the function that takes a value to a child."""
+
     flat: FlatForest
     reader: CallReader
     child: Callable[..., int]
