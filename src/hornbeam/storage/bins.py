@@ -139,16 +139,16 @@ class BinsOnDisk(_KeptBins):
 def keep_only_bins(data: DMatrixData, params: Params, *, on_disk: bool) -> DMatrixData:
     """The same data, with bins in place of its values."""
     schema = replace(data.schema_of_weighted_rows(), sparse_absent=params.sparse_absent)
-    values, weights = data.features.table(), data.targets.row_weights()
+    values = data.features.table()
     table = data.view(schema).of(values)
     with data.binning_team(params.nthread) as team:
         request = data.bin_request(schema, params.max_bin, team)
         if isinstance(table, PagedTable):
             bins = (bin_in_pages if on_disk else bin_as_one)(table, request)
         else:
-            bins = make_bins(table, schema.categorical, weights, params.max_bin, team)
+            bins = make_bins(table, request.categorical, request.weights, request.max_bin, team)
 
-    has_weightless_rows = weights is not None and not weights.all()
+    has_weightless_rows = request.weights is not None and not request.weights.all()
     is_for_prediction = data.targets.labels is None and data.targets.lower_bound is None
     source = None
     if on_disk or has_weightless_rows or is_for_prediction:
