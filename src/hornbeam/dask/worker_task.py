@@ -13,7 +13,7 @@ from hornbeam.distributed.worker import WorkerSetup, serve_rounds
 
 
 class WorkerTask:
-    """Serves rounds until the client closes the channel.
+    """The Dask task of one worker, which serves rounds until the client closes the channel.
 
     `matrices` has each matrix's spec, and the keys of this worker's shares. They are held here, out of Dask's
     sight: as a task's arguments it would take the keys for dependencies.

@@ -69,7 +69,7 @@ def quadrature_of(stats: SplitStats, decide: Callable[..., tuple[Array, int]]) -
 
 
 def stack_shape(args: QuadratureArgs) -> tuple[int, int]:
-    """For each row: a P or S for each side at each depth, and a turn for each depth. See `_frames`."""
+    """The shape of a row's stack. Each depth has a P or S for each side, and a turn. See `_frames`."""
     return 3 * (int(args.stats.flat.extents["depth"].max()) + 1) + 1, args.slopes.shape[1]
 
 

@@ -134,7 +134,7 @@ def _explain(
     base_margin: Array | None,
     threads: int | None,
 ) -> Array:
-    """`(rows, outputs, 1 or columns + 1, columns + 1)`, with the bias in the last cell."""
+    """Each row's explanation, as `(rows, outputs, 1 or columns + 1, columns + 1)` with the bias last."""
     snapshot, first, end = predictor.select(table, rounds)
     explainer = snapshot.derived(make)
     args = cast(_ExplainArgs, explainer.kernel.record)
@@ -164,7 +164,7 @@ def contributions(
     *,
     approximate: bool = False,
 ) -> Array:
-    """`(rows, outputs, columns + 1)` float32, the bias last. They sum to the margin."""
+    """SHAP values, as `(rows, outputs, columns + 1)` float32 with the bias last. They sum to the margin."""
     make = _approximate if approximate else _exact
     return _explain(make, predictor, table, rounds, base_margin, threads)[:, :, 0]
 
@@ -178,8 +178,9 @@ def interactions(
     *,
     approximate: bool = False,
 ) -> Array:
-    """`(rows, outputs, columns + 1, columns + 1)` float32. Summing the last axis gives the contributions.
+    """SHAP interaction values, as `(rows, outputs, columns + 1, columns + 1)` float32.
 
+    Summing the last axis gives the contributions.
     The approximation knows no interactions, so it fills only the diagonal.
     """
     if not approximate:

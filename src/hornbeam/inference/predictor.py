@@ -64,7 +64,10 @@ class Predictor:
         base_margin: Array | None = None,
         threads: int | None = None,
     ) -> Array:
-        """`(rows, outputs)` float64. A base margin is `(outputs, rows)` and replaces the intercept."""
+        """The rows' margins, as `(rows, outputs)` float64.
+
+        A base margin is `(outputs, rows)` and replaces the intercept.
+        """
         snapshot, first, end = self.select(table, rounds)
         engine = choose_engine(snapshot, end - first, table, snapshot.earlier_work, base_margin is not None)
         if engine == "few_rows" and type(table) is Dense and (few_rows := snapshot.few_rows):
@@ -80,7 +83,7 @@ class Predictor:
         return np.ascontiguousarray(margins.T)
 
     def leaves(self, table: Table, rounds: Rounds = None, threads: int | None = None) -> Array:
-        """`(rows, trees)` int32 node ids."""
+        """The id of the leaf that each row reaches in each tree, as `(rows, trees)` int32."""
         snapshot, first, end = self.select(table, rounds)
         leaves = np.empty((table.rows, end - first), np.int32)
         if first == end:

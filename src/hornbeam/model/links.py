@@ -43,7 +43,7 @@ def _map_cells(args: MapArgs, array_id: int, width: int) -> None:
 
 @compiled
 def _normalise_rows(args: MapArgs, array_id: int, width: int) -> None:
-    """With `exp` as the function, this is the softmax of each row."""
+    """Apply the function to each row's values, and divide by their sum. With `exp`, that is the softmax."""
     values = machine.borrow(array_id, np.float64)
     for first in range(0, len(values), width):
         row = values[first : first + width]
@@ -75,7 +75,7 @@ def _transformed(loop: Callable[..., None], function: Any, values: Array) -> Arr
 
 
 def in_place(function: Any) -> Callable[[Array, int], Any]:
-    """`apply(values, 1)` replaces a few flat float64 values by a compiled function of each."""
+    """A call, `apply(values, 1)`, that replaces a few flat float64 values by a compiled function of each."""
     return _kernel(_map_cells, function).for_duration(0)
 
 

@@ -84,7 +84,7 @@ def span_holding(starts: Array, positions: Array | int) -> Array:
 
 
 def _topmost_ancestors(parents: Array) -> Array:
-    """For each node. Every pass doubles the distance that has been climbed."""
+    """Each node's topmost ancestor. Every pass doubles the distance that has been climbed."""
     tops = np.where(parents >= 0, parents, np.arange(len(parents)))
     while ((higher := tops[tops]) != tops).any():
         tops = higher

@@ -161,7 +161,7 @@ class Expectile(ForEachAlpha):
         return self._first_margins.copy()
 
     def best_shift(self, margins: Array, team: Team) -> Array:
-        """Only the first margin is shifted, which moves all the expectiles together."""
+        """The shift of the first margin alone, which moves all the expectiles together."""
         shift = np.zeros(self.outputs)
         shift[0] = self.means(self.labels - margins[:1])[0]
         for _ in range(EXPECTILE_SHIFT_STEPS):
