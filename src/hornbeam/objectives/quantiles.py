@@ -33,7 +33,7 @@ GAP = np.dtype(  # between an expectile and the one below
 def alphas_of(params: Params, parameter: str, user: str) -> Array:
     """The value of `quantile_alpha` or `expectile_alpha`, which `user`, a loss or metric, needs."""
     if not (alphas := getattr(params, parameter)):
-        raise HornbeamError(f"{user} needs {parameter}, one level or a list of them.")
+        raise HornbeamError(f"{user} needs {parameter}, one number between 0 and 1 or a list of them.")
     return np.array(alphas, np.float64)
 
 
@@ -161,7 +161,7 @@ class Expectile(ForEachAlpha):
         return self._first_margins.copy()
 
     def best_shift(self, margins: Array, team: Team) -> Array:
-        """Only the first margin is shifted, which moves all the expectiles together."""
+        """The shift of the first margin alone, which moves all the expectiles together."""
         shift = np.zeros(self.outputs)
         shift[0] = self.means(self.labels - margins[:1])[0]
         for _ in range(EXPECTILE_SHIFT_STEPS):

@@ -11,6 +11,7 @@ import numpy as np
 
 from hornbeam.binning.binned_matrix import BinnedMatrix, make_bins
 from hornbeam.binning.binned_pages import BinnedPages, bin_as_one, bin_in_pages, decode_in_pages
+from hornbeam.binning.request import BinRequest
 from hornbeam.data.pages.paged_table import PagedTable, copied
 from hornbeam.data.readers.conform import column_order
 from hornbeam.data.table import Table
@@ -18,7 +19,7 @@ from hornbeam.errors import HornbeamError
 from hornbeam.model.forest import NODE, Tree
 from hornbeam.model.node_arrays import joined
 from hornbeam.params import Params
-from hornbeam.storage.base import BinRequest, FeatureStore, SchemaView, TableReader, ValueSource, lazily
+from hornbeam.storage.base import FeatureStore, SchemaView, TableReader, ValueSource, lazily
 from hornbeam.storage.data import DMatrixData
 from hornbeam.storage.values import store_for
 
@@ -138,16 +139,16 @@ class BinsOnDisk(_KeptBins):
 def keep_only_bins(data: DMatrixData, params: Params, *, on_disk: bool) -> DMatrixData:
     """The same data, with bins in place of its values."""
     schema = replace(data.schema_of_weighted_rows(), sparse_absent=params.sparse_absent)
-    values, weights = data.features.table(), data.targets.row_weights()
+    values = data.features.table()
     table = data.view(schema).of(values)
     with data.binning_team(params.nthread) as team:
-        request = BinRequest(schema.categorical, weights, params.max_bin, team, data.communicator)
+        request = data.bin_request(schema, params.max_bin, team)
         if isinstance(table, PagedTable):
-            bins = (bin_in_pages if on_disk else bin_as_one)(table, *request)
+            bins = (bin_in_pages if on_disk else bin_as_one)(table, request)
         else:
-            bins = make_bins(table, schema.categorical, weights, params.max_bin, team)
+            bins = make_bins(table, request.categorical, request.weights, request.max_bin, team)
 
-    has_weightless_rows = weights is not None and not weights.all()
+    has_weightless_rows = request.weights is not None and not request.weights.all()
     is_for_prediction = data.targets.labels is None and data.targets.lower_bound is None
     source = None
     if on_disk or has_weightless_rows or is_for_prediction:

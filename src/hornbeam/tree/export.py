@@ -48,6 +48,8 @@ def _list_right_levels(args: RightLevelsArgs, buffer: int) -> int:
 
 
 class MirrorArgs(Record):
+    """The buffers in which `_mirror_presence_splits` swaps children."""
+
     buffers: TreeBuffers
     node_words: Array  # `buffers.nodes` as (buffers, nodes, words) int64
 

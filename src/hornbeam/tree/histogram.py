@@ -319,6 +319,8 @@ def sum_histogram(
 
 
 class ColumnChoiceArgs(Record):
+    """A tree's features, and the bits of their byte columns."""
+
     layout: HistogramLayout
     tree_features: Array
     tree_columns: Array

@@ -70,6 +70,8 @@ def label_rows(labels: RowLabels, shard: int) -> None:
 
 
 class RootArgs(Record):
+    """What `_init_root` reads and writes."""
+
     rows: NodeRows
     weights: RowWeights
 

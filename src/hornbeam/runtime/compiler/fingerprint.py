@@ -84,12 +84,12 @@ def global_names(code: CodeType) -> Iterator[tuple[str, ...]]:
     operations, arguments = bytecode[::2], bytecode[1::2]
     start = operations.find(LOAD_GLOBAL)
     while start >= 0:
-        place = start
-        while place and operations[place - 1] == EXTENDED_ARG:
-            place -= 1
+        first = start
+        while first and operations[first - 1] == EXTENDED_ARG:
+            first -= 1
         path: list[str] = []
         argument = 0
-        for index in range(place, len(operations)):
+        for index in range(first, len(operations)):
             operation = operations[index]
             if operation == 0:  # room for the interpreter's caches
                 continue

@@ -75,6 +75,8 @@ def _copy_to_pool(
 
 
 class PageHistogramArgs(Record):
+    """One page's rows, and the histograms that they are added to."""
+
     page: HistogramArgs
     batch: BatchHistograms
 
