@@ -63,9 +63,7 @@ def first_calls(install, folder, turns):
 
 def shipped_beside_native(install, folder, turns):
     source = str(Path(hornbeam.__file__).parents[1])
-    print(
-        "\n| One thread | Shipped, ms | Compiled for this processor, ms | Ratio |\n| --- | ---: | ---: | ---: |"
-    )
+    print("\n| One thread | Shipped, ms | Native, ms | Ratio |\n| --- | ---: | ---: | ---: |")
     for name, (rows, columns, job) in STEADY_JOBS.items():
         program = TABLE.format(rows=rows, columns=columns) + BEST_OF_SEVEN.format(train=TRAIN, job=job)
         times = [

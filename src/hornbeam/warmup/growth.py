@@ -32,9 +32,10 @@ SAMPLING: Choices = (
 
 
 def _labels_by_tiers(X: Array) -> tuple[Array, Array]:
-    """Ordinary labels, and some with an outlier, whose gradients need a second tier."""
-    labels = labels_for(X)
-    return labels, np.append(1e12, labels[1:])
+    """Ordinary labels, and some whose gradients need a second tier: two outliers, which leave the mean."""
+    labels, outliers = labels_for(X), np.zeros(len(X))
+    outliers[[1, 4]] = 2.0**55, -(2.0**55)  # rows to which `row_weights` gives equal weights
+    return labels, labels + outliers
 
 
 def split_searches() -> None:
@@ -61,8 +62,6 @@ def row_weights() -> None:
     """The passes over rows, with each kind of row weights, in memory and in pages."""
     X, whole = features(MEDIUM), np.arange(MEDIUM) % 3
     for labels, weights in product(_labels_by_tiers(X), (None, whole + 1, whole + 0.5, whole * 1.5)):
-        if weights is not None:
-            weights = np.roll(weights, 1)  # so that the outlier has weight
         in_memory, in_pages = (
             DMatrix(X, labels, weight=weights),
             DMatrix(Halves(X, label=labels, weight=weights)),
