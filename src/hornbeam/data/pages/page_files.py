@@ -4,6 +4,7 @@ import os
 import weakref
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from io import BytesIO
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -92,7 +93,7 @@ class PageFiles:
                 if file.readinto(stored) != part.size or xxhash.xxh3_64_intdigest(stored) != part.digest:
                     raise HornbeamError(f"The page {path} is damaged. Make the matrix again.")
                 if part.compressed:
-                    plain[:] = zstd.decompress(stored)
+                    zstd.open(BytesIO(stored)).readinto(plain)
 
     def read_ahead(self, page: int, keys: Iterable[Hashable]) -> None:
         """Have the system fetch some parts into its cache, in the background."""
