@@ -1,9 +1,12 @@
 """Records: the named bundles of arrays and numbers that kernels take."""
 
+import ctypes
 import dataclasses
 import math
 import struct
+from array import array
 from collections.abc import Hashable
+from functools import cache
 from types import FunctionType
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias, dataclass_transform
 
@@ -37,6 +40,26 @@ class Foreign:
     slots: tuple[int, ...]
 
 
+class _Packed(NamedTuple):
+    record_type: RecordType
+    words: "array[int]"
+    address: int
+
+
+def address_of(values: Array) -> int:
+    """Where an array's items start. It is `values.ctypes.data`, which would be much of a small fit's time."""
+    # In NumPy's binary interface the address follows the object's header. `machine.borrow` reads it too.
+    return ctypes.c_int64.from_address(id(values) + object.__basicsize__).value
+
+
+@cache
+def _array_type(name: str, dtype: np.dtype, axes: int) -> FieldType:
+    return FieldType(name, "array", (dtype, axes))
+
+
+_number_type = cache(FieldType)
+
+
 @dataclass_transform(frozen_default=True, eq_default=False)
 class Record:
     """A frozen dataclass that compiled code reads through one pointer.
@@ -50,47 +73,46 @@ class Record:
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
 
-    # Packed on first use, since many records never meet a kernel.
-    @once
+    @property
     def record_type(self) -> RecordType:
-        return self._packed[0]
+        return self._packed.record_type
 
-    @once
+    @property
     def address(self) -> int:
-        return int(np.frombuffer(self._packed[1], np.uint8).ctypes.data)
+        return self._packed.address
 
     def __bytes__(self) -> bytes:
-        return self._packed[1]
+        return self._packed.words.tobytes()
 
     @once
-    def _packed(self) -> tuple[RecordType, bytes]:
+    def _packed(self) -> _Packed:
+        """The fields as compiled code reads them, made on first use: many records never meet a kernel."""
         types: list[FieldType] = []
-        slots: list[Any] = []
-        formats = ""
+        words = array("q")
         for name, field in self.__dataclass_fields__.items():
             value = getattr(self, name)
             if isinstance(value, np.ndarray):
                 assert value.flags.c_contiguous, f"{type(self).__name__}.{name} is not contiguous"
-                types.append(FieldType(name, "array", (value.dtype, value.ndim)))
-                slots += (value.ctypes.data, *value.shape)
-                formats += "q" * (1 + value.ndim)
+                types.append(_array_type(name, value.dtype, value.ndim))
+                words.append(address_of(value))
+                words.extend(value.shape)
+            elif isinstance(value, Record):
+                types.append(FieldType(name, "record", value.record_type))
+                words.append(value.address)
             elif field.type is Const:
                 types.append(FieldType(name, "const", int(value)))
             elif isinstance(value, FunctionType):
                 types.append(FieldType(name, "function", value))
-            elif isinstance(value, Record):
-                types.append(FieldType(name, "record", value.record_type))
-                slots.append(value.address)
-                formats += "q"
             elif isinstance(value, Foreign):
                 types.append(FieldType(name, value.kind, value.detail))
-                slots += value.slots
-                formats += "q" * len(value.slots)
+                words.extend(value.slots)
+            elif field.type is float:
+                types.append(_number_type(name, "float"))
+                words.frombytes(struct.pack("d", value))
             else:
-                types.append(FieldType(name, "float" if field.type is float else "int"))
-                slots.append(0 if value is None else value)
-                formats += "d" if field.type is float else "q"
-        return tuple(types), struct.pack(formats, *slots)
+                types.append(_number_type(name, "int"))
+                words.append(0 if value is None else value)
+        return _Packed(tuple(types), words, words.buffer_info()[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Addresses mean nothing to a copy, so it is built anew from the fields.
@@ -102,5 +124,5 @@ def aligned(shape: int | tuple[int, ...], dtype: DTypeLike, *, zeroed: bool = Fa
     count = shape if isinstance(shape, int) else math.prod(shape)
     size = count * np.dtype(dtype).itemsize
     raw = (np.zeros if zeroed else np.empty)(size + 2 * CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % CACHE_LINE
+    start = -address_of(raw) % CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
