@@ -17,15 +17,20 @@ from hornbeam.inference.flat_forest import values_start
 from hornbeam.inference.predictor import Rounds
 from hornbeam.inference.prepared import PreparedTrees
 from hornbeam.runtime import Array, Record, compiled
+from hornbeam.runtime.compiler.fingerprint import COMPILED_FUNCTIONS
 
 SCRATCH_BYTES, MAX_THREADS = 2**28, 2**17
 
 
 def _with_one_lane(module: ModuleType) -> dict[str, Any]:
-    """A module's names, with its functions made anew for vectors of one lane."""
+    """A module's names, with its compiled functions made anew for vectors of one lane."""
     names = vars(module) | {"ROW_LANES": 1, "TILE": 1}
     for name, value in vars(module).items():
-        if isinstance(value, FunctionType) and value.__module__ == module.__name__:
+        if (
+            isinstance(value, FunctionType)
+            and value.__module__ == module.__name__
+            and value in COMPILED_FUNCTIONS
+        ):
             names[name] = compiled(FunctionType(value.__code__, names))
     return names
 
