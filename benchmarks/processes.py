@@ -49,7 +49,7 @@ def _busy_machine():
 
 
 def report():
-    print("\n### New processes\n\n| | Hornbeam | XGBoost |\n| --- | ---: | ---: |")
+    print("\n### Memory, and a busy machine\n\n| | Hornbeam | XGBoost |\n| --- | ---: | ---: |")
     for measurements in (_peak_memory(), _busy_machine()):
         for name, (own, other) in measurements:
             print(f"| {name} | {own:.3g} | {other:.3g} |", flush=True)
