@@ -47,7 +47,7 @@ def forbid_compiling():
             f"{function.__qualname__} is not shipped for {record_type}. See hornbeam.warmup."
         )
 
-    loader._cached_kernel = refuse
+    loader.cached_kernel = refuse
     promises.PROMISES = [each for each in promises.PROMISES if each is not promises.the_gpu_changes_nothing]
 
 

@@ -48,9 +48,9 @@ def test_a_chosen_processor_gets_only_its_own_code(cpu, features, expected):
 
 def test_a_shipped_name_follows_the_constants(monkeypatch):
     record_type = team.Team(1).dispatch.record.record_type
-    before = shipped.symbol_for(team._serve, record_type)
+    before = shipped.name_of(team._serve, record_type)
     monkeypatch.setattr(team, "SPINS_BEFORE_LEAVING", 1)
-    assert shipped.symbol_for(team._serve, record_type) != before
+    assert shipped.name_of(team._serve, record_type) != before
 
 
 def test_a_function_from_elsewhere_has_no_shipped_name():
@@ -59,4 +59,4 @@ def test_a_function_from_elsewhere_has_no_shipped_name():
         return 0
 
     with pytest.raises(fingerprint.Opaque):
-        shipped.symbol_for(own, ())
+        shipped.name_of(own, ())

@@ -16,7 +16,7 @@ from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from hornbeam.runtime.compiler import loader, shipped
-from hornbeam.runtime.compiler.cross import cross_compile
+from hornbeam.runtime.compiler.cross import ObjectFile, cross_compile, external_symbols
 from hornbeam.runtime.compiler.target import TARGETS, host
 from hornbeam.runtime.record import RecordType
 from hornbeam.system.cpus import available_threads
@@ -33,24 +33,26 @@ SYSTEM_FUNCTIONS = {
 }
 
 
-def object_file(function: Callable[..., Any], record_type: RecordType, target: str) -> bytes:
+def object_file(function: Callable[..., Any], record_type: RecordType, target: str) -> ObjectFile:
     """A kernel's code for the named target, which must need nothing that a process there might lack."""
-    made = cross_compile(function, record_type, TARGETS[target], shipped.symbol_for(function, record_type))
+    if TARGETS[target] == host():  # the tour has run this very code
+        code, symbol = loader.cached_kernel(function, record_type)
+        made = ObjectFile(symbol=symbol, code=code, needs=external_symbols(code))
+    else:
+        made = cross_compile(function, record_type, TARGETS[target])
     if unknown := made.needs - MEMORY_FUNCTIONS - SYSTEM_FUNCTIONS[TARGETS[target].system[1]]:
-        raise RuntimeError(
-            f"On {target}, {made.symbol} needs {sorted(unknown)}, which a kernel may not call."
-        )
-    return made.code
+        raise RuntimeError(f"On {target}, {made.symbol} needs {sorted(unknown)}, which no kernel may call.")
+    return made
 
 
-def _compile_part(part: Callable[[], None], targets: Sequence[str]) -> dict[tuple[str, str], bytes]:
-    """Take a part of the tour. Returns the code of the kernels that were new, by target and symbol."""
+def _compile_part(part: Callable[[], None], targets: Sequence[str]) -> dict[tuple[str, str], ObjectFile]:
+    """Take a part of the tour. Returns the code of the kernels that were new, by target and name."""
     before = len(loader.compiled_kernels())
     part()
     return {
-        (name, shipped.symbol_for(*kernel)): object_file(*kernel, name)
+        (target, shipped.name_of(*kernel)): object_file(*kernel, target)
         for kernel in loader.compiled_kernels()[before:]
-        for name in targets
+        for target in targets
     }
 
 
@@ -59,18 +61,22 @@ def write_archives(folder: Path, targets: Sequence[str]) -> None:
     if shipped.archive() is not None:
         raise RuntimeError("This is an installed wheel, whose kernels are compiled already. Use the source.")
     parts = [part for stage in STAGES.values() for part in stage]
-    codes: dict[tuple[str, str], bytes] = {}
+    files: dict[tuple[str, str], ObjectFile] = {}
     with TemporaryDirectory() as cache:
         os.environ |= {"HORNBEAM_CACHE_DIR": cache, "NUMBA_BOUNDSCHECK": "0"}
+        if best := next(shipped.targets_for(host()), None):
+            os.environ |= {"NUMBA_CPU_NAME": TARGETS[best].cpu, "NUMBA_CPU_FEATURES": ""}
         with ProcessPoolExecutor(min(available_threads(), MAX_PROCESSES), get_context("spawn")) as pool:
             for made in pool.map(partial(_compile_part, targets=targets), parts):
-                codes |= made
+                files |= made
     folder.mkdir(parents=True, exist_ok=True)
-    for name in targets:
-        with ZipFile(folder / f"{name}.zip", "w") as archive:
-            archive.comment = name.encode()
-            for symbol in sorted(symbol for target, symbol in codes if target == name):
-                archive.writestr(ZipInfo(symbol), codes[name, symbol], ZIP_DEFLATED)  # with no date
+    for target in targets:
+        with ZipFile(folder / f"{target}.zip", "w") as archive:
+            archive.comment = target.encode()
+            for name in sorted(name for each, name in files if each == target):
+                entry = ZipInfo(name)  # with no date, so that builds are alike
+                entry.comment = files[target, name].symbol.encode()
+                archive.writestr(entry, files[target, name].code, ZIP_DEFLATED)
 
 
 def main() -> None:

@@ -18,11 +18,9 @@ class ObjectFile(NamedTuple):
     needs: frozenset[str]  # the symbols that the process which loads it must provide, by their names in C
 
 
-def cross_compile(
-    function: Callable[..., Any], record_type: RecordType, target: Target, symbol: str | None = None
-) -> ObjectFile:
+def cross_compile(function: Callable[..., Any], record_type: RecordType, target: Target) -> ObjectFile:
     """Compile a kernel, without the disk cache. Numba's part of the work is done once for all targets."""
-    symbol = symbol or loader.symbol_for(function, record_type, target=target)
+    symbol = loader.symbol_for(function, record_type, target=target)
     compiler = import_whole("hornbeam.runtime.jit.compiler")
     code = compiler.object_code(function, record_type, symbol, target)
     return ObjectFile(symbol=symbol, code=code, needs=external_symbols(code))

@@ -97,12 +97,12 @@ def cached_code(symbol: str, compile_: Callable[[], bytes]) -> bytes:
 
 
 def _load(function: Callable[..., Any], record_type: RecordType) -> tuple[Any, int]:
-    address = linked(*(shipped.find(function, record_type) or _cached_kernel(function, record_type)))
+    address = linked(*(shipped.find(function, record_type) or cached_kernel(function, record_type)))
     prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * function.__code__.co_argcount)
     return prototype(address), address
 
 
-def _cached_kernel(function: Callable[..., Any], record_type: RecordType) -> tuple[bytes, str]:
+def cached_kernel(function: Callable[..., Any], record_type: RecordType) -> tuple[bytes, str]:
     """A kernel's object file, from the cache or the compiler, and its symbol."""
     symbol = symbol_for(function, record_type)
 

@@ -1,7 +1,8 @@
 """The kernels that a wheel brings, already compiled.
 
-Each target has a zip file in the package's folder `kernels`, with an object file under each kernel's symbol.
-An editable install has none. `hornbeam.warmup.shipping` writes them.
+Each target has a zip file in the package's folder `kernels`, with an entry for each kernel: its object file,
+and as its comment the symbol that this defines. `hornbeam.warmup.shipping` writes them, and an editable
+install has none.
 """
 
 import os
@@ -54,7 +55,7 @@ def archive() -> ZipFile | None:
     return None
 
 
-def symbol_for(function: Callable[..., Any], record_type: RecordType) -> str:
+def name_of(function: Callable[..., Any], record_type: RecordType) -> str:
     """A kernel's name in every archive. Unlike its name in the cache, this is the same under any Python."""
     return f"{function.__name__}_{fingerprint.portable_digest(function, record_type)[:24]}"
 
@@ -65,7 +66,7 @@ def find(function: Callable[..., Any], record_type: RecordType) -> tuple[bytes, 
     if kernels is None:
         return None
     try:
-        symbol = symbol_for(function, record_type)
-        return kernels.read(symbol), symbol
+        entry = kernels.getinfo(name_of(function, record_type))
     except (fingerprint.Opaque, KeyError):
         return None
+    return kernels.read(entry), entry.comment.decode()
