@@ -31,7 +31,9 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def run_without_numba(tmp_path, monkeypatch, cache):
     """Runs Python with an empty cache. Neither it nor a process that it starts can import Numba."""
-    (tmp_path / "numba.py").write_text("raise SystemExit('Numba was imported')")
+    (tmp_path / "numba").mkdir()
+    (tmp_path / "numba" / "__init__.py").write_text("raise SystemExit('Numba was imported')")
+    (tmp_path / "numba" / "_version.py").touch()  # which names the cache's folder
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [tmp_path, INSTALLED.parent])))
     monkeypatch.chdir(tmp_path)
 
