@@ -11,6 +11,8 @@ from hornbeam.runtime.kernel import Kernel
 from hornbeam.system import threads
 from hornbeam.system.interrupts import uninterrupted
 
+SECONDS_BETWEEN_SIGNAL_CHECKS = 0.1  # on Windows, Ctrl-C does not end a wait
+
 
 class _PythonKernel(Kernel):
     """A Python function behind the address and calling convention of a kernel."""
@@ -77,7 +79,8 @@ class PythonCallbacks:
                 thread = threads.start(work)
                 if thread is None:
                     work()  # here, then, and Ctrl-C waits for the kernel to return
-            finished.wait()
+            while not finished.wait(SECONDS_BETWEEN_SIGNAL_CHECKS):
+                pass
         except BaseException as error:
             self._errors.append(error)  # the next step fails, which ends the kernel
             if thread is not None:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields, make_dataclass
 from functools import wraps
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
@@ -16,6 +15,7 @@ from click import Choice, IntRange
 from hornbeam.errors import HornbeamError, suggestion
 from hornbeam.params import DECLARATIONS, FIELD_OF
 from hornbeam.params.kinds import Names
+from hornbeam.system.folders import temporary_private
 from hornbeam.system.free_memory import available_memory
 
 MAX_BATCH_CELLS = 2**21
@@ -185,4 +185,4 @@ def groups(**classes: Any) -> Callable[[Callable[..., None]], Callable[..., None
 
 def scratch_folder() -> Path:
     """A new temporary folder, which lasts as long as the command."""
-    return Path(click.get_current_context().with_resource(TemporaryDirectory(prefix="hornbeam-")))
+    return Path(click.get_current_context().with_resource(temporary_private("hornbeam-")))

@@ -9,9 +9,10 @@ import os
 import platform
 import shutil
 import sys
-import tempfile
 import zlib
 from contextlib import suppress
+
+from hornbeam.system import folders
 
 PAGE_SUFFIX = ".page"
 
@@ -23,7 +24,7 @@ def _folder_suffix() -> str:
 
 def _lock(folder: str) -> int | None:
     """A descriptor that holds the folder's lock until it is closed, or None if the lock cannot be had."""
-    if sys.platform == "win32":
+    if sys.platform == "win32":  # a handle on the folder could keep the user from deleting its parent
         return None
     import fcntl
 
@@ -55,7 +56,7 @@ class PageFolder:
         parent, name = (prefix, "hornbeam") if os.path.isdir(prefix) else os.path.split(prefix)
         parent = os.path.abspath(parent)
         _remove_abandoned(parent)
-        self.path = tempfile.mkdtemp(prefix=f"{name}-", suffix=_folder_suffix(), dir=parent)
+        self.path = folders.make_private(f"{name}-", _folder_suffix(), parent)
         self._descriptor = _lock(self.path)
         self._maker = os.getpid()
 

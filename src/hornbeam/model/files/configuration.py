@@ -1,8 +1,11 @@
 """The document of `save_config`, in XGBoost's shape, which other tools read."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from hornbeam.errors import HornbeamError
 from hornbeam.model.files import header
@@ -24,7 +27,7 @@ TREE = (
     *("max_cat_to_onehot", "max_delta_step", "max_depth", "max_leaves", "min_child_weight", "min_split_loss"),
     *("monotone_constraints", "refresh_leaf", "reg_alpha", "reg_lambda", "sampling_method", "subsample"),
 )
-UNUSED = {"fail_on_invalid_gpu_id": "0", "rng_state": "", "seed_per_iteration": "0"}
+UNUSED = {"fail_on_invalid_gpu_id": "0", "seed_per_iteration": "0"}
 
 
 def save_config(model: Model, default_metric: str | None = None) -> str:
@@ -53,6 +56,15 @@ def _metric(name: str, params: Params) -> dict[str, Any]:
     return {"name": name}
 
 
+def _random_state(seed: int) -> str:
+    """The state of XGBoost's random generator, which has no bearing on our draws."""
+    if sys.platform != "win32":
+        return ""  # XGBoost then keeps the state that it has
+    # Its Windows build refuses that, and reads the words of a Mersenne twister in hexadecimal.
+    words = np.random.RandomState(seed % 2**32).get_state(legacy=False)["state"]["key"]
+    return " ".join(f"{word:x}" for word in words)
+
+
 def _learner(params: Params, trees: int) -> dict[str, Any]:
     """The section `learner`, with XGBoost's defaults for settings that only tune its implementation."""
     if params.leaf_penalty is not None:
@@ -60,7 +72,7 @@ def _learner(params: Params, trees: int) -> dict[str, Any]:
     updaters = _updaters(params)
     sequence = dict.fromkeys(("updater", "updater_seq"), ",".join(updater["name"] for updater in updaters))
     return {
-        "generic_param": _block(params, GENERIC) | UNUSED,
+        "generic_param": _block(params, GENERIC) | UNUSED | {"rng_state": _random_state(params.seed)},
         "gradient_booster": {
             "dart_train_param": _block(params, DROPOUT),
             "gbtree_model_param": header.forest_section(params, trees),

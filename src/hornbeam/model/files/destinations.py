@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from hornbeam.errors import HornbeamError
+from hornbeam.system import windows
 from hornbeam.typing import PathLike
 
 DESCRIPTOR_PATHS = ("/dev/fd/", "/dev/std", "/proc/")  # such a path names a file that is already open
@@ -114,15 +115,16 @@ def _open_like(draft_path: str, original: str, status: os.stat_result) -> IO[byt
             raise
         return None
     try:
-        _copy_metadata(original, status, draft.fileno())
+        _copy_metadata(original, status, draft_path, draft.fileno())
     except OSError:
         draft.close()
         return None
     return draft
 
 
-def _copy_metadata(original: str, status: os.stat_result, draft: int) -> None:
-    if sys.platform == "win32":  # `_replace` does it
+def _copy_metadata(original: str, status: os.stat_result, draft_path: str, draft: int) -> None:
+    if sys.platform == "win32":
+        windows.copy_access_list(original, draft_path)  # before there is content; `_replace` does the rest
         return
     own = os.fstat(draft)
     if (own.st_uid, own.st_gid) != (status.st_uid, status.st_gid):
@@ -169,9 +171,8 @@ def _publish(draft_path: str, target: str, *, exists: bool) -> None:
 
 
 def _replace(draft_path: str, target: str, *, exists: bool) -> None:
-    if sys.platform == "win32" and exists:  # unlike a rename, this keeps the target's access control list
-        if not ctypes.windll.kernel32.ReplaceFileW(target, draft_path, None, 0, None, None):
-            raise ctypes.WinError()
+    if sys.platform == "win32" and exists:
+        windows.replace_file(draft_path, target)
     else:
         os.replace(draft_path, target)
 

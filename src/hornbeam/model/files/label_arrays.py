@@ -23,7 +23,7 @@ def pack(array: Array, what: str) -> dict[str, Any]:
     if kind == "S":
         return {"dtype": "bytes", "values": [each.decode("latin-1") for each in array.tolist()]}
     if kind == "f":
-        array = array.astype(np.float64) if array.itemsize > 8 else array
+        array = array.astype(np.float64) if array.dtype.type is np.longdouble else array
         values = [each if math.isfinite(each) else str(each) for each in array.tolist()]
         return {"dtype": array.dtype.name, "values": values}
     values = [each.item() if isinstance(each, np.generic) else each for each in array.tolist()]
