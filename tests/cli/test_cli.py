@@ -239,7 +239,7 @@ def test_the_report_has_scores_if_the_file_has_the_target(table):
     table[FEATURES].to_csv("new.csv", index=False)
     for data, is_scored in (("data.csv", True), ("new.csv", False)):
         assert run(f"explain m.json {data} --output report.html") == 0
-        assert ('"mlogloss"' in Path("report.html").read_text()) == is_scored
+        assert ('"mlogloss"' in Path("report.html").read_text("utf-8")) == is_scored
 
 
 def test_ids_are_copied_and_no_text_becomes_a_formula(table, capfd):

@@ -4,6 +4,7 @@ import bz2
 import datetime
 import gzip
 import lzma
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -127,7 +128,9 @@ def test_a_path_is_neither_a_pattern_nor_a_partition(tmp_path):
     folder = tmp_path / "year=2024"
     folder.mkdir()
     (folder / "it's 1.csv").write_text("churn,other\n1,2\n")
-    for name in ("it's [1].csv", "it's *.csv", "it's ?.csv"):
+    wildcards = ["[1]"] if os.name == "nt" else ["[1]", "*", "?"]  # Windows has no names with the others
+    for wildcard in wildcards:
+        name = f"it's {wildcard}.csv"
         assert_is_the_table(*read(folder / name, CLEAN))
 
 

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import signal
 import threading
 import time
 from itertools import pairwise
@@ -12,6 +11,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import scipy.sparse
 from distributed import Client, LocalCluster, Status
@@ -344,7 +344,7 @@ def killing(client, matrix, share):
 
     def kill():
         [address, *_] = client.who_has([matrix._shares[share]]).popitem()[1]
-        os.kill(client.run(os.getpid, workers=[address])[address], signal.SIGKILL)
+        psutil.Process(client.run(os.getpid, workers=[address])[address]).kill()
 
     return kill
 
@@ -369,7 +369,7 @@ def test_a_worker_is_killed_within_a_round(client, table, tmp_path):
                 and not mark.exists()
             ):
                 mark.touch()
-                os.kill(os.getpid(), signal.SIGKILL)
+                psutil.Process().kill()
             return margins - data.get_label(), np.ones(len(margins))
 
     assert_same_training(client, matrices(client, table), {"subsample": 0.7}, obj=Dies())
@@ -444,19 +444,19 @@ def test_a_paused_worker_times_out_but_a_long_round_does_not(table):
         assert result["booster"].num_boosted_rounds() == 1
 
 
-@pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs POSIX signals")
 def test_a_frozen_worker_times_out(client, table):
     matrix = dxgb.DaskDMatrix(client, over_all_workers(client, table[0]), chunked(table[1]))
     dxgb.train(client, {}, matrix, 1)  # so that no worker is slow for want of an import
     address, pid = max(client.run(os.getpid).items())
-    hook, patience = After(1, lambda: os.kill(pid, signal.SIGSTOP)), dxgb.Config(timeout=3)
+    worker = psutil.Process(pid)
+    hook, patience = After(1, worker.suspend), dxgb.Config(timeout=3)
     try:
         with pytest.raises(xgb.HornbeamError, match=f"{address} has taken no part") as caught:
             dxgb.train(client, {}, matrix, callbacks=[hook], coll_cfg=patience)
         with pytest.raises(xgb.HornbeamError, match=f"{address} has taken no part"):
             dxgb.train(client, {}, matrix, coll_cfg=patience)
     finally:
-        os.kill(pid, signal.SIGCONT)
+        worker.resume()
     assert caught.value.booster.num_boosted_rounds() == 2
     assert dxgb.train(client, {}, matrix, 2)["booster"].save_raw() == caught.value.booster.save_raw()
 

@@ -329,17 +329,17 @@ def test_the_name_chooses_the_format_and_the_content_tells_it(tmp_path):
     for name, form in {"a.json": "json", "a.ubj": "ubj", "a.model": "ubj"}.items():
         files.save(model, tmp_path / name)
         assert (tmp_path / name).read_bytes() == files.to_bytes(model, form)
-        assert_same_trees(files.load((tmp_path / name).rename(tmp_path / "b.json")).forest, model.forest)
+        assert_same_trees(files.load((tmp_path / name).replace(tmp_path / "b.json")).forest, model.forest)
 
 
 def test_an_interrupted_save_leaves_the_earlier_file(tmp_path, monkeypatch):
     path = tmp_path / "model.json"
     path.write_bytes(b"earlier")
 
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(os, "replace", interrupt)
+    monkeypatch.setattr(files.destinations, "_replace", interrupt)
     with pytest.raises(KeyboardInterrupt):
         files.save(stumps(ORDINARY), path)
     assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], b"earlier")
@@ -364,7 +364,7 @@ def test_saving_keeps_links_modes_and_pipes(tmp_path):
 
 
 def test_paths_that_cannot_be_used_are_named(tmp_path):
-    with pytest.raises(HornbeamError, match=r"absent.*No such file"):
+    with pytest.raises(HornbeamError, match=r"absent.*(No such file|not found|cannot find)"):
         files.load(tmp_path / "absent")
     with pytest.raises(HornbeamError, match=r"absent.*cannot be written"):
         files.save(stumps(ORDINARY), tmp_path / "absent" / "model.json")

@@ -13,7 +13,7 @@ import hornbeam
 from hornbeam.errors import HornbeamError
 from hornbeam.model.files import destinations, open_atomically, write_atomically
 
-posix = pytest.mark.skipif(os.name != "posix", reason="links, modes and descriptors")
+posix = pytest.mark.skipif(os.name != "posix", reason="modes, descriptors' paths, and renaming an open file")
 EARLIER = b"the earlier, longer content"
 
 
@@ -35,6 +35,11 @@ def writers(X, y):
     }
 
 
+def temporary_file(folder):
+    """An open, empty file. Windows lets nobody else open one that is to be deleted when it is closed."""
+    return tempfile.NamedTemporaryFile(dir=folder, delete=False)
+
+
 def refusing(number):
     def refuse(*arguments, **options):
         raise OSError(number, os.strerror(number))
@@ -42,11 +47,10 @@ def refusing(number):
     return refuse
 
 
-@posix
 @pytest.mark.parametrize("kind", ["model", "dump", "matrix", "report"])
 def test_an_open_temporary_file_gets_the_content(kind, writers, path):
     writers[kind](path)
-    with tempfile.NamedTemporaryFile(dir=path.parent) as file:
+    with temporary_file(path.parent) as file:
         for _ in range(2):  # empty, and then not
             file.truncate(file.tell() // 2)
             writers[kind](file.name)
@@ -54,9 +58,8 @@ def test_an_open_temporary_file_gets_the_content(kind, writers, path):
             assert len(file.read()) == path.stat().st_size
 
 
-@posix
 def test_an_empty_file_that_another_process_holds_gets_the_content(tmp_path):
-    with tempfile.NamedTemporaryFile(dir=tmp_path) as file:
+    with temporary_file(tmp_path) as file:
         program = f"from hornbeam.model import files; files.write_atomically({file.name!r}, b'new')"
         subprocess.run([sys.executable, "-c", program], check=True)
         assert file.read() == b"new"
@@ -76,7 +79,6 @@ def test_descriptors_are_written_through(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@posix
 def test_hard_links_stay_one_file(path):
     os.link(path, path.with_name("link"))
     write_atomically(path, b"new")
@@ -91,6 +93,18 @@ def test_a_reader_keeps_the_earlier_file_whole_and_the_disk_is_flushed(path, mon
         write_atomically(path, b"new")
         assert (reader.read(), path.read_bytes()) == (EARLIER, b"new")
     assert flushed == [path.stat().st_ino, path.parent.stat().st_ino]
+
+
+def test_a_file_that_is_being_read_can_be_saved(path):
+    with open(path, "rb"):
+        write_atomically(path, b"new")
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], b"new")
+
+
+def test_the_null_device_takes_the_content(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_atomically(os.devnull, b"new")
+    assert not list(tmp_path.iterdir())
 
 
 @posix
@@ -140,7 +154,6 @@ def test_a_writable_file_in_a_read_only_folder(path, monkeypatch):
     assert path.read_bytes() == b"new"
 
 
-@posix
 def test_overwriting_starts_only_when_it_can_finish(path, monkeypatch):
     os.link(path, path.with_name("link"))
     with pytest.raises(KeyboardInterrupt), open_atomically(path) as file:

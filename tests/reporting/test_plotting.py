@@ -1,5 +1,6 @@
 """Matplotlib and Graphviz pictures, beside XGBoost's."""
 
+import os
 import shutil
 from xml.etree import ElementTree
 
@@ -90,6 +91,8 @@ def test_plot_tree_shows_what_dot_draws(pair, ax, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(xgb.HornbeamError, match="`dot` program"):
         xgb.plot_tree(pair[0], ax=ax)
+    if os.name != "posix":
+        pytest.skip("the stand-in for `dot` is a shell script")
     imsave(tmp_path / "tree.png", np.zeros((3, 5)))
     (dot := tmp_path / "dot").write_text(f"#!/bin/sh\ncd '{tmp_path}'\n{copy} > given\n{copy} tree.png\n")
     dot.chmod(0o700)

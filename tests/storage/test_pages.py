@@ -252,7 +252,8 @@ def test_pages_are_shared_out_private_and_removed(rng, tmp_path):
         pages = xgb.ExtMemQuantileDMatrix(Batches(BOUNDS, dense(rng), [folders[0], folders[1] / "cache"]))
         model = xgb.train({}, pages, 2)
         assert [len(files_in(folder)) for folder in folders] == [3, 3]
-        assert {stat.S_IMODE(path.parent.stat().st_mode) for path in files_in(tmp_path)} == {0o700}
+        if os.name == "posix":  # tests/platforms reads the access lists of Windows
+            assert {stat.S_IMODE(path.parent.stat().st_mode) for path in files_in(tmp_path)} == {0o700}
         del pages
         assert sorted(tmp_path.rglob("*")) == folders
     finally:
@@ -400,7 +401,7 @@ def test_ctrl_c_keeps_the_finished_rounds(rng):
     fields = dense(rng)
     pages, timer = (
         xgb.ExtMemQuantileDMatrix(Batches(BOUNDS, fields)),
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)),
+        threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]),
     )
     trained(pages)
     timer.start()

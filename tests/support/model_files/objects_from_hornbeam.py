@@ -18,7 +18,8 @@ PARAMS = {"max_depth": 2, "max_bin": 8}
 
 
 def inputs():
-    numbers = np.sin(np.arange(180.0) ** 2).reshape(60, 3)
+    # The sines of the first 180 squares. They are stored, since each system rounds them in its own way.
+    numbers = np.load(Path(__file__).with_name("sines.npy"))
     frame = pd.DataFrame({"x": numbers[:, 0], "word": np.array(["ash", "élm"])[(numbers[:, 1] > 0) * 1]})
     return numbers, frame, numbers[:, 0] + 2 * (numbers[:, 1] > 0)
 
