@@ -8,7 +8,7 @@ PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 KERNELS := $(CURDIR)/.kernel_cache
 CASES := job:0-1000 bad-input:0-20000 damaged-file:0-20000
 
-.PHONY: gpu-check demo test test-processors test-oldest run-oldest test-wheel wheel fuzz browser neighbours lint bench docs stubs test-install
+.PHONY: gpu-check demo test test-processors test-oldest run-oldest test-wheel test-arm test-windows wheel fuzz browser neighbours lint bench docs stubs test-install
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
@@ -31,6 +31,10 @@ test-wheel: .venv/.installed-test
 	rm -rf .venv/wheel
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --target .venv/wheel .
 	PYTHONPATH="$(CURDIR)/.venv/wheel" $(BIN)/python $(PYTEST) tests/wheel
+
+# These need micromamba, and qemu-user or wine64. WHEELS names a folder of wheels that are already built.
+test-arm test-windows: test-%: $(if $(WHEELS),,wheel) | $(BIN)/python
+	$(BIN)/python -m tests.platforms --wheels "$(or $(WHEELS),dist)" $* $(TESTS)
 
 wheel: .venv/.installed
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check hatchling

@@ -7,8 +7,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from hornbeam.runtime.compiler import loader
-from tests.fuzz import cases, cross_compiling, promises
+from tests.fuzz import cases, cross_compiling
 from tests.fuzz.tracing import Tracer
 
 SECONDS_OF_A_HANG = 900
@@ -25,7 +24,7 @@ def main():
 
     faulthandler.enable()
     if options.shipped:
-        forbid_compiling()
+        cases.forbid_compiling()
     tracer = Tracer() if options.trace else None
     digests, problems = run_all(cases.expanded(*options.cases))
     if options.digests:
@@ -37,18 +36,6 @@ def main():
     print()
     print("\n".join(problems) or f"All {len(digests)} cases passed.")
     return 1 if problems else 0
-
-
-def forbid_compiling():
-    """Leave only the kernels that the installed wheel has brought. The GPU's are never among them."""
-
-    def refuse(function, record_type):
-        raise AssertionError(
-            f"{function.__qualname__} is not shipped for {record_type}. See hornbeam.warmup."
-        )
-
-    loader._cached_kernel = refuse
-    promises.PROMISES = [each for each in promises.PROMISES if each is not promises.the_gpu_changes_nothing]
 
 
 def run_all(names):

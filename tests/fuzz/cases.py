@@ -3,6 +3,7 @@
 import hashlib
 import warnings
 
+from hornbeam.runtime.compiler import loader
 from tests.fuzz import bad_input, damaged_files, promises
 from tests.fuzz.chosen import CHOSEN
 from tests.fuzz.recipes import random_recipe
@@ -24,6 +25,18 @@ def expanded(*names):
 CHOSEN_JOBS = [f"job:{name}" for name in CHOSEN]
 # The slice that is also run with bounds checks, and for other processors.
 QUICK = expanded(*CHOSEN_JOBS, "job:0-6", "bad-input:0-200", "damaged-file:0-600")
+
+
+def forbid_compiling():
+    """Leave only the kernels that the installed wheel has brought. The GPU's are never among them."""
+
+    def refuse(function, record_type):
+        raise AssertionError(
+            f"{function.__qualname__} is not shipped for {record_type}. See hornbeam.warmup."
+        )
+
+    loader._cached_kernel = refuse
+    promises.PROMISES = [each for each in promises.PROMISES if each is not promises.the_gpu_changes_nothing]
 
 
 def run(case):

@@ -1,0 +1,1 @@
+"""The built wheels on other systems. `make test-arm` and `make test-windows` run these."""
