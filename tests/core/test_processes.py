@@ -19,7 +19,9 @@ import sys
 import numpy as np
 from hornbeam.binning.binned_matrix import make_bins
 from hornbeam.data.table import Dense
+from hornbeam.runtime.compiler import shipped
 from hornbeam.runtime.team import Team
+shipped.archive = lambda: None  # or a wheel would leave the cache nothing to do
 bins = make_bins(Dense.of(np.arange(9.0)[:, None]), [], None, 256, Team(1))
 print(len(bins.thresholds(0)), "numba" in sys.modules)
 """

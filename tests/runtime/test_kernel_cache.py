@@ -315,6 +315,8 @@ def stocked(folder, *names):
 def aged(folder, days=40):
     for path in (*folder.iterdir(), folder):
         os.utime(path, (time.time() - days * disk_cache.DAY,) * 2)
+        if path.is_file() and time.time() - path.stat().st_atime < disk_cache.DAY:
+            pytest.skip("the time of a file's last use cannot be set here, as under Wine")
     return folder
 
 
