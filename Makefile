@@ -26,6 +26,7 @@ test-oldest:
 
 run-oldest: .venv/oldest/.installed
 	$(OLDEST_BIN)/python $(PYTEST) --ignore tests/fuzz/test_processors.py --ignore tests/fuzz/test_bounds.py
+	[ ! -d .venv/wheel ] || PYTHONPATH="$(CURDIR)/.venv/wheel" $(OLDEST_BIN)/python -m pytest -q tests/wheel -k warmup
 
 test-wheel: .venv/.installed-test
 	rm -rf .venv/wheel

@@ -41,7 +41,9 @@ class KernelsHook(BuildHookInterface):
             platform = Path(folder).name
         else:
             self._scratch = TemporaryDirectory()  # until the wheel is written
-            folder, platform = self._scratch.name, sysconfig.get_platform()
+            folder = self._scratch.name
+            # On a Mac, Python names a minor version of the system, which no installer accepts in a tag.
+            platform = "macosx_11_0_arm64" if sys.platform == "darwin" else sysconfig.get_platform()
             compile_kernels(folder)
         for archive in Path(folder).iterdir():
             build_data["force_include"][str(archive)] = f"hornbeam/kernels/{archive.name}"

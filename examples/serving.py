@@ -10,7 +10,7 @@ tumours = load_breast_cancer()
 theirs = xgboost.XGBClassifier(n_estimators=100).fit(tumours.data, tumours.target)
 theirs.save_model("tumours.json")
 
-# The server. Threads may share the model, and `hornbeam warmup` in its image spares it from compiling.
+# The server. Threads may share the model.
 model = hornbeam.Booster(model_file="tumours.json")
 
 

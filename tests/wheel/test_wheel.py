@@ -40,7 +40,7 @@ def run_without_numba(tmp_path, monkeypatch, cache):
     def run(*arguments):
         result = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
-        assert "compiling" not in result.stderr
+        assert "Numba is compiling" not in result.stderr
         return result.stdout
 
     return run
@@ -117,5 +117,5 @@ def test_a_kernel_whose_source_has_changed_is_compiled_and_says_so(tmp_path, cac
         source.write("# edited\n")
     after = fit()
     assert (before.stderr, before.stdout) == (b"", after.stdout)
-    assert b"compiling with Numba" in after.stderr
+    assert b"Numba is compiling" in after.stderr
     assert [path.name.partition("_")[0] for path in cache.glob("*/*") if not path.suffix] == ["grow"]

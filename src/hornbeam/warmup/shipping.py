@@ -19,10 +19,12 @@ from hornbeam.runtime.compiler import loader, shipped
 from hornbeam.runtime.compiler.cross import ObjectFile, cross_compile, external_symbols
 from hornbeam.runtime.compiler.target import TARGETS, host
 from hornbeam.runtime.record import RecordType
-from hornbeam.system.cpus import available_threads
+from hornbeam.system.cpus import thread_count
+from hornbeam.system.free_memory import available_memory
 from hornbeam.warmup import STAGES
 
 MAX_PROCESSES = 6
+BYTES_PER_PROCESS = 2**30
 
 # All that a kernel may call. Numba's helpers are not loaded, and C libraries' mathematics differ in bits.
 MEMORY_FUNCTIONS = {"memcpy", "memmove", "memset"}
@@ -66,7 +68,8 @@ def write_archives(folder: Path, targets: Sequence[str]) -> None:
         os.environ |= {"HORNBEAM_CACHE_DIR": cache, "NUMBA_BOUNDSCHECK": "0"}
         if best := next(shipped.targets_for(host()), None):
             os.environ |= {"NUMBA_CPU_NAME": TARGETS[best].cpu, "NUMBA_CPU_FEATURES": ""}
-        with ProcessPoolExecutor(min(available_threads(), MAX_PROCESSES), get_context("spawn")) as pool:
+        processes = thread_count(None, min(MAX_PROCESSES, available_memory() // BYTES_PER_PROCESS))
+        with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
             for made in pool.map(partial(_compile_part, targets=targets), parts):
                 files |= made
     folder.mkdir(parents=True, exist_ok=True)
@@ -84,7 +87,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--all-systems", action="store_true", help="not only this machine's")
     options = parser.parse_args()
-    targets = [name for name, each in TARGETS.items() if options.all_systems or each.system == host().system]
+    targets = list(TARGETS) if options.all_systems else shipped.targets_of_system(host())
     if targets:  # on other systems, Numba compiles each kernel when it is first used
         write_archives(options.folder, targets)
 

@@ -29,6 +29,9 @@ if hasattr(os, "register_at_fork"):
     # A child forked in mid-compilation would inherit locks that nobody will release.
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
+# Read now. After an upgrade under a running process, it would hold the code of other functions than these.
+shipped.archive()
+
 
 def machine_code(function: Callable[..., Any], record_type: RecordType) -> tuple[Any, int]:
     """`function` compiled for one type of record: a callable that releases the GIL, and its address."""
@@ -165,4 +168,7 @@ def _prune_once(folder: Path) -> None:
 def _announce() -> None:
     """Explain the pause, once. A notebook shows standard error too."""
     if sys.stderr is not None and not QUIET.get():
-        print("hornbeam: compiling with Numba, which takes some seconds. The code is kept.", file=sys.stderr)
+        print(
+            "hornbeam: Numba is compiling code that this install lacks. It takes some seconds.",
+            file=sys.stderr,
+        )

@@ -27,15 +27,20 @@ _V4 = _V3 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"}
 NEEDED_FEATURES = {"x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
 
 
+def targets_of_system(machine: Target) -> list[str]:
+    """The names of the targets that differ from `machine` only in their processor, best first."""
+    own = machine.system, machine.object_header
+    return [name for name, target in TARGETS.items() if (target.system, target.object_header) == own]
+
+
 def targets_for(machine: Target, is_chosen: bool = False) -> Iterator[str]:
     """The names of the targets whose code `machine` can run, best first.
 
     A processor that the user has chosen gets only the code that was compiled for just that one.
     """
     features = {each[1:] for each in machine.features.split(",") if each.startswith("+")}
-    for name, target in TARGETS.items():
-        if target.system != machine.system or target.object_header != machine.object_header:
-            continue
+    for name in targets_of_system(machine):
+        target = TARGETS[name]
         if is_chosen:
             if (machine.cpu, machine.features) == (target.cpu, target.features):
                 yield name
