@@ -26,9 +26,10 @@ def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:
 
 def compile_kernels(folder: str, *options: str) -> None:
     """Write an archive for each target to `folder`, by running the source."""
-    path = os.pathsep.join(filter(None, [str(ROOT / "src"), os.environ.get("PYTHONPATH")]))
-    command = [sys.executable, "-m", "hornbeam.warmup.shipping", folder, *options]
-    subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, check=True)
+    # Not by PYTHONPATH, from which pip's isolation removes any folder that an editable install names.
+    source = ascii(str(ROOT / "src"))
+    program = f"import sys; sys.path.insert(0, {source}); from hornbeam.warmup.shipping import main; main()"
+    subprocess.run([sys.executable, "-c", program, folder, *options], check=True)
 
 
 class KernelsHook(BuildHookInterface):

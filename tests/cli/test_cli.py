@@ -66,7 +66,7 @@ def test_training_needs_only_a_target(table, capsys):
     printed = capsys.readouterr()
     for expected in ("classification of 'kind'", f"category: {ODD_NAME} (3 levels)", "date: day", "baseline"):
         assert expected in printed.out
-    assert [line for line in printed.err.splitlines() if "compiling with Numba" not in line] == []
+    assert [line for line in printed.err.splitlines() if "Numba is compiling" not in line] == []
     loaded = hornbeam.XGBClassifier()
     loaded.load_model("m.json")
     assert (loaded.predict(table[FEATURES]) == table.kind).mean() > 0.98

@@ -401,3 +401,11 @@ def test_only_adding_rounds_keeps_the_edition():
     forest.replace_tree(0, tree)
     assert len({*editions, forest.version, forest.copy().version}) == 4
     assert forest.scales == [float(np.float32(0.1))]
+
+
+@pytest.mark.parametrize(
+    ("score", "text"), [(3333333, "3.333333e+06"), (999999, "999999.0"), (1e-5, "1e-05")]
+)
+def test_base_score_is_spelt_alike_under_every_numpy(X, y, score, text):
+    booster = hornbeam.train({"base_score": score}, hornbeam.DMatrix(X, y), 1)
+    assert json.loads(booster.save_raw("json"))["learner"]["learner_model_param"]["base_score"] == f"[{text}]"

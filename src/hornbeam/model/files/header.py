@@ -30,12 +30,20 @@ def _saved_parameters(objective: str) -> list[str]:
     return sorted({name for facts in sharing for name in facts.parameters})
 
 
+def _float32_text(value: float) -> str:
+    """The shortest text for a float32. NumPy's own `str` chooses its notation by NumPy's version."""
+    number = np.float32(value)
+    if number == 0 or 1e-4 <= abs(float(number)) < 1e6:
+        return np.format_float_positional(number, trim="0")
+    return np.format_float_scientific(number, trim="-")
+
+
 def spelt(value: Any) -> str:
     """A setting as XGBoost holds it: a string, with the precision of float32."""
     if isinstance(value, tuple):
-        return f"[{','.join(str(np.float32(item)) for item in value)}]"
+        return f"[{','.join(map(_float32_text, value))}]"
     if isinstance(value, float):
-        return str(np.float32(value)).removesuffix(".0")
+        return _float32_text(value).removesuffix(".0")
     if isinstance(value, bool):
         return str(int(value))
     return str(UNSET_PAIR_COUNT if value is None else value)
@@ -100,7 +108,7 @@ def model_section(model: Model, scores: Array) -> dict[str, str]:
     params = model.params
     classes = params.num_class if params.num_class in (1, model.outputs) else 0
     return {
-        "base_score": f"[{','.join(map(str, scores))}]",
+        "base_score": f"[{','.join(map(_float32_text, scores))}]",
         "boost_from_average": spelt(params.boost_from_average and params.base_score is None),
         "num_class": str(classes),
         "num_feature": str(model.schema.columns),
