@@ -9,6 +9,7 @@ import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 
+import hornbeam
 from hornbeam.data.schema import Schema
 from hornbeam.data.thresholds import from_float32
 from hornbeam.errors import HornbeamError
