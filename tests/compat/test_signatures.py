@@ -47,7 +47,7 @@ def test_names_and_signatures_are_those_of_xgboost(module, name):
         assert_same_signature(ours, theirs, name)
     if not inspect.isclass(theirs):
         return
-    for member in set(dir(theirs)) - DEPRECATED - C_PLUMBING - {"ref"}:
+    for member in set(dir(theirs)) - DEPRECATED - C_PLUMBING - {"ref", "__annotate_func__"}:
         found = inspect.getattr_static(theirs, member)
         if member.startswith("_") and not (member.endswith("__") and inspect.isfunction(found)):
             continue

@@ -71,7 +71,7 @@ def test_mypy_finds_the_mistakes_of_a_program_and_no_others(tmp_path):
     (tmp_path / "program.py").write_text(USER_PROGRAM)
     root = Path(__file__).parents[2]
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", str(tmp_path / "program.py")]
-    environment = os.environ | {"MYPYPATH": str(stubs.PACKAGE.parent)}
+    environment = os.environ | {"MYPYPATH": str(stubs.SOURCE.parent)}
     cache = f"--cache-dir={root / '.mypy_cache' / 'user'}"
     printed = subprocess.run([*command, cache], cwd=root, env=environment, capture_output=True, text=True)
     wrong = [number for number, line in enumerate(USER_PROGRAM.splitlines(), 1) if line.endswith("# wrong")]
